@@ -12,3 +12,34 @@ export function componentKey({ purl, group, name, version }: Component): string 
     return start + qualifiers.split("&").sort().join("&");
   });
 }
+
+export interface Package {
+  /** As people write it: `lodash`, `@babel/core`, `org.slf4j/slf4j-api`. A distribution's name is not part of it. */
+  name: string;
+  version: string | undefined;
+  /** The purl's type, such as `npm`. */
+  type: string | undefined;
+}
+
+/** Purl types whose namespace is the distribution. */
+export const distributionTypes: ReadonlySet<string> = new Set(["deb", "rpm", "apk", "alpm", "alpine"]);
+
+function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    return text;
+  }
+}
+
+/** The package in a finding's `component`, which is a purl or `name@version`. Scanners' purls are often not valid. */
+export function packageOf(component: string): Package {
+  const [, given, path] = /^pkg:\/*([a-z][a-z0-9.+-]*)\/([^?#]+)/i.exec(component) ?? [];
+  const type = given?.toLowerCase();
+  const text = path ?? component;
+  const at = text.lastIndexOf("@");
+  const [name, version] = at > 0 ? [text.slice(0, at), text.slice(at + 1)] : [text, ""];
+  if (type === undefined) return { name, version: version || undefined, type };
+  const own = distributionTypes.has(type) ? name.slice(name.lastIndexOf("/") + 1) : name;
+  return { name: decoded(own), version: decoded(version) || undefined, type };
+}

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { longList, mendedText } from "./fields.js";
+import { boundedList, longList, mendedText } from "./fields.js";
 import { limits } from "./limits.js";
 import { toStorable } from "./text.js";
 
@@ -27,6 +27,17 @@ const long = mendedText(limits.textBytes);
 export const fingerprintSchema = z.string().min(1, "must not be empty").overwrite(toStorable);
 export const scannerSchema = short.min(1, "must not be empty");
 
+/** The most that one finding holds of each. Importers cut to these. */
+export const findingLimits = { aliases: 100, locations: 100, matchChars: 16_384 } as const;
+
+/**
+ * What an importer writes down so that a later scan's result can be recognised as the same finding. It is one text,
+ * which `evidence.ts` reads and writes, because a body may hold only so many JSON values.
+ */
+const matchSchema = z.string().max(findingLimits.matchChars).overwrite(toStorable);
+
+const locationFields = { file_path: long.nullish(), line_number: z.int32().min(0).nullish() };
+
 const sharedFields = {
   title: short.min(1, "must not be empty"),
   severity: severitySchema,
@@ -35,6 +46,10 @@ const sharedFields = {
   cwe: z.union([short, z.int().transform((number) => `CWE-${number}`)]).nullish(),
   remediation: long.nullish(),
   status: findingStatusSchema.nullish(),
+  cve: short.nullish(),
+  /** Its ids other than `cve`, such as a GHSA or further CVEs. */
+  aliases: boundedList(short, findingLimits.aliases).nullish(),
+  match: matchSchema.nullish(),
 };
 
 export const findingSchema = z.object({
@@ -42,14 +57,25 @@ export const findingSchema = z.object({
   scanner: scannerSchema,
   ...sharedFields,
   scan_type: short.nullish(),
-  cve: short.nullish(),
   cvss_score: z.number().min(0).max(10).nullish(),
-  file_path: long.nullish(),
-  line_number: z.int32().min(0).nullish(),
+  ...locationFields,
+  /** Its places after the first. */
+  locations: boundedList(z.object(locationFields), findingLimits.locations).nullish(),
+  /** A package's purl, or else `name@version`. */
   component: long.nullish(),
   analysis_state: short.nullish(),
 });
 export type Finding = z.input<typeof findingSchema>;
+
+/** Enough of a result that the scanner suppressed to tell which finding it is. */
+export const suppressedResultSchema = z.object({
+  fingerprint: fingerprintSchema,
+  scanner: scannerSchema,
+  rule_id: short.nullish(),
+  ...locationFields,
+  match: matchSchema.nullish(),
+});
+export type SuppressedResult = z.input<typeof suppressedResultSchema>;
 
 export const dastFindingSchema = z.object({
   fingerprint: fingerprintSchema.nullish(),
@@ -75,7 +101,11 @@ export const sbomEntrySchema = z.object({
   group: short.nullish(),
   package_manager: short.nullish(),
   purl: long.nullish(),
+  /** A CycloneDX component type, such as `library` or `operating-system`. */
+  type: short.nullish(),
   license: long.nullish(),
+  /** The parts of `license`, if it has several. */
+  licenses: boundedList(long, findingLimits.aliases).nullish(),
   known_vulnerabilities: longList(knownVulnerabilitySchema, limits.resultItems).nullish(),
 });
 export type SbomEntry = z.input<typeof sbomEntrySchema>;

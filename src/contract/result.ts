@@ -1,6 +1,13 @@
 import { z } from "zod";
 import { longList, mendedText } from "./fields.js";
-import { dastFindingSchema, findingSchema, fingerprintSchema, sbomEntrySchema, scannerSchema } from "./findings.js";
+import {
+  dastFindingSchema,
+  findingSchema,
+  fingerprintSchema,
+  sbomEntrySchema,
+  scannerSchema,
+  suppressedResultSchema,
+} from "./findings.js";
 import { jsonProblem, toStorableJson } from "./json.js";
 import { limits } from "./limits.js";
 
@@ -13,6 +20,32 @@ const output = z.unknown().transform((value, context) => {
   return z.NEVER;
 });
 
+const maxNotes = 100;
+
+/** The first hundred distinct texts, of which the last counts those left out. */
+export function fewNotes(texts: Iterable<string>): string[] {
+  const all = [...new Set(texts)];
+  return all.length <= maxNotes ? all : [...all.slice(0, maxNotes - 1), `and ${all.length - maxNotes + 1} more`];
+}
+
+const notes = longList(mendedText(limits.titleBytes), limits.resultItems).transform(fewNotes);
+const places = longList(mendedText(limits.textBytes), limits.resultItems);
+
+/**
+ * A scanner that covered only a part of its target. It is kept out of `scanned`, so that a handler or a server that
+ * does not know this list closes nothing. It closes a finding only if every condition given here allows it.
+ */
+const partialScanSchema = z.object({
+  scanner: scannerSchema,
+  /** Files and folders that it could not read. */
+  spared_files: places.nullish(),
+  /** The only hosts that it reached. */
+  hosts: places.nullish(),
+  /** It may have listed packages without checking them, so it closes only findings whose package has left `sbom`. */
+  sbom_only: z.boolean().nullish(),
+});
+export type PartialScan = z.input<typeof partialScanSchema>;
+
 /** Unknown keys are dropped, so that a runner may be newer than its server. */
 export const resultSchema = z
   .object({
@@ -21,11 +54,19 @@ export const resultSchema = z
     error: mendedText(limits.textBytes).nullish(),
     exit_code: z.int().nullish(),
     output: output.optional(),
+    /** For a failure. `false`: never try again. `true`: try again while attempts remain. */
+    retry: z.boolean().nullish(),
+    retry_after_secs: z.number().min(0).max(limits.timeoutSecs).overwrite(Math.ceil).nullish(),
+    warnings: notes.nullish(),
     findings: longList(findingSchema, limits.resultItems).nullish(),
     dast_findings: longList(dastFindingSchema, limits.resultItems).nullish(),
     sbom: longList(sbomEntrySchema, limits.resultItems).nullish(),
     scanned: longList(scannerSchema, limits.batchItems).nullish(),
     suppressed: longList(fingerprintSchema, limits.resultItems).nullish(),
+    partly_scanned: longList(partialScanSchema, limits.batchItems).nullish(),
+    suppressed_results: longList(suppressedResultSchema, limits.resultItems).nullish(),
+    /** One reason for each report that says that its scan failed or covered nothing. Any of them fails a gate. */
+    incomplete: notes.nullish(),
   })
   .refine(
     ({ findings, dast_findings, sbom }) =>

@@ -17,6 +17,10 @@ export interface ReportOptions {
   fileName?: string;
   /** Where the scanner ran. It is taken off paths, so that findings keep their identity from one folder to the next. */
   workingDirectory?: string;
+  /** Where the scanned files are. They are read only to recognise findings later, and never outside this folder. */
+  sourceDirectory?: string;
+  /** A CycloneDX file with an empty list of vulnerabilities is a clean scan, and no plain SBOM. */
+  vulnerabilityScan?: boolean;
 }
 
 export interface ReportFile extends ReportOptions {
