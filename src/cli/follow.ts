@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../client/endpoint.js";
 import { isRetryable, toWerkbankError } from "../client/errors.js";
+import { withRetries } from "../contract/backoff.js";
 import { isFinal } from "../contract/job.js";
 import type { OutputOf } from "../contract/procedures.js";
 import type { LogRecord } from "../contract/records.js";
@@ -17,18 +18,15 @@ const longestOutageMs = 10 * 60_000;
 const pollMs = { busy: 200, quiet: 1000 };
 
 /** Repeats a read until the server is back, since the job goes on without it. */
-export async function patiently<Reply>(read: () => Promise<Reply>): Promise<Reply> {
+export function patiently<Reply>(read: () => Promise<Reply>): Promise<Reply> {
   const startedAt = performance.now();
-  for (let failures = 0; ; failures++) {
-    try {
-      return await read();
-    } catch (thrown) {
-      const error = toWerkbankError(thrown);
-      if (!isRetryable(error) || performance.now() - startedAt > longestOutageMs) throw thrown;
-      if (failures === 0) say(`Trying again: ${error.message}`);
-      await sleep(Math.min(250 * 2 ** failures, 3000));
-    }
+  function again(thrown: unknown, failures: number): boolean {
+    const error = toWerkbankError(thrown);
+    if (!isRetryable(error) || performance.now() - startedAt > longestOutageMs) return false;
+    if (failures === 1) say(`Trying again: ${error.message}`);
+    return true;
   }
+  return withRetries(read, { firstMs: 250, maxMs: 3000, again });
 }
 
 /** Each call of the returned function yields the log entries that are new since the last. */
