@@ -2,7 +2,8 @@ import { availableParallelism, cpus, totalmem } from "node:os";
 import { Command, InvalidArgumentError, Option } from "commander";
 import postgres from "postgres";
 import { startCluster } from "../../dist/dev/cluster.js";
-import { number, summariseRow, toMarkdown } from "./report.mjs";
+import { built, thisCheckout } from "./checkout.ts";
+import { number, otherLabel, summariseRow, toMarkdown } from "./report.mjs";
 import { blocked } from "./rows/blocked.mjs";
 import { history, prefetch, slots, smallPrefetch, tenants } from "./rows/drain.mjs";
 import { enqueue } from "./rows/enqueue.mjs";
@@ -37,6 +38,7 @@ const options = new Command("npm run bench --")
   .description("Measures Werkbank, graphile-worker and pg-boss on a private Postgres.")
   .addOption(new Option("--only <rows...>", "run only these rows").choices(Object.keys(rows)))
   .addOption(new Option("--systems <names...>", "run only these systems").choices(Object.keys(settings)))
+  .option("--against <dir>", "compare with another built checkout of Werkbank, in place of the other systems")
   .option("--rounds <n>", "rounds of each row", (text) => Math.ceil(positive(text)), 3)
   .option("--scale <factor>", "multiply every size, for a quick trial", positive, 1)
   .option("--set <assignments...>", "override a setting, as in werkbank.prefetch.prefetch=4000")
@@ -44,24 +46,43 @@ const options = new Command("npm run bench --")
   .parse()
   .opts();
 options.set?.forEach(override);
+if (options.against) built(options.against, "cli/main.js");
+
+/** A row's cases on one checkout, each with the template databases that it needs. */
+async function prepare(row, context, labelOf) {
+  const systems = options.against ? ["werkbank"] : options.systems;
+  const cases = row.cases.filter(({ system }) => systems?.includes(system) ?? true);
+  const templates = (cases.length > 0 && (await row.templates?.(context))) || [];
+  return {
+    templates,
+    cases: cases.map(({ system, label = system, run }) => ({
+      label: labelOf(label),
+      run: () => run(context, templates),
+    })),
+  };
+}
 
 async function runRow(name, context) {
   const row = rows[name];
-  const cases = row.cases.filter(({ system }) => options.systems?.includes(system) ?? true);
-  const samples = new Map(cases.map(({ system, label = system }) => [label, []]));
-  const templates = (cases.length > 0 && (await row.templates?.(context))) || [];
+  const sides = [await prepare(row, context, (label) => label)];
+  if (options.against) {
+    const cluster = { ...context.cluster, checkout: options.against };
+    sides.push(await prepare(row, { ...context, cluster }, otherLabel));
+  }
+  const cases = sides.flatMap((side) => side.cases);
+  const samples = new Map(cases.map(({ label }) => [label, []]));
   for (let round = 0; round < options.rounds; round++) {
     // Each round starts with another case, so that none always follows the same one.
     for (const turn of cases.keys()) {
-      const { system, label = system, run } = cases[(round + turn) % cases.length];
-      const figures = await run(context, templates);
+      const { label, run } = cases[(round + turn) % cases.length];
+      const figures = await run();
       samples.get(label).push(figures);
-      const shown = Object.entries(figures).map(([figure, value]) => `${number(value)} ${figure}`);
-      console.error(`${name}, round ${round + 1}, ${label}: ${shown.join(", ")}`);
+      const shown = Object.entries(figures).map(([figure, value]) => `${figure} = ${number(value)}`);
+      console.error(`${name}, round ${round + 1}, ${label}: ${shown.join("; ")}`);
     }
   }
-  for (const template of templates) await dropDatabase(context.cluster, template);
-  return summariseRow(name, row.checks, samples);
+  for (const template of sides.flatMap((side) => side.templates)) await dropDatabase(context.cluster, template);
+  return summariseRow(name, row.comparisons ?? [], samples);
 }
 
 const startedAt = now();
@@ -69,7 +90,10 @@ const cluster = await startCluster({ settings: postgresSettings });
 const sql = postgres(cluster.url, { max: 1, onnotice: () => {} });
 for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => cluster.remove().finally(() => process.exit(1)));
 try {
-  const context = { cluster: { url: cluster.url, sql }, scaled: (size) => Math.ceil(size * options.scale) };
+  const context = {
+    cluster: { url: cluster.url, sql, checkout: thisCheckout },
+    scaled: (size) => Math.ceil(size * options.scale),
+  };
   const results = [];
   for (const name of options.only ?? Object.keys(rows)) results.push(await runRow(name, context));
   const report = {

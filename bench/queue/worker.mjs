@@ -1,4 +1,5 @@
 // The process in which a system's handlers run. It answers each message from `world.mjs` with one message.
+import { built } from "./checkout.ts";
 import { now, sampleFindings } from "./tools.mjs";
 
 const system = await import(`./systems/${process.argv[2]}.mjs`);
@@ -39,8 +40,8 @@ const commands = {
   },
 
   /** Milliseconds from a Werkbank handler's return with `count` findings until the server has acknowledged them. */
-  async completeWithFindings({ target, count }) {
-    const { createRunner } = await import("../../dist/runner/index.js");
+  async completeWithFindings({ target: { checkout, ...target }, count }) {
+    const { createRunner } = await import(built(checkout, "runner/index.js"));
     const findings = sampleFindings(count);
     let returnedAt;
     const handler = () => ((returnedAt = now()), { findings, scanned: ["bench"] });

@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import postgres from "postgres";
+import { watchCpu } from "./cpu.ts";
 import { settings } from "./settings.mjs";
 import { inBatches, now, until } from "./tools.mjs";
 
@@ -17,6 +18,7 @@ async function forkWorker(name) {
   child.on("exit", () => closing || calls.forEach(({ reject }) => reject(new Error(`the ${name} worker ended`))));
   await answerTo(0);
   return {
+    pid: child.pid,
     call(command, input) {
       child.send({ id: calls.size, command, input });
       return answerTo(calls.size);
@@ -80,11 +82,17 @@ class World {
     } while (now() < until);
   }
 
-  /** Jobs a second over a backlog of `count`. */
-  async rate(count, fieldsOf) {
+  async watchCpu() {
+    const [{ backend }] = await this.sql`select pg_backend_pid() as backend`;
+    return watchCpu({ backend, server: this.queue.serverPid, runner: this.worker.pid });
+  }
+
+  /** Jobs a second over a backlog of `count`, and the CPU time that each took. */
+  async measure(count, fieldsOf) {
     await this.enqueue(count, fieldsOf);
     await this.settle();
-    return (count / (await this.drain(count))) * 1000;
+    const cpuFor = await this.watchCpu();
+    return { "jobs/s": (count / (await this.drain(count))) * 1000, ...cpuFor(count) };
   }
 
   async checkEachRanOnce() {
@@ -115,7 +123,7 @@ export async function withWorld(cluster, { name, kind, template, keep = false, c
   const options = settings[name][kind];
   let queue, worker;
   try {
-    queue = await system.open({ databaseUrl: url, sql, options });
+    queue = await system.open({ databaseUrl: url, sql, options, checkout: cluster.checkout });
     worker = await forkWorker(name);
     const world = new World({ name, system, options, sql, queue, worker, enqueued: template?.enqueued ?? 0 });
     const result = await use(world);

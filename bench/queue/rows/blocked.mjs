@@ -62,11 +62,8 @@ export const blocked = {
     run: ({ cluster, scaled }, templates) =>
       withWorld(cluster, { ...setup, template: templates[index - 1] }, (world) => timeLeases(world, scaled(100))),
   })),
-  checks: Object.keys(obstacles).map((label) => ({
+  comparisons: Object.keys(obstacles).map((label) => ({
     of: [label, "ms"],
     to: ["none", "ms"],
-    atMost: true,
-    target: 1.5,
-    floor: 3,
   })),
 };

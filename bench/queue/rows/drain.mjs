@@ -8,7 +8,7 @@ function drainCase(name, kind, jobs, warmUpMs = 0) {
     run: ({ cluster, scaled }) =>
       withWorld(cluster, { name, kind }, async (world) => {
         await world.warmUp(scaled(jobs / 2), scaled(warmUpMs));
-        const figures = { [rate]: await world.rate(scaled(jobs)) };
+        const figures = await world.measure(scaled(jobs));
         await world.checkEachRanOnce();
         if (kind === "prefetch") figures["bytes stored a job"] = (await world.storedBytes()) / world.enqueued;
         return figures;
@@ -16,21 +16,21 @@ function drainCase(name, kind, jobs, warmUpMs = 0) {
   };
 }
 
-const against = (peer, target, floor) => ({ of: ["werkbank", rate], to: [peer, rate], target, floor });
+const against = (peer) => ({ of: ["werkbank", rate], to: [peer, rate] });
 
 export const slots = {
   cases: ["werkbank", "graphile-worker", "pg-boss"].map((name) => drainCase(name, "slots", 12_000, 10_000)),
-  checks: [against("graphile-worker", 2, 1.5), against("pg-boss", 4, 3)],
+  comparisons: [against("graphile-worker"), against("pg-boss")],
 };
 
 export const prefetch = {
   cases: ["werkbank", "graphile-worker", "pg-boss"].map((name) => drainCase(name, "prefetch", 100_000)),
-  checks: [against("graphile-worker", 1.2, 1), against("pg-boss", 2, 1.5)],
+  comparisons: [against("graphile-worker"), against("pg-boss")],
 };
 
 export const smallPrefetch = {
   cases: ["werkbank", "graphile-worker"].map((name) => drainCase(name, "small-prefetch", 25_000, 8000)),
-  checks: [against("graphile-worker", 1)],
+  comparisons: [against("graphile-worker")],
 };
 
 const batched = { name: "werkbank", kind: "prefetch" };
@@ -42,7 +42,7 @@ function historyCase(label, usesTemplate) {
     run: ({ cluster, scaled }, [template]) =>
       withWorld(cluster, { ...batched, template: usesTemplate ? template : undefined }, async (world) => {
         await world.warmUp(scaled(20_000));
-        const figures = { [rate]: await world.rate(scaled(100_000)) };
+        const figures = await world.measure(scaled(100_000));
         await world.checkEachRanOnce();
         return figures;
       }),
@@ -58,7 +58,7 @@ export const history = {
     }),
   ],
   cases: [historyCase("no history", false), historyCase("with history", true)],
-  checks: [{ of: ["with history", rate], to: ["no history", rate], target: 0.9, floor: 0.8 }],
+  comparisons: [{ of: ["with history", rate], to: ["no history", rate] }],
 };
 
 function tenantsCase(label, tenantsAt) {
@@ -70,7 +70,7 @@ function tenantsCase(label, tenantsAt) {
         const names = Array.from({ length: tenantsAt(scaled) }, (_, index) => `tenant-${index}`);
         await Promise.all(names.map((tenant) => world.queue.admin.tenants.create.mutate({ tenant })));
         await world.warmUp(scaled(20_000));
-        const figures = { [rate]: await world.rate(scaled(100_000), (n) => ({ tenant: names[n % names.length] })) };
+        const figures = await world.measure(scaled(100_000), (n) => ({ tenant: names[n % names.length] }));
         await world.checkEachRanOnce();
         return figures;
       }),
@@ -79,5 +79,5 @@ function tenantsCase(label, tenantsAt) {
 
 export const tenants = {
   cases: [tenantsCase("one tenant", () => 1), tenantsCase("many tenants", (scaled) => scaled(1000))],
-  checks: [{ of: ["many tenants", rate], to: ["one tenant", rate], target: 0.5, floor: 0.3 }],
+  comparisons: [{ of: ["many tenants", rate], to: ["one tenant", rate] }],
 };

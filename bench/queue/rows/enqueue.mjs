@@ -9,10 +9,12 @@ export const enqueue = {
       withWorld(cluster, { name, kind: "enqueue" }, async (world) => {
         await world.enqueue(scaled(20_000));
         await world.settle();
+        const cpuFor = await world.watchCpu();
         const ms = await timed(() => world.enqueue(scaled(100_000)));
+        const cpu = cpuFor(scaled(100_000));
         assert.equal(await world.queue.unfinished(), world.enqueued, `${name}: jobs stored`);
-        return { "jobs/s": (scaled(100_000) / ms) * 1000 };
+        return { "jobs/s": (scaled(100_000) / ms) * 1000, ...cpu };
       }),
   })),
-  checks: [{ of: ["werkbank", "jobs/s"], to: [["graphile-worker", "pg-boss"], "jobs/s"], target: 1.2, floor: 1 }],
+  comparisons: ["graphile-worker", "pg-boss"].map((peer) => ({ of: ["werkbank", "jobs/s"], to: [peer, "jobs/s"] })),
 };

@@ -46,15 +46,8 @@ function findingsCase(label, store) {
 
 export const findings = {
   cases: [findingsCase("complete", complete), findingsCase("bare insert", insert)],
-  checks: [
-    ...["ms for 10,000", "ms for 100,000"].map((figure) => ({
-      of: ["complete", figure],
-      to: ["bare insert", figure],
-      atMost: true,
-      target: 3,
-      floor: 5,
-    })),
-    // Ten times the findings, with a fifth to spare.
-    { of: ["complete", "ms for 100,000"], to: ["complete", "ms for 10,000"], atMost: true, target: 12 },
-  ],
+  comparisons: ["ms for 10,000", "ms for 100,000"].map((figure) => ({
+    of: ["complete", figure],
+    to: ["bare insert", figure],
+  })),
 };

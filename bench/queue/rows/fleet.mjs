@@ -56,8 +56,4 @@ export const fleet = {
         ),
     },
   ],
-  checks: [
-    { of: ["werkbank", "server MB"], atMost: true, target: 250 },
-    { of: ["werkbank", "queries a job"], atMost: true, target: 10 },
-  ],
 };

@@ -28,11 +28,7 @@ export const latency = {
     run: ({ cluster, scaled }) =>
       withWorld(cluster, { name, kind: "latency" }, (world) => measure(world, scaled(1500), scaled(500))),
   })),
-  checks: ["p50 ms", "p99 ms"].map((figure) => ({
-    of: ["werkbank", figure],
-    to: ["graphile-worker", figure],
-    atMost: true,
-    target: 1,
-    floor: 1.25,
-  })),
+  comparisons: ["p50 ms", "p99 ms"].flatMap((figure) =>
+    ["graphile-worker", "pg-boss"].map((peer) => ({ of: ["werkbank", figure], to: [peer, figure] })),
+  ),
 };

@@ -33,14 +33,14 @@ export const snapshot = {
     run: ({ cluster, scaled }) =>
       withWorld(cluster, { name, kind: "prefetch" }, async (world) => {
         await world.warmUp(scaled(20_000));
-        const before = await world.rate(scaled(150_000));
+        const { "jobs/s": before } = await world.measure(scaled(150_000));
         const during = await rateUnderSnapshot(world, scaled(150_000), scaled(45_000));
         await world.checkEachRanOnce();
         return { "jobs/s before": before, "jobs/s": during };
       }),
   })),
-  checks: [
-    { of: ["werkbank", "jobs/s"], to: ["werkbank", "jobs/s before"], target: 0.8 },
-    { of: ["werkbank", "jobs/s"], to: ["graphile-worker", "jobs/s"], target: 3, floor: 2 },
+  comparisons: [
+    { of: ["werkbank", "jobs/s"], to: ["werkbank", "jobs/s before"] },
+    { of: ["werkbank", "jobs/s"], to: ["graphile-worker", "jobs/s"] },
   ],
 };

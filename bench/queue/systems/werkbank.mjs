@@ -1,18 +1,14 @@
 import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { fileURLToPath } from "node:url";
-import { connect } from "../../../dist/client/connect.js";
-import { createRunner } from "../../../dist/runner/index.js";
-
-const cli = fileURLToPath(new URL("../../../dist/cli/main.js", import.meta.url));
+import { built } from "../checkout.ts";
 
 export const schema = "werkbank";
 export const job = { tenant: "bench", type: "x-empty", target_id: "none" };
 
-async function serve(databaseUrl, adminToken) {
+async function serve(checkout, databaseUrl, adminToken) {
   const env = { DATABASE_URL: databaseUrl, WERKBANK_PORT: "0", WERKBANK_ADMIN_TOKEN: adminToken };
-  const server = spawn(process.execPath, [cli, "serve"], { env });
+  const server = spawn(process.execPath, [built(checkout, "cli/main.js"), "serve"], { env });
   const kill = () => server.kill();
   process.once("exit", kill);
   const exited = once(server, "exit").finally(() => process.off("exit", kill));
@@ -31,11 +27,12 @@ async function serve(databaseUrl, adminToken) {
 }
 
 /** `werkbank serve` as shipped, and issued tokens. */
-export async function open({ databaseUrl, sql }) {
-  const { migrate } = await import("../../../dist/server/index.js");
+export async function open({ databaseUrl, sql, checkout }) {
+  const { migrate } = await import(built(checkout, "server/index.js"));
+  const { connect } = await import(built(checkout, "client/connect.js"));
   await migrate({ databaseUrl });
   const adminToken = randomBytes(24).toString("hex");
-  const server = await serve(databaseUrl, adminToken);
+  const server = await serve(checkout, databaseUrl, adminToken);
   const admin = connect({ url: server.url, token: adminToken });
   const issue = async (role) => (await admin.client.tokens.create.mutate({ role, tenants: "*" })).token;
   const operator = connect({ url: server.url, token: await issue("operator") });
@@ -45,7 +42,7 @@ export async function open({ databaseUrl, sql }) {
   return {
     admin: admin.client,
     serverPid: server.pid,
-    target: { url: server.url, token: await issue("runner") },
+    target: { checkout, url: server.url, token: await issue("runner") },
     enqueueOne: () => operator.client.jobs.enqueue.mutate(job),
     enqueueMany: (count, fieldsOf) =>
       operator.client.jobs.enqueueMany.mutate({
@@ -64,7 +61,8 @@ export async function open({ databaseUrl, sql }) {
 }
 
 /** `runners` is for the `fleet` row: that many runners, each with connections of its own. */
-export async function work(target, { runners: count = 1, ...options }, onJob) {
+export async function work({ checkout, ...target }, { runners: count = 1, ...options }, onJob) {
+  const { createRunner } = await import(built(checkout, "runner/index.js"));
   const handlers = { [job.type]: async ({ id }) => onJob(id) };
   const runners = Array.from({ length: count }, (_, index) =>
     createRunner({ ...target, ...options, runnerId: `bench-${index}`, handlers }),
