@@ -47,13 +47,13 @@ function logOutage(error: WerkbankError, logger: Logger): void {
 }
 
 /** An unexpected error goes to the log, and the caller gets only an id to find it by. */
-export function toFault(error: unknown, logger: Logger, path: string | undefined): Fault {
+export function toFault(error: unknown, logger: Logger | undefined, path: string | undefined): Fault {
   const named = name(error);
   const { code, message } = named;
-  if (code === "unavailable" && named.cause) logOutage(named, logger);
+  if (code === "unavailable" && named.cause && logger) logOutage(named, logger);
   if (isServerErrorCode(code) && code !== "internal") return { code, message };
   const request_id = randomUUID();
-  logger.error({ request_id, path, error: describeFault(named) }, "request failed");
+  logger?.error({ request_id, path, error: describeFault(named) }, "request failed");
   return {
     code: "internal",
     message: `internal error; the server's log has more under request id ${request_id}`,

@@ -5,15 +5,15 @@ import type { Logger } from "pino";
 import type { Authenticator } from "../auth/authenticate.js";
 import { authorise, type Credential, holdsRole } from "../auth/credential.js";
 import { WerkbankError } from "../contract/errors.js";
-import { type ProcedureName, procedures } from "../contract/procedures.js";
+import { isProcedureName, type ProcedureName, procedures } from "../contract/procedures.js";
 import type { Database } from "../db/connection.js";
 import type { QueueState } from "../queue/context.js";
 import { bodyRuleOf, bodyRuleOfBatch } from "./body-rules.js";
 import { BodyBudget } from "./body.js";
 import { trpcRoot } from "./faults.js";
 import { parseJson } from "./json.js";
-import type { ApiCall } from "./operations.js";
-import { createRouter, isProcedureName } from "./router.js";
+import { appRouter as router } from "./router.js";
+import type { ApiCall } from "./trpc.js";
 
 export interface Incoming {
   request: IncomingMessage;
@@ -49,7 +49,6 @@ export function createApiRoutes(parts: {
   logger: Logger;
 }): ApiRoutes {
   const { db, queue, auth, logger } = parts;
-  const router = createRouter(logger);
   const budget = new BodyBudget();
 
   const callAs = (actor: Credential, signal: AbortSignal): ApiCall => ({
@@ -58,6 +57,7 @@ export function createApiRoutes(parts: {
     reach: actor.reach,
     actor,
     signal,
+    logger,
   });
 
   /** The credential and its role are checked before any of the body is read. */

@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { boundedList, instant, key, tenantName, timestamp } from "./fields.js";
-import { type JobSpec, jobSchema } from "./job.js";
 import { limits } from "./limits.js";
 import { strictTable } from "./strict-table.js";
 
@@ -53,31 +52,3 @@ export const tokenRecord = z.object({
   revoked_at: timestamp.nullable(),
 });
 export type TokenRecord = z.infer<typeof tokenRecord>;
-
-export const overlaps = ["skip", "allow"] as const;
-
-export const scheduleRef = z.object({ tenant: tenantName.nullish(), name: key });
-
-export const scheduleInput = strictTable({
-  ...scheduleRef.shape,
-  cron: key,
-  timezone: key.nullish(),
-  overlap: z.enum(overlaps).nullish(),
-  paused: z.boolean().nullish(),
-  job: jobSchema,
-});
-
-export const scheduleRecord = z.object({
-  tenant: z.string(),
-  name: z.string(),
-  cron: z.string(),
-  timezone: z.string(),
-  overlap: z.enum(overlaps),
-  paused: z.boolean(),
-  /** Without the values of `runtime.env` and the query strings of input URLs. */
-  job: z.custom<JobSpec>(),
-  next_run_at: timestamp.nullable(),
-  last_job_id: z.string().nullable(),
-  created_at: timestamp,
-});
-export type ScheduleRecord = z.infer<typeof scheduleRecord>;

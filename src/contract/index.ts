@@ -1,4 +1,5 @@
-export type { Role, ScheduleRecord, TenantRecord, TokenRecord } from "./admin.js";
+export type { Role, TenantRecord, TokenRecord } from "./admin.js";
+export type { ScheduleRecord } from "./schedules.js";
 export { type ErrorCode, WerkbankError } from "./errors.js";
 export {
   type DastFinding,
@@ -24,5 +25,6 @@ export {
 } from "./job.js";
 export type { Lease, Progress } from "./leases.js";
 export type { InputOf, OutputOf } from "./procedures.js";
-export type { AttemptRecord, FindingRecord, JobRecord, RunnerRecord, SbomRecord } from "./records.js";
+export type { AttemptRecord, JobRecord, RunnerRecord } from "./records.js";
+export type { FindingRecord, SbomRecord } from "./finding-records.js";
 export { type Result, resultSchema } from "./result.js";

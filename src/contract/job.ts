@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { bounded, boundedList, httpUrl, instant, key, storableText, tenantName } from "./fields.js";
+import { bounded, boundedList, instant, key, storableText, tenantName } from "./fields.js";
+import { collectSchema, inputSchema } from "./job-inputs.js";
 import { jsonProblem } from "./json.js";
 import { limits } from "./limits.js";
 import { strictTable } from "./strict-table.js";
@@ -34,17 +35,6 @@ export const jobTypeSchema = keyword<JobType>(
 );
 export const executorSchema = keyword<Executor>(executors.join("|"), "must be shell, docker or k8s");
 
-const inputSchema = strictTable({
-  blob: storableText.min(1).optional(),
-  url: httpUrl.optional(),
-  sha256: z
-    .string()
-    .regex(/^[0-9a-fA-F]{64}$/, "must be 64 hex digits")
-    .optional(),
-})
-  .refine((input) => (input.blob === undefined) !== (input.url === undefined), "must have either blob or url")
-  .refine((input) => input.sha256 === undefined || input.url !== undefined, "sha256 goes with url only");
-
 /** The nested parts of a job. The database stores them as one document and does not look inside. */
 export const detailFields = {
   inputs: bounded(z.record(key, inputSchema), limits.jobEntries)
@@ -65,12 +55,7 @@ export const detailFields = {
   })
     .nullish()
     .describe("What to run the job in, where the runner allows it"),
-  collect: strictTable({
-    reports: bounded(z.array(storableText.min(1)), limits.jobEntries).optional(),
-    dast: strictTable({ url: httpUrl, max_crawl_depth: z.int().min(0).optional() }).optional(),
-  })
-    .nullish()
-    .describe("Reports to import, and the web app to scan"),
+  collect: collectSchema.nullish().describe("Reports to import, and the web app to scan"),
 };
 
 const writtenJob = strictTable({

@@ -1,6 +1,5 @@
 import { z } from "zod";
-import { boundedList, key, mendedText, storableText, tenantName } from "./fields.js";
-import { findingKindSchema, findingStatusSchema, fingerprintSchema, severitySchema } from "./findings.js";
+import { boundedList, key, tenantName } from "./fields.js";
 import { executorSchema, jobStatusSchema, jobTypeSchema } from "./job.js";
 import { limits } from "./limits.js";
 
@@ -24,8 +23,13 @@ export const pageInput = z.object({
 });
 export type PageInput = z.output<typeof pageInput>;
 
+/** The input of a list that has no filters. */
+export const anyPage = pageInput.prefault({});
+
 /** A filter that takes one value or several. */
-function anyOf<Value extends string>(value: z.ZodType<Value, Value>): z.ZodType<Value[], Value | readonly Value[]> {
+export function anyOf<Value extends string>(
+  value: z.ZodType<Value, Value>,
+): z.ZodType<Value[], Value | readonly Value[]> {
   const asList = (given: Value | readonly Value[]): readonly Value[] => (typeof given === "string" ? [given] : given);
   return z.preprocess(asList, boundedList(value, 20));
 }
@@ -45,31 +49,4 @@ export const logsInput = pageInput.extend({
   attempt: z.int32().min(1).nullish(),
   /** The last entry that the caller has, for following a log as it grows. */
   after: z.object({ attempt: z.int32(), seq: z.int32() }).nullish(),
-});
-
-export const findingsListInput = pageInput.extend({
-  target_id: key.nullish(),
-  /** Only what this job reported, whatever later jobs found. */
-  job_id: key.nullish(),
-  kind: findingKindSchema.nullish(),
-  severity: anyOf(severitySchema).nullish(),
-  status: anyOf(findingStatusSchema).nullish(),
-  scanner: storableText.nullish(),
-  fingerprint: fingerprintSchema.nullish(),
-});
-
-export const sbomListInput = pageInput.extend({
-  target_id: key.nullish(),
-  scope: key.nullish(),
-  /** Part of a package's name, in any letter case. */
-  name: storableText.max(limits.keyChars).nullish(),
-});
-
-export const triageInput = z.object({
-  tenant: tenantName.nullish(),
-  target_id: key,
-  fingerprint: fingerprintSchema,
-  kind: findingKindSchema.nullish(),
-  status: findingStatusSchema,
-  note: mendedText(limits.textBytes).nullish(),
 });

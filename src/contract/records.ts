@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { timestamp } from "./fields.js";
-import { findingStatusSchema, knownVulnerabilitySchema, severitySchema } from "./findings.js";
 import { executorSchema, finalStatuses, type Job, jobStatusSchema } from "./job.js";
 import { progressSchema } from "./leases.js";
 
@@ -29,6 +28,8 @@ const resultSummary = z.object({
   findings: z.int(),
   dast_findings: z.int(),
   sbom: z.int(),
+  /** What a person should know of a result that was stored all the same. */
+  warnings: z.array(z.string()),
 });
 
 export const jobRecord = z.object({
@@ -64,67 +65,6 @@ export const explanation = z.object({ reason: z.enum(waitReasons).nullable(), de
 
 export const logRecord = z.object({ attempt: z.int(), seq: z.int(), text: z.string() });
 export type LogRecord = z.infer<typeof logRecord>;
-
-const sighting = {
-  tenant: z.string(),
-  target_id: z.string(),
-  scope: z.string(),
-  first_seen_at: timestamp,
-  last_seen_at: timestamp,
-  last_job_id: z.string(),
-};
-
-const storedFinding = {
-  ...sighting,
-  fingerprint: z.string(),
-  title: z.string(),
-  severity: severitySchema,
-  status: findingStatusSchema,
-  description: text,
-  rule_id: text,
-  cwe: text,
-  remediation: text,
-  triaged_by: text,
-  triaged_at: timestamp.nullable(),
-  note: text,
-};
-
-export const findingRecord = z.discriminatedUnion("kind", [
-  z.object({
-    kind: z.literal("finding"),
-    ...storedFinding,
-    scanner: z.string(),
-    scan_type: text,
-    cve: text,
-    cvss_score: z.number().nullable(),
-    file_path: text,
-    line_number: z.int().nullable(),
-    component: text,
-    analysis_state: text,
-  }),
-  z.object({
-    kind: z.literal("dast"),
-    ...storedFinding,
-    scanner: text,
-    endpoint: z.string(),
-    method: text,
-    parameter: text,
-    evidence: text,
-  }),
-]);
-export type FindingRecord = z.infer<typeof findingRecord>;
-
-export const sbomRecord = z.object({
-  ...sighting,
-  name: z.string(),
-  version: text,
-  group: text,
-  package_manager: text,
-  purl: text,
-  license: text,
-  known_vulnerabilities: z.array(knownVulnerabilitySchema),
-});
-export type SbomRecord = z.infer<typeof sbomRecord>;
 
 export const runnerRecord = z.object({
   runner_id: z.string(),

@@ -1,5 +1,6 @@
 import type { SQL } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
+import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import postgres from "postgres";
 import { WerkbankError } from "../contract/errors.js";
 import { describeFault } from "./errors.js";
@@ -16,9 +17,13 @@ export interface DatabaseOptions {
 export type Transaction =
   { unsafe(text: string, parameters: never[]): PromiseLike<unknown> } | { execute(query: SQL): PromiseLike<unknown> };
 
+export type Orm = PgRemoteDatabase;
+
 export interface Database {
   client: postgres.Sql;
   poolSize: number;
+  /** Drizzle's builder, on the pool. */
+  orm: Orm;
   /** Runs a statement whose parameters are text, numbers, booleans or null. */
   rows(query: SQL, tx?: Transaction): Promise<unknown[]>;
   close(): Promise<void>;
@@ -121,6 +126,11 @@ export function openDatabase({ databaseUrl, poolSize = 10, pooler }: DatabaseOpt
   return {
     client,
     poolSize,
+    // Through the proxy driver, since `drizzle(client)` would change how the client reads and writes times.
+    orm: drizzle(async (text, params, method) => {
+      const query = client.unsafe(text, params as never[], { prepare }); // As in rowsIn.
+      return { rows: await (method === "all" ? query.values() : query).catch(mend) };
+    }),
     rows(query, tx) {
       if (tx) return rowsIn(tx, query);
       const { sql: text, params } = dialect.sqlToQuery(query);

@@ -1,4 +1,4 @@
-import type { FindingRecord } from "../contract/records.js";
+import type { FindingRecord } from "../contract/finding-records.js";
 
 type KeysOfEach<Union> = Union extends unknown ? keyof Union : never;
 type Column = KeysOfEach<FindingRecord>;

@@ -1,4 +1,4 @@
-import type { SbomRecord } from "../contract/records.js";
+import type { SbomRecord } from "../contract/finding-records.js";
 import { jsonArray, withoutNulls } from "./json.js";
 
 type KnownVulnerability = SbomRecord["known_vulnerabilities"][number];

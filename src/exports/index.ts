@@ -1,6 +1,6 @@
 // The dashboard runs this folder in the browser, so nothing here may load zod or a Node module.
 import { WerkbankError } from "../contract/errors.js";
-import type { FindingRecord } from "../contract/records.js";
+import type { FindingRecord } from "../contract/finding-records.js";
 import { writeCsv } from "./csv.js";
 import { writeJson } from "./json.js";
 import { writeSarif } from "./sarif.js";

@@ -1,4 +1,4 @@
-import type { FindingRecord } from "../contract/records.js";
+import type { FindingRecord } from "../contract/finding-records.js";
 
 /** A JSON array with one item a line. It is closed only at the end, so an interrupted export does not parse. */
 export async function* jsonArray<Item>(

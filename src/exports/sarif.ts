@@ -1,5 +1,5 @@
 import type { Severity } from "../contract/findings.js";
-import type { FindingRecord } from "../contract/records.js";
+import type { FindingRecord } from "../contract/finding-records.js";
 import { jsonArray, withoutNulls } from "./json.js";
 import { endpointToUri, pathToUri } from "./uri.js";
 

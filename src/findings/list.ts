@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import type { FindingKind } from "../contract/findings.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import type { FindingRecord } from "../contract/records.js";
+import type { FindingRecord } from "../contract/finding-records.js";
 import { allOf, type Call, type Reach, textArrayParam, withinReach } from "../db/call.js";
 import {
   cursorText,

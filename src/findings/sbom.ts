@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import type { SbomRecord } from "../contract/records.js";
+import type { SbomRecord } from "../contract/finding-records.js";
 import { allOf, type Call, withinReach } from "../db/call.js";
 import {
   cursorText,

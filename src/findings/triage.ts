@@ -1,7 +1,7 @@
 import { sql } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
 import type { ParsedInputOf } from "../contract/procedures.js";
-import type { FindingRecord } from "../contract/records.js";
+import type { FindingRecord } from "../contract/finding-records.js";
 import { type Call, nowParam, selectRows } from "../db/call.js";
 import { oneTenant } from "../tenants/reach.js";
 import { storedFingerprint } from "./merge.js";

@@ -4,24 +4,16 @@ import { completeInput, type ItemError } from "../contract/leases.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import type { ParsedResult } from "../contract/result.js";
 import { arrayParam, type Call, nowParam, selectJson } from "../db/call.js";
-import { concernsFindings, findingsParams } from "../findings/store.js";
+import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
+import { completeWithFindings, concernsFindings } from "../findings/store.js";
 import { answerEach, askUntilFree } from "./busy.js";
-import { type QueueCall, withinShare } from "./context.js";
+import type { QueueCall } from "./context.js";
+import { withinShare } from "./pool-shares.js";
 import { actOnItems, busyItem, onlyReply } from "./items.js";
-import { type LeaseRef, leaseRefParams, readLeaseRef } from "./lease-token.js";
+import { readLeaseRef } from "./lease-token.js";
 
 type Completion = ParsedInputOf<"jobs.complete">;
 type Reply = OutputOf<"jobs.complete"> | ItemError;
-
-export interface CompletionRow extends LeaseRef {
-  status: NonNullable<ParsedResult["status"]>;
-  error?: string;
-  /** As JSON. */
-  result?: string;
-}
-
-/** A number means recorded, and is the milliseconds that the attempt ran. */
-export type CompletionAnswer = `${number}` | "busy" | "duplicate" | "lease_lost";
 
 /** Runs `completeStatement` for results that have no findings. */
 export type SendCompletions = (rows: readonly CompletionRow[]) => Promise<CompletionAnswer[]>;
@@ -59,10 +51,8 @@ function toRow(call: Call, completion: Completion): CompletionRow {
 
 /** In a transaction of its own, so that a large result holds no lock on the other jobs of its batch. */
 async function sendWithFindings(call: QueueCall, row: CompletionRow, result: ParsedResult): Promise<CompletionAnswer> {
-  const statement = sql`to_json(werkbank.complete_with_findings(${leaseRefParams(row)}, ${row.status}::text,
-    ${row.error ?? null}::text, ${row.result ?? null}::text::jsonb, ${findingsParams(result)}, ${nowParam(call)}))`;
   const send = (): Promise<CompletionAnswer | "target_busy"> =>
-    withinShare(call, "findings", () => selectJson(call, statement));
+    withinShare(call, "findings", () => completeWithFindings(call, row, result));
   const answer = await askUntilFree(
     () => askUntilFree(send, (given) => given === "target_busy", targetPatienceMs),
     (given) => given === "busy",

@@ -29,7 +29,7 @@ export const jobRecordJson = sql`(
   left join werkbank.finished_jobs f on f.tenant = j.tenant and f.id = j.id
   where s.tenant = j.tenant and s.id = j.id)`;
 
-const emptyResult = { exit_code: null, output: null, findings: 0, dast_findings: 0, sbom: 0 };
+const emptyResult = { exit_code: null, output: null, findings: 0, dast_findings: 0, sbom: 0, warnings: [] };
 
 export function toJobRecord({ row, state, result }: JobRecordRow): JobRecord {
   const { status, error } = state;

@@ -2,14 +2,8 @@ import { randomBytes } from "node:crypto";
 import { type SQL, sql } from "drizzle-orm";
 import type { HeldLease } from "../contract/leases.js";
 import type { Reach } from "../db/call.js";
+import type { LeaseRef } from "../db/completion.js";
 import { assertCovered, covers } from "../tenants/reach.js";
-
-/** A lease as the SQL functions name it. The token is in the text form of bytea, and a null one matches no row. */
-export interface LeaseRef {
-  tenant: string;
-  id: string;
-  token: string | null;
-}
 
 const secretDigits = 32;
 const tokenPattern = /^[\w-]{1,200}\.[0-9a-f]{32}$/;

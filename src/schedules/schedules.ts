@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import type { ScheduleRecord } from "../contract/admin.js";
+import type { ScheduleRecord } from "../contract/schedules.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { JobSpec } from "../contract/job.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";

@@ -1,6 +1,6 @@
 import { parse } from "csv-parse/sync";
 import { expect, test } from "vitest";
-import { findingRecord } from "../../src/contract/records.js";
+import { findingRecord } from "../../src/contract/finding-records.js";
 import { exportFindings } from "../../src/exports/index.js";
 import { dastFinding, finding, join, stream } from "./records.js";
 

@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from "vitest";
 import { createClient } from "../../src/client/index.js";
-import { findingRecord, sbomRecord } from "../../src/contract/records.js";
+import { findingRecord, sbomRecord } from "../../src/contract/finding-records.js";
 import { dastFinding, finding, useServer } from "./scans.js";
 
 const { newTarget, server } = useServer();

@@ -1,4 +1,4 @@
-import { scheduleInput } from "../../src/contract/admin.js";
+import { scheduleInput } from "../../src/contract/schedules.js";
 import { parse } from "../../src/contract/parse.js";
 import { fireSchedules } from "../../src/schedules/fire.js";
 import { putSchedule } from "../../src/schedules/schedules.js";

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { overlaps } from "../../contract/admin.js";
+import { overlaps } from "../../contract/schedules.js";
 import { Failure } from "../failure.js";
 import { readJobFiles, tenantOf } from "../job-files/index.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";

@@ -14,6 +14,10 @@ export const time = customType<{ data: string; driverData: string | Date }>({
   fromDriver: (value) => new Date(value).toISOString(),
 });
 
+export const createdAt = time()
+  .notNull()
+  .default(sql`clock_timestamp()`);
+
 /** Drizzle's own jsonb() parses twice, which turns the text "123" into a number. */
 export const json = customType<{ data: unknown }>({
   dataType: () => "jsonb",

@@ -2,7 +2,7 @@ import { sql } from "drizzle-orm";
 import { check, doublePrecision, index, integer, type PgColumn, primaryKey, text } from "drizzle-orm/pg-core";
 import type { PgTableExtraConfigValue } from "drizzle-orm/pg-core";
 import { type FindingKind, findingStatuses, severities } from "../../contract/findings.js";
-import type { SbomRecord } from "../../contract/records.js";
+import type { SbomRecord } from "../../contract/finding-records.js";
 import { json, keyText, oneOf, time, werkbank } from "./columns.js";
 
 const sighting = {

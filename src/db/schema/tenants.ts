@@ -1,12 +1,7 @@
 import { sql } from "drizzle-orm";
-import { boolean, check, index, integer, primaryKey, text } from "drizzle-orm/pg-core";
-import { overlaps, roles } from "../../contract/admin.js";
-import type { JobSpec } from "../../contract/job.js";
-import { json, keyText, oneOf, time, werkbank } from "./columns.js";
-
-const createdAt = time()
-  .notNull()
-  .default(sql`clock_timestamp()`);
+import { boolean, check, integer, text } from "drizzle-orm/pg-core";
+import { roles } from "../../contract/admin.js";
+import { createdAt, keyText, oneOf, time, werkbank } from "./columns.js";
 
 export const tenants = werkbank.table(
   "tenants",
@@ -40,28 +35,5 @@ export const tokens = werkbank.table(
   () => [
     check("tokens_role_known", oneOf("role", roles)),
     check("tokens_admin_spans_all_tenants", sql`role <> 'admin' or tenants is null`),
-  ],
-);
-
-export const schedules = werkbank.table(
-  "schedules",
-  {
-    tenant: keyText()
-      .notNull()
-      .references(() => tenants.tenant),
-    name: keyText().notNull(),
-    cron: text().notNull(),
-    timezone: text().notNull(),
-    overlap: text({ enum: overlaps }).notNull(),
-    paused: boolean().notNull(),
-    job: json().$type<JobSpec>().notNull(),
-    next_run_at: time(),
-    last_job_id: text(),
-    created_at: createdAt,
-  },
-  (table) => [
-    primaryKey({ name: "schedules_pkey", columns: [table.tenant, table.name] }),
-    index("schedules_due").on(table.next_run_at),
-    check("schedules_overlap_known", oneOf("overlap", overlaps)),
   ],
 );

@@ -1,0 +1,6 @@
+import { listRunners } from "../../queue/runners.js";
+import { guarded, inputOf, router } from "../trpc.js";
+
+export const runnersRouter = router({
+  list: guarded.input(inputOf("runners.list")).query(({ ctx, input }) => listRunners(ctx, input)),
+});

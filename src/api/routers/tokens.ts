@@ -1,0 +1,14 @@
+import { createToken, listTokens, revokeToken } from "../../auth/tokens.js";
+import type { OutputOf } from "../../contract/procedures.js";
+import { guarded, inputOf, router } from "../trpc.js";
+
+export const tokensRouter = router({
+  create: guarded.input(inputOf("tokens.create")).mutation(({ ctx, input }) => createToken(ctx, input)),
+  revoke: guarded.input(inputOf("tokens.revoke")).mutation(({ ctx, input }) => revokeToken(ctx, input)),
+  list: guarded.input(inputOf("tokens.list")).query(({ ctx, input }) => listTokens(ctx, input)),
+  whoami: guarded.input(inputOf("tokens.whoami")).query(({ ctx: { actor } }): OutputOf<"tokens.whoami"> => ({
+    name: actor.name,
+    roles: [...actor.roles],
+    tenants: actor.reach ? [...actor.reach] : "*",
+  })),
+});
