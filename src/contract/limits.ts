@@ -5,8 +5,8 @@ export const limits = {
   /** Bodies that carry results or batches of jobs, and one report file. */
   largeBodyBytes: 64 * MiB,
   bodyBytes: MiB,
-  /** JSON values in one body. The largest result, with every field of every finding, has 1.7 million. */
-  bodyValues: 2_000_000,
+  /** JSON values in one body. The largest result, with every field of every finding, has 2.2 million. */
+  bodyValues: 3_000_000,
   batchItems: 5000,
   /** Findings, DAST findings and SBOM entries of one result, together. */
   resultItems: 100_000,

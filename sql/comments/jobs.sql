@@ -1,0 +1,56 @@
+comment on sequence werkbank.enqueue_batches is 'Internal. Numbers the batches of jobs, for jobs.seq.';
+
+comment on table werkbank.jobs is 'What each job asks for. A row is written once. For where a job stands, see job_status.';
+comment on column werkbank.jobs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.jobs.id is 'The job''s id, unique within its tenant.';
+comment on column werkbank.jobs.type is 'What the job does: plc-provision, qemu-boot, dast, pentest or an x- type of your own.';
+comment on column werkbank.jobs.target_id is 'What the job''s findings are about.';
+comment on column werkbank.jobs.scope is 'Which earlier scans of the target this job supersedes.';
+comment on column werkbank.jobs.executor is 'How the job is run: shell, docker or k8s.';
+comment on column werkbank.jobs.labels is 'The labels that a runner must all offer to take the job.';
+comment on column werkbank.jobs.timeout_secs is 'How long one attempt may take, from its lease.';
+comment on column werkbank.jobs.max_attempts is 'How many attempts the job may spend. Released ones do not count.';
+comment on column werkbank.jobs.priority is 'From -100 to 100. Within a tenant, higher goes first.';
+comment on column werkbank.jobs.run_at is 'The job is not leased before this time.';
+comment on column werkbank.jobs.retry_delay_secs is 'When set, a failed attempt is retried after this delay, which doubles up to an hour.';
+comment on column werkbank.jobs.concurrency_key is 'At most one job with this key is active in the tenant.';
+comment on column werkbank.jobs.needs is 'The ids of the jobs that must succeed first.';
+comment on column werkbank.jobs.details is 'The job''s inputs, params, runtime and collect. May hold secrets, in runtime.env and in URLs.';
+comment on column werkbank.jobs.retry_of is 'The id of the job that this one repeats.';
+comment on column werkbank.jobs.seq is 'The order in which jobs were enqueued.';
+comment on column werkbank.jobs.created_at is 'When the job was enqueued.';
+
+comment on table werkbank.finished_jobs is 'Internal. How each final job ended, with its last attempt if that is what ended it.';
+comment on column werkbank.finished_jobs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.finished_jobs.id is 'The job''s id, unique within its tenant.';
+comment on column werkbank.finished_jobs.status is 'succeeded, failed, expired or cancelled.';
+comment on column werkbank.finished_jobs.outcome is 'How the last attempt ended. Null if the job was cancelled while queued.';
+comment on column werkbank.finished_jobs.runner_id is 'The runner of the attempt that ended the job.';
+comment on column werkbank.finished_jobs.cancel_requested is 'Whether someone asked to cancel the job.';
+comment on column werkbank.finished_jobs.attempts is 'How many leases the job had.';
+comment on column werkbank.finished_jobs.finished_at is 'When the job became final.';
+comment on column werkbank.finished_jobs.started_at is 'When the attempt that ended the job began.';
+comment on column werkbank.finished_jobs.heartbeat_at is 'The last heartbeat of that attempt.';
+comment on column werkbank.finished_jobs.completed_with is 'The spent lease token, if a runner completed the attempt. It tells a repeated completion from a lost lease.';
+comment on column werkbank.finished_jobs.error is 'Why the job did not succeed.';
+comment on column werkbank.finished_jobs.progress is 'The percent and message that the runner last reported.';
+comment on column werkbank.finished_jobs.result is 'The exit code, the output and the counts of findings that the runner reported.';
+
+comment on table werkbank.earlier_attempts is 'Internal. Attempts after which the job was queued again.';
+comment on column werkbank.earlier_attempts.tenant is 'The tenant that owns the row.';
+comment on column werkbank.earlier_attempts.job_id is 'The id of the job.';
+comment on column werkbank.earlier_attempts.attempt is 'The attempt''s number, from 1.';
+comment on column werkbank.earlier_attempts.runner_id is 'The runner that held the lease.';
+comment on column werkbank.earlier_attempts.started_at is 'When the lease was granted.';
+comment on column werkbank.earlier_attempts.finished_at is 'When the attempt ended.';
+comment on column werkbank.earlier_attempts.outcome is 'failed, timeout, lease_expired or released.';
+comment on column werkbank.earlier_attempts.error is 'Why the attempt did not succeed.';
+comment on column werkbank.earlier_attempts.completed_with is 'The spent lease token, if a runner completed the attempt. It tells a repeated completion from a lost lease.';
+comment on column werkbank.earlier_attempts.result is 'The exit code, the output and the counts of findings that the runner reported.';
+
+comment on table werkbank.job_logs is 'Internal. What runners logged, in chunks.';
+comment on column werkbank.job_logs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.job_logs.job_id is 'The id of the job.';
+comment on column werkbank.job_logs.attempt is 'The attempt''s number, from 1.';
+comment on column werkbank.job_logs.seq is 'The chunk''s place in the attempt''s log.';
+comment on column werkbank.job_logs.text is 'The chunk, as the runner sent it.';

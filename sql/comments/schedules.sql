@@ -1,0 +1,11 @@
+comment on table werkbank.schedules is 'Internal. Jobs that repeat by a cron line.';
+comment on column werkbank.schedules.tenant is 'The tenant that owns the row.';
+comment on column werkbank.schedules.name is 'Unique within the tenant.';
+comment on column werkbank.schedules.cron is 'The cron line that gives the slots.';
+comment on column werkbank.schedules.timezone is 'The IANA time zone in which the line is read.';
+comment on column werkbank.schedules.overlap is 'skip makes no job while the last one is not final. allow makes one regardless.';
+comment on column werkbank.schedules.paused is 'Whether the schedule is switched off.';
+comment on column werkbank.schedules.job is 'The job to make, with its defaults filled in. May hold secrets.';
+comment on column werkbank.schedules.next_run_at is 'The next slot. Null while paused, or when none is left.';
+comment on column werkbank.schedules.last_job_id is 'The job that it made last.';
+comment on column werkbank.schedules.created_at is 'When the schedule was first stored.';

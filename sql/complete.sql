@@ -1,0 +1,32 @@
+create function werkbank.complete_jobs(
+  p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
+  p_may_retry boolean, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_endings werkbank.ending[];
+  v_answers json;
+begin
+  select
+    array_agg(row(held.row_id, item.tenant, item.id, item.status, item.error, item.result, item.token, held.due_again_at)::werkbank.ending)
+      filter (where held.row_id is not null),
+    json_agg(coalesce(held.ran_ms::text, werkbank.lease_refusal(item.tenant, item.id, item.token)))
+  into v_endings, v_answers
+  from unnest(p_tenants, p_ids, p_tokens, p_statuses, p_errors, p_results) item (tenant, id, token, status, error, result)
+  left join lateral (
+    select l.ctid as row_id, (1000 * date_part('epoch', v_now - l.leased_at))::bigint as ran_ms,
+      case when item.status = 'failed' and p_may_retry then werkbank.due_again_at(l, 'failed', v_now) end as due_again_at
+    from werkbank.live_jobs l
+    where l.tenant = item.tenant and l.id = item.id and l.lease_token = item.token
+    for update skip locked
+  ) held on true;
+
+  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now); end if;
+  return coalesce(v_answers, '[]');
+end $$;
+comment on function werkbank.complete_jobs is
+  'Internal. Records the results of distinct leases. Answers, for each, the milliseconds that it ran or a refusal.';

@@ -1,0 +1,85 @@
+create view werkbank.waiting_jobs as
+with clock as materialized (
+  select coalesce(nullif(current_setting('werkbank.now', true), '')::timestamptz, statement_timestamp()) as now
+), offers as materialized (
+  select distinct tenant, executor, labels, types from werkbank.runner_sightings
+  where last_seen_at >= (select now from clock) - interval '2 minutes'
+), judged as (
+  select l.tenant, l.id, l.executor, l.due_at, l.attempts, l.concurrency_key, j.type, j.target_id, j.labels, j.priority,
+    t.max_active, fleet.shortfall, case
+      when t.paused then 'paused'
+      when l.state = 'needs' then 'needs'
+      when l.due_at > (select now from clock) then 'delayed'
+      when l.concurrency_key is not null and (l.tenant, l.concurrency_key) in (
+        select tenant, concurrency_key from werkbank.live_jobs where state = 'active' and concurrency_key is not null
+      ) then 'concurrency_key'
+      when t.max_active = 0 or t.max_active is not null and l.tenant in (
+        select a.tenant from werkbank.live_jobs a where a.state = 'active' group by a.tenant
+        having count(*) >= (select max_active from werkbank.tenants where tenant = a.tenant)
+      ) then 'tenant_limit'
+      when fleet.shortfall is not null then 'no_matching_runner'
+      else 'in_line'
+    end as reason
+  from werkbank.live_jobs l
+  join werkbank.tenants t on t.tenant = l.tenant
+  -- OFFSET 0 keeps this a look-up by key. A hash join would read all history.
+  cross join lateral (
+    select type, target_id, labels, priority, tenant, executor from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0
+  ) j
+  -- Depends only on what the jobs of a lane share, so Postgres can remember the answer.
+  cross join lateral (
+    select case
+      when bool_or(o.takes_type and o.labels @> j.labels) then null
+      when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. Start one.', j.executor)
+      when not bool_or(o.takes_type) then format(
+        'No %s runner seen in the last two minutes takes the type "%s". Start one that does.', j.executor, j.type)
+      else format('No %s runner seen in the last two minutes%s offers %s. Start one that does.', j.executor,
+        case when not bool_and(o.takes_type) then format(' that takes the type "%s"', j.type) end,
+        coalesce(
+          (select case count(*) when 1 then 'the label ' else 'the labels ' end || string_agg('"' || label || '"', ', ')
+            from unnest(j.labels) label
+            where not exists(
+              select from offers where tenant in (j.tenant, '*') and executor = j.executor
+                and coalesce(j.type = any(types), true) and label = any(labels))),
+          'the labels "' || array_to_string(j.labels, '", "') || '" together'))
+    end as shortfall
+    from (
+      select labels, coalesce(j.type = any(types), true) as takes_type from offers
+      where tenant in (j.tenant, '*') and executor = j.executor
+    ) o
+  ) fleet
+  where l.state <> 'active'
+)
+select tenant, id, reason, case reason
+    when 'paused' then format('The tenant "%s" is paused. Resume it to let its jobs run.', tenant)
+    when 'needs' then (
+      select format('It needs %s %s%s to succeed first.', case count(*) when 1 then 'the job' else 'the jobs' end,
+        array_to_string((array_agg('"' || n.need_id || '"' order by n.need_id))[:5], ', '),
+        case when count(*) > 5 then format(' and %s more', count(*) - 5) end)
+      from werkbank.open_needs n where n.tenant = w.tenant and n.job_id = w.id)
+    when 'delayed' then format('%s %s.',
+      case when attempts > 0 then format('Attempt %s failed, and the next is due at', attempts) else 'Its run_at holds it until' end,
+      to_char(due_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'))
+    when 'concurrency_key' then (
+      select format('The job "%s" holds the concurrency key "%s", on the runner "%s". Wait for that job to end, or cancel it.',
+        h.id, h.concurrency_key, h.runner_id)
+      from werkbank.live_jobs h where h.tenant = w.tenant and h.concurrency_key = w.concurrency_key and h.state = 'active'
+      order by h.lane, h.due_at, h.seq limit 1)
+    when 'tenant_limit' then format('The tenant "%s" has reached its max_active of %s. %s', tenant, max_active,
+      case max_active when 0 then 'Raise the limit.' else 'Wait for one of its jobs to end, or raise the limit.' end)
+    when 'no_matching_runner' then shortfall
+    else 'It is due, and a runner that can take it is up. It waits for its turn: more runners or a higher priority shorten the wait.'
+  end as detail,
+  type, target_id, executor, labels, priority, due_at
+from judged w;
+comment on view werkbank.waiting_jobs is 'Every queued job, and why it waits.';
+comment on column werkbank.waiting_jobs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.waiting_jobs.id is 'The job''s id, unique within its tenant.';
+comment on column werkbank.waiting_jobs.reason is 'The first that holds of paused, needs, delayed, concurrency_key, tenant_limit, no_matching_runner and in_line.';
+comment on column werkbank.waiting_jobs.detail is 'The reason as a sentence for people. Its wording may change.';
+comment on column werkbank.waiting_jobs.type is 'What the job does: plc-provision, qemu-boot, dast, pentest or an x- type of your own.';
+comment on column werkbank.waiting_jobs.target_id is 'What the job''s findings are about.';
+comment on column werkbank.waiting_jobs.executor is 'How the job is run: shell, docker or k8s.';
+comment on column werkbank.waiting_jobs.labels is 'The labels that a runner must all offer to take the job.';
+comment on column werkbank.waiting_jobs.priority is 'From -100 to 100. Within a tenant, higher goes first.';
+comment on column werkbank.waiting_jobs.due_at is 'From when the job may be leased.';
