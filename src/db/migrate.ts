@@ -18,9 +18,20 @@ function recordChecksum({ name, checksum }: Migration): string {
   return `update werkbank.migrations set checksum = '${checksum}' where name = '${name}' and checksum is null;`;
 }
 
+/**
+ * A DBA may create the schema beforehand, for an owner who may not create one. Postgres checks that right even for
+ * `create schema if not exists`, so the first migration's statement is skipped instead.
+ */
+function statementsOf({ text }: Migration): string {
+  return text.replace(
+    /^CREATE SCHEMA "werkbank";$/m,
+    (statement) => `do $$ begin if to_regnamespace('werkbank') is null then ${statement} end if; end $$;`,
+  );
+}
+
 const adviceFor: Record<string, string> = {
   "55P03": "Another session holds a lock that it needs. Run `werkbank migrate` again once that has ended.",
-  "42501": "Migrate as the owner of schema werkbank, or at first as a user who may create a schema in this database.",
+  "42501": "Migrate as the owner of schema werkbank. If there is none yet, have a DBA run `create schema werkbank authorization <this user>`.",
 };
 
 function explain(error: unknown, step: string | undefined): WerkbankError {
@@ -53,7 +64,7 @@ export async function migrate({ databaseUrl }: { databaseUrl: string }): Promise
         const migration = await nextMigration(tx);
         if (!migration) return undefined;
         step = migration.name;
-        await tx.unsafe(migration.text);
+        await tx.unsafe(statementsOf(migration));
         if ((await tx.unsafe(recordChecksum(migration))).count !== 1) throw new Error("it does not record its name");
         return migration.name;
       });
@@ -74,7 +85,7 @@ if to_regclass('werkbank.migrations') is not null then
   if exists (select from werkbank.migrations where name = '${migration.name}') then return; end if;
 end if;
 execute $migration$
-${migration.text.trimEnd()}
+${statementsOf(migration).trimEnd()}
 $migration$;
 ${recordChecksum(migration)}
 end $step$;`;

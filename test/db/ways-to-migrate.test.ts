@@ -9,7 +9,7 @@ import { assertSchemaCurrent } from "../../src/db/schema-state.js";
 import { readMigrations } from "../../src/db/migration-files.js";
 import { runCli, spawnNode } from "../support/cli.js";
 import { createDatabase, type TestDatabase } from "../support/database.js";
-import { databaseForTest, pgDump, psql } from "../support/pg-tools.js";
+import { createUser, databaseForTest, pgDump, pgTool, psql } from "../support/pg-tools.js";
 
 const root = fileURLToPath(new URL("../..", import.meta.url));
 const migrations = readMigrations();
@@ -103,6 +103,42 @@ test("drizzle-kit gives the same schema from an installed package, between an ap
   await expectCurrentSchema(database);
   const tables = await database.sql`select tablename from pg_tables where schemaname = 'public' order by 1`.values();
   expect(tables.flat()).toEqual(["jobs", "migrations"]);
+});
+
+test.each([
+  ["werkbank migrate", (databaseUrl: string) => migrate({ databaseUrl })],
+  ["migrate --sql", (url: string) => psql(url, migrationSql())],
+])("%s fills a schema that a DBA made for an owner who may create none", async (_, apply) => {
+  const database = await databaseForTest({ migrated: false });
+  const owner = await createUser(database);
+  onTestFinished(owner.drop);
+  await expect(migrate({ databaseUrl: owner.url })).rejects.toThrow("create schema werkbank authorization");
+  await database.sql.unsafe(`create schema werkbank authorization ${owner.name}`);
+  await apply(owner.url);
+  expect(await migrate({ databaseUrl: owner.url })).toEqual({ applied: [] });
+  expect(await database.sql`select from werkbank.migrations`).toHaveLength(migrations.length);
+});
+
+test("drizzle-kit carries on after a restore: as it is from the whole database, and once told from the schema", async () => {
+  const original = await databaseForTest({ migrated: false });
+  await drizzleKit(["migrate"], root, original.url);
+  async function restored(...flags: string[]) {
+    const file = join(temporaryFolder(), "werkbank.dump");
+    await pgTool("pg_dump", ["--format=custom", ...flags, `--file=${file}`, original.url]);
+    const copy = await databaseForTest({ migrated: false });
+    await pgTool("pg_restore", ["--no-owner", "--exit-on-error", `--dbname=${copy.url}`, file]);
+    return copy;
+  }
+  await drizzleKit(["migrate"], root, (await restored()).url);
+
+  const copy = await restored("--schema=werkbank");
+  for (let run = 0; run < 2; run++) {
+    const exit = await runCli(["migrate", "--drizzle-journal"], { env: { DATABASE_URL: copy.url } });
+    expect(exit).toMatchObject({ code: 0, stderr: expect.stringContaining("drizzle-kit can carry on") });
+  }
+  await drizzleKit(["migrate"], root, copy.url);
+  const journalOf = async ({ sql }: TestDatabase) => [...(await sql`table drizzle.werkbank_migrations order by id`)];
+  expect(await journalOf(copy)).toEqual(await journalOf(original));
 });
 
 test("drizzle-kit's journal lists every migration, in order of time", () => {
