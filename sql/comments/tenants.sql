@@ -2,6 +2,7 @@ comment on table werkbank.tenants is 'Internal. The tenants and their limits.';
 comment on column werkbank.tenants.tenant is 'The name: letters, digits, - and _.';
 comment on column werkbank.tenants.paused is 'While true, none of its jobs is leased.';
 comment on column werkbank.tenants.max_active is 'How many of its jobs may be active at once. Null means no limit.';
+comment on column werkbank.tenants.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
 comment on column werkbank.tenants.retention_days is 'Final jobs are removed this many days after they end. Null keeps them.';
 comment on column werkbank.tenants.created_at is 'When the tenant was created.';
 
@@ -9,8 +10,9 @@ comment on table werkbank.tokens is 'Internal. The API tokens that were issued. 
 comment on column werkbank.tokens.id is 'Names the token in lists and for revoking. No secret.';
 comment on column werkbank.tokens.hash is 'The hash by which a presented token is found.';
 comment on column werkbank.tokens.name is 'What the token is for.';
-comment on column werkbank.tokens.role is 'admin, operator, viewer or runner.';
+comment on column werkbank.tokens.role is 'admin, operator, submitter, viewer or runner.';
 comment on column werkbank.tokens.tenants is 'The tenants that it covers. Null means all.';
+comment on column werkbank.tokens.previews_only is 'Whether it may submit and import nothing but previews.';
 comment on column werkbank.tokens.created_at is 'When it was issued.';
 comment on column werkbank.tokens.expires_at is 'When it stops working. Null means never.';
 comment on column werkbank.tokens.revoked_at is 'When it was revoked.';

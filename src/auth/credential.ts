@@ -9,6 +9,8 @@ export interface Credential {
   name: string;
   roles: readonly Role[];
   reach: Reach;
+  /** A submitter that may submit and import nothing but previews. */
+  previewsOnly?: boolean;
 }
 
 export function holdsRole(credential: Credential, roles: readonly Role[]): boolean {

@@ -1,10 +1,10 @@
 import { hash as digest, randomBytes } from "node:crypto";
-import { sql } from "drizzle-orm";
+import { eq, sql } from "drizzle-orm";
 import type { Role } from "../contract/admin.js";
 import { WerkbankError } from "../contract/errors.js";
-import { selectRows } from "../db/call.js";
 import type { Database } from "../db/connection.js";
 import { toNamedError } from "../db/errors.js";
+import { tokens } from "../db/schema/tenants.js";
 import type { Credential } from "./credential.js";
 
 const trustMs = 2000;
@@ -21,7 +21,8 @@ interface TokenRow {
   name: string | null;
   role: Role;
   tenants: string[] | null;
-  revoked: boolean;
+  previews_only: boolean;
+  revoked_at: string | null;
   expires_in_ms: number | null;
 }
 
@@ -43,23 +44,25 @@ export function forgetToken(db: Database, hash: string): void {
 }
 
 async function lookUp(db: Database, hash: string): Promise<TokenRow> {
-  const query = sql`
-    select id, name, role, to_json(tenants) as tenants, revoked_at is not null as revoked,
-      1000 * (date_part('epoch', expires_at) - date_part('epoch', clock_timestamp())) as expires_in_ms
-    from werkbank.tokens where hash = ${hash}`;
-  const [row] = await selectRows<TokenRow>({ db }, query).catch((error: unknown) => {
-    throw toNamedError(error);
-  });
+  const { id, name, role, tenants, previews_only, revoked_at, expires_at } = tokens;
+  const expires_in_ms = sql<number | null>`1000 * (date_part('epoch', ${expires_at}) - date_part('epoch', clock_timestamp()))`;
+  const [row] = await db.orm
+    .select({ id, name, role, tenants, previews_only, revoked_at, expires_in_ms })
+    .from(tokens)
+    .where(eq(tokens.hash, hash))
+    .catch((error: unknown) => {
+      throw toNamedError(error);
+    });
   if (!row) throw new WerkbankError("unauthorized", "the token is not known");
-  if (row.revoked) throw new WerkbankError("unauthorized", "the token was revoked");
+  if (row.revoked_at) throw new WerkbankError("unauthorized", "the token was revoked");
   if (row.expires_in_ms !== null && row.expires_in_ms <= 0) {
     throw new WerkbankError("unauthorized", "the token has expired");
   }
   return row;
 }
 
-function toCredential({ id, name, role, tenants }: TokenRow): Credential {
-  return { id: `token:${id}`, name: name ?? `token ${id}`, roles: [role], reach: tenants };
+function toCredential({ id, name, role, tenants, previews_only }: TokenRow): Credential {
+  return { id: `token:${id}`, name: name ?? `token ${id}`, roles: [role], reach: tenants, previewsOnly: previews_only };
 }
 
 /** Calls that come within two seconds of each other share one query. Refusals are never kept. */

@@ -1,30 +1,32 @@
 import { randomUUID } from "node:crypto";
-import { sql } from "drizzle-orm";
-import type { TokenRecord } from "../contract/admin.js";
+import { and, eq, getTableColumns, isNull, or, sql } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { type Call, isoTime, selectRows, textArrayParam } from "../db/call.js";
-import { selectNewest } from "../db/paging.js";
+import { type Call, selectJson } from "../db/call.js";
+import { newestPage } from "../db/newest.js";
+import { tokens } from "../db/schema/tenants.js";
+import { actingAs } from "../events/record.js";
 import { assertTenantsExist, oneTenant } from "../tenants/reach.js";
 import { forgetToken, hashToken, newToken } from "./issued.js";
 
+const { hash: _, ...record } = getTableColumns(tokens);
+
 export async function createToken(
   call: Call,
-  input: ParsedInputOf<"tokens.create">,
+  { role, name, expires_at, previews_only, ...input }: ParsedInputOf<"tokens.create">,
 ): Promise<OutputOf<"tokens.create">> {
   const tenants = input.tenants === "*" ? null : [...new Set(input.tenants)].sort();
   await assertTenantsExist(call, tenants ?? []);
+  // By the database's clock, which is the one that ends the token.
+  if (expires_at && (await selectJson<boolean>(call, sql`to_json(${expires_at}::text::timestamptz <= clock_timestamp())`))) {
+    throw new WerkbankError("invalid", "expires_at: must lie in the future");
+  }
   const id = randomUUID();
   const token = newToken();
-  const stored = await selectRows(
-    call,
-    sql`insert into werkbank.tokens (id, hash, name, role, tenants, expires_at)
-      select ${id}, ${hashToken(token)}, ${input.name ?? null}, ${input.role}, ${textArrayParam(tenants)}, expires_at
-      from (select ${input.expires_at ?? null}::text::timestamptz as expires_at) given
-      where expires_at is null or expires_at > clock_timestamp()
-      returning id`,
-  );
-  if (stored.length === 0) throw new WerkbankError("invalid", "expires_at: must lie in the future");
+  await call.db.orm
+    .insert(tokens)
+    .values({ id, hash: hashToken(token), name, role, tenants, expires_at, previews_only: previews_only ?? false })
+    .returning({ acting: actingAs(call) });
   return { id, token };
 }
 
@@ -33,28 +35,25 @@ export async function revokeToken(
   call: Call,
   { id }: ParsedInputOf<"tokens.revoke">,
 ): Promise<OutputOf<"tokens.revoke">> {
-  const [row] = await selectRows<{ hash: string; revoked: boolean }>(
-    call,
-    sql`with changed as (
-        update werkbank.tokens set revoked_at = clock_timestamp() where id = ${id} and revoked_at is null returning id
-      )
-      select hash, exists (select from changed) as revoked from werkbank.tokens where id = ${id}`,
-  );
+  const [token] = await call.db.orm.select({ hash: tokens.hash }).from(tokens).where(eq(tokens.id, id));
   // The id is not repeated: it may be a token pasted by mistake.
-  if (!row) throw new WerkbankError("not_found", "id: no token has this id");
-  forgetToken(call.db, row.hash);
-  return { revoked: row.revoked };
+  if (!token) throw new WerkbankError("not_found", "id: no token has this id");
+  const changed = await call.db.orm
+    .update(tokens)
+    .set({ revoked_at: sql`clock_timestamp()` })
+    .where(and(eq(tokens.id, id), isNull(tokens.revoked_at)))
+    .returning({ acting: actingAs(call) });
+  forgetToken(call.db, token.hash);
+  return { revoked: changed.length > 0 };
 }
 
 /** With `tenant`, the tokens that cover it. */
 export async function listTokens(call: Call, input: ParsedInputOf<"tokens.list">): Promise<OutputOf<"tokens.list">> {
   const tenant = input.tenant == null ? undefined : await oneTenant(call, input.tenant);
-  return selectNewest<TokenRecord>(call, input, {
-    item: sql`json_build_object('id', id, 'name', name, 'role', role, 'tenants', coalesce(to_json(tenants), '"*"'),
-      'created_at', ${isoTime(sql`created_at`)}, 'expires_at', ${isoTime(sql`expires_at`)},
-      'revoked_at', ${isoTime(sql`revoked_at`)})`,
-    from: sql`werkbank.tokens`,
-    where: tenant === undefined ? undefined : sql`(tenants is null or ${tenant} = any(tenants))`,
-    order: ["created_at", "id"],
-  });
+  const covering = tenant ? or(isNull(tokens.tenants), sql`${tenant} = any(${tokens.tenants})`) : undefined;
+  const listing = { time: tokens.created_at, name: tokens.id, where: covering };
+  const page = await newestPage(input, listing, ({ key, where, order, limit }) =>
+    call.db.orm.select({ item: record, key }).from(tokens).where(where).orderBy(...order).limit(limit),
+  );
+  return { ...page, items: page.items.map((token) => ({ ...token, tenants: token.tenants ?? "*" })) };
 }

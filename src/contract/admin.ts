@@ -3,7 +3,7 @@ import { boundedList, instant, key, tenantName, timestamp } from "./fields.js";
 import { limits } from "./limits.js";
 import { strictTable } from "./strict-table.js";
 
-export const roles = ["admin", "operator", "viewer", "runner"] as const;
+export const roles = ["admin", "operator", "viewer", "runner", "submitter"] as const;
 const roleSchema = z.enum(roles);
 export type Role = z.infer<typeof roleSchema>;
 
@@ -11,13 +11,20 @@ const reach = z.union([z.literal("*"), boundedList(tenantName, limits.batchItems
   error: 'must be "*" or a list of tenants',
 });
 
-export const identity = z.object({ name: z.string(), roles: z.array(roleSchema), tenants: reach });
+export const identity = z.object({
+  name: z.string(),
+  roles: z.array(roleSchema),
+  tenants: reach,
+  /** Present if the credential may submit and import nothing but previews. */
+  previews_only: z.literal(true).optional(),
+});
 
 /** In an update, a field that is left out stays as it is, and null lifts the limit. */
 export const tenantInput = strictTable({
   tenant: tenantName,
   paused: z.boolean().optional(),
   max_active: z.int32().min(0).nullish(),
+  max_queued: z.int32().min(0).nullish(),
   retention_days: z.int().min(1).max(36_500).nullish(),
 });
 
@@ -25,6 +32,7 @@ export const tenantRecord = z.object({
   tenant: z.string(),
   paused: z.boolean(),
   max_active: z.int().nullable(),
+  max_queued: z.int().nullable(),
   retention_days: z.int().nullable(),
   created_at: timestamp,
 });
@@ -35,11 +43,16 @@ export const tokenInput = strictTable({
   tenants: reach,
   name: key.nullish(),
   expires_at: instant.nullish(),
+  previews_only: z.boolean().nullish(),
 })
   .refine(({ tenants }) => tenants.length > 0, { path: ["tenants"], message: "must name a tenant" })
   .refine(({ role, tenants }) => role !== "admin" || tenants === "*", {
     path: ["tenants"],
     message: 'must be "*" for an admin',
+  })
+  .refine(({ role, previews_only }) => !previews_only || role === "submitter", {
+    path: ["previews_only"],
+    message: "is only for the role submitter",
   });
 
 export const tokenRecord = z.object({
@@ -47,6 +60,7 @@ export const tokenRecord = z.object({
   name: z.string().nullable(),
   role: roleSchema,
   tenants: reach,
+  previews_only: z.boolean(),
   created_at: timestamp,
   expires_at: timestamp.nullable(),
   revoked_at: timestamp.nullable(),

@@ -1,48 +1,43 @@
-import { type SQL, sql } from "drizzle-orm";
+import { and, eq, getTableColumns } from "drizzle-orm";
 import type { TenantRecord } from "../contract/admin.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { type Call, isoTime, selectRows, withinReach } from "../db/call.js";
-import { selectNewest } from "../db/paging.js";
+import { type Call, withinReach } from "../db/call.js";
+import { newestPage } from "../db/newest.js";
+import { tenants } from "../db/schema/tenants.js";
+import { actingAs } from "../events/record.js";
 import { assertCovered, someTenants } from "./reach.js";
 
-const recordColumns = sql`tenant, paused, max_active, retention_days, ${isoTime(sql`created_at`)} as created_at`;
+const record = getTableColumns(tenants);
 
 export async function createTenant(call: Call, input: ParsedInputOf<"tenants.create">): Promise<TenantRecord> {
   assertCovered(call.reach, input.tenant);
-  const [record] = await selectRows<TenantRecord>(
-    call,
-    sql`insert into werkbank.tenants (tenant, paused, max_active, retention_days)
-      values (${input.tenant}, ${input.paused ?? false}, ${input.max_active ?? null}, ${input.retention_days ?? null})
-      on conflict do nothing returning ${recordColumns}`,
-  );
-  if (!record) throw new WerkbankError("conflict", `tenant: "${input.tenant}" already exists`);
-  return record;
+  const [row] = await call.db.orm
+    .insert(tenants)
+    .values(input)
+    .onConflictDoNothing()
+    .returning({ ...record, acting: actingAs(call) });
+  if (!row) throw new WerkbankError("conflict", `tenant: "${input.tenant}" already exists`);
+  const { acting: _, ...created } = row;
+  return created;
 }
 
+/** A trigger wakes the waiting runners, since a resumed tenant or a raised limit may free jobs. */
 export async function updateTenant(call: Call, input: ParsedInputOf<"tenants.update">): Promise<TenantRecord> {
   assertCovered(call.reach, input.tenant);
-  const assign = (field: Exclude<keyof typeof input, "tenant">): SQL =>
-    sql`${sql.identifier(field)} = ${input[field] === undefined ? sql.identifier(field) : input[field]}`;
-  // A resumed tenant or a raised limit may free jobs, so waiting runners are woken.
-  const [record] = await selectRows<TenantRecord>(
-    call,
-    sql`with changed as (
-        update werkbank.tenants set ${assign("paused")}, ${assign("max_active")}, ${assign("retention_days")}
-        where tenant = ${input.tenant} returning *, pg_notify('werkbank', '')::text as woken
-      )
-      select ${recordColumns} from changed`,
-  );
-  if (!record) throw new WerkbankError("not_found", `tenant: "${input.tenant}" does not exist`);
-  return record;
+  const [updated] = await call.db.orm
+    .update(tenants)
+    .set(input)
+    .where(and(eq(tenants.tenant, input.tenant), actingAs(call)))
+    .returning();
+  if (!updated) throw new WerkbankError("not_found", `tenant: "${input.tenant}" does not exist`);
+  return updated;
 }
 
 export async function listTenants(call: Call, input: ParsedInputOf<"tenants.list">): Promise<OutputOf<"tenants.list">> {
-  const reach = await someTenants(call, input.tenant);
-  return selectNewest<TenantRecord>(call, input, {
-    item: sql`(select to_json(shown) from (select ${recordColumns}) shown)`,
-    from: sql`werkbank.tenants`,
-    where: withinReach(sql`tenant`, reach),
-    order: ["created_at", "tenant"],
-  });
+  const reached = withinReach(tenants.tenant, await someTenants(call, input.tenant));
+  const listing = { time: tenants.created_at, name: tenants.tenant, where: reached };
+  return newestPage(input, listing, ({ key, where, order, limit }) =>
+    call.db.orm.select({ item: record, key }).from(tenants).where(where).orderBy(...order).limit(limit),
+  );
 }

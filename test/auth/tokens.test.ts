@@ -22,7 +22,7 @@ async function whoami(authorization: string | undefined, { url } = server) {
 function authenticatorOn(databaseUrl: string, options = {}) {
   const db = openDatabase({ databaseUrl });
   onTestFinished(() => db.close());
-  return { queries: vi.spyOn(db, "rows"), ...createAuthenticator({ db, ...options }) };
+  return { queries: vi.spyOn(db.orm, "select"), ...createAuthenticator({ db, ...options }) };
 }
 
 /** Stops the clock that ages the cache, and returns a function that moves it on. */
@@ -63,7 +63,7 @@ test("an issued token carries its name, role and tenants, and is neither stored 
   const { items } = await server.admin.tokens.list.query({ limit: 1 });
   const created_at = expect.stringMatching(/Z$/);
   expect(items).toEqual([
-    { id, name: "ci", role: "operator", tenants, created_at, expires_at: null, revoked_at: null },
+    { id, name: "ci", role: "operator", tenants, previews_only: false, created_at, expires_at: null, revoked_at: null },
   ]);
   const dump = await pgDump(server.databaseUrl, "--data-only");
   expect([dump.includes(id), dump.includes(token.slice(4))]).toEqual([true, false]);
@@ -74,9 +74,17 @@ test.each([
   [{ tenants: [] }, /tenants/],
   [{ tenants: ["*"] }, /tenants/],
   [{ role: "admin" }, /tenants.*"\*"/],
+  [{ role: "operator", previews_only: true }, /previews_only.*submitter/],
   [{ expires_at: "2020-01-01T00:00:00Z" }, /expires_at.*future/],
 ])("creating a token with %j is refused", async (fields, message) => {
   await expect(create(fields)).rejects.toThrow(message);
+});
+
+test("a submitter's token can be for previews only, which no other role's can even in SQL", async () => {
+  const { id, token } = await create({ role: "submitter", previews_only: true });
+  expect(await whoami(`Bearer ${token}`)).toMatchObject({ roles: ["submitter"], previews_only: true });
+  const promoted = server.sql`update werkbank.tokens set role = 'operator' where id = ${id}`;
+  await expect(promoted).rejects.toMatchObject({ code: "23514" });
 });
 
 test("the list has pages, and a tenant narrows it to the tokens that cover that tenant", async () => {

@@ -15,6 +15,7 @@ test("a new tenant is running and unlimited, and creating it again is a conflict
     tenant: "Plant_7-a",
     paused: false,
     max_active: null,
+    max_queued: null,
     retention_days: null,
     created_at: expect.stringMatching(/^\d{4}-.*T.*Z$/),
   });
@@ -31,12 +32,13 @@ test.each(["", "*", "a b", "a/b", "ä", "acme\n", "x".repeat(201)])("%j is no te
 test("an update keeps what it leaves out, and null lifts a limit", async () => {
   const { tenants } = server.admin;
   const tenant = "limited";
-  const created = await tenants.create.mutate({ tenant, max_active: 5, retention_days: 30 });
+  const created = await tenants.create.mutate({ tenant, max_active: 5, max_queued: 9, retention_days: 30 });
   expect(await tenants.update.mutate({ tenant })).toEqual(created);
   expect(await tenants.update.mutate({ tenant, paused: true })).toEqual({ ...created, paused: true });
   expect(await tenants.update.mutate({ tenant, max_active: 0, retention_days: null })).toMatchObject({
     paused: true,
     max_active: 0,
+    max_queued: 9,
     retention_days: null,
   });
 });

@@ -10,5 +10,6 @@ export const tokensRouter = router({
     name: actor.name,
     roles: [...actor.roles],
     tenants: actor.reach ? [...actor.reach] : "*",
+    ...(actor.previewsOnly && { previews_only: true }),
   })),
 });

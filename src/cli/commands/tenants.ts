@@ -11,6 +11,7 @@ type Limit = number | "none";
 interface TenantOptions extends RemoteOptions {
   paused?: boolean;
   maxActive?: Limit;
+  maxQueued?: Limit;
   retentionDays?: Limit;
 }
 
@@ -20,12 +21,14 @@ function withSettings(command: Command): Command {
     .option("--paused", "lease none of its jobs")
     .option("--no-paused", "lease its jobs")
     .option("--max-active <count>", 'run at most this many of its jobs at once, or "none"', limit)
+    .option("--max-queued <count>", 'refuse new jobs while this many are queued, or "none"', limit)
     .option("--retention-days <days>", 'delete its ended jobs and their logs after this long, or "none"', limit);
 }
 
-function inputOf(tenant: string, { paused, maxActive, retentionDays }: TenantOptions): InputOf<"tenants.update"> {
+function inputOf(tenant: string, options: TenantOptions): InputOf<"tenants.update"> {
+  const { paused, maxActive, maxQueued, retentionDays } = options;
   const lifted = (limit: Limit | undefined): number | null | undefined => (limit === "none" ? null : limit);
-  return { tenant, paused, max_active: lifted(maxActive), retention_days: lifted(retentionDays) };
+  return { tenant, paused, max_active: lifted(maxActive), max_queued: lifted(maxQueued), retention_days: lifted(retentionDays) };
 }
 
 function list({ client }: Remote, options: ListOptions): Promise<void> {
@@ -36,6 +39,7 @@ function list({ client }: Remote, options: ListOptions): Promise<void> {
       TENANT: (record) => record.tenant,
       PAUSED: (record) => record.paused,
       "MAX ACTIVE": (record) => record.max_active,
+      "MAX QUEUED": (record) => record.max_queued,
       "RETENTION DAYS": (record) => record.retention_days,
       CREATED: (record) => time(record.created_at),
     },
@@ -63,8 +67,8 @@ export function define(tenants: Command): void {
 
   const update = adminCommand(tenants, "update <name>", "Change a tenant", "werkbank tenants update acme --no-paused");
   withSettings(update).action((name: string, options: TenantOptions) => {
-    if ((options.paused ?? options.maxActive ?? options.retentionDays) === undefined) {
-      throw new Failure(2, "nothing to change: pass --paused, --no-paused, --max-active or --retention-days");
+    if ((options.paused ?? options.maxActive ?? options.maxQueued ?? options.retentionDays) === undefined) {
+      throw new Failure(2, "nothing to change: pass --paused, --no-paused, --max-active, --max-queued or --retention-days");
     }
     return callServer(options, async ({ client }) => {
       await printOutcome(

@@ -12,6 +12,7 @@ interface CreateOptions extends RemoteOptions {
   tenants?: string[];
   name?: string;
   expiresAt?: string;
+  previewsOnly?: boolean;
 }
 
 function reachOf({ role, tenants }: CreateOptions, defaultTenant: string | undefined): "*" | string[] {
@@ -25,10 +26,14 @@ function reachText(tenants: "*" | string[]): string {
   return tenants === "*" ? tenants : tenants.join(",");
 }
 
+function rolesText(held: Role[], previewsOnly: boolean | undefined): string {
+  return `${held.join(",")}${previewsOnly ? " (previews only)" : ""}`;
+}
+
 async function create({ client, tenant }: Remote, options: CreateOptions): Promise<void> {
-  const { role, name, expiresAt } = options;
+  const { role, name, expiresAt, previewsOnly } = options;
   const tenants = reachOf(options, tenant);
-  const reply = await client.tokens.create.mutate({ role, tenants, name, expires_at: expiresAt });
+  const reply = await client.tokens.create.mutate({ role, tenants, name, expires_at: expiresAt, previews_only: previewsOnly });
   if (options.json) return printJson(reply);
   say(`Created the ${role} token ${reply.id} for ${reachText(tenants)}. It is shown only this once:`);
   await printLines([safeLine(reply.token)]);
@@ -41,7 +46,7 @@ function list({ client }: Remote, options: ListOptions): Promise<void> {
     columns: {
       ID: (token) => token.id,
       NAME: (token) => token.name,
-      ROLE: (token) => token.role,
+      ROLE: (token) => rolesText([token.role], token.previews_only),
       TENANTS: (token) => reachText(token.tenants),
       CREATED: (token) => time(token.created_at),
       EXPIRES: (token) => time(token.expires_at),
@@ -59,6 +64,7 @@ export function define(tokens: Command): void {
     .option("--tenant, --tenants <names>", 'the tenants it covers, or "*" (default: $WERKBANK_TENANT)', listOf(String))
     .option("--name <name>", "what it is for")
     .option("--expires-at <time>", "such as 2027-01-04T00:00:00Z")
+    .option("--previews-only", "for a submitter: it may submit and import nothing but previews")
     .action((options: CreateOptions) => callServer(options, (remote) => create(remote, options)));
 
   withPaging(adminCommand(tokens, "list", "List issued tokens", "werkbank tokens list")).action(
@@ -80,7 +86,7 @@ export function define(tokens: Command): void {
     callServer(options, async ({ client }) => {
       const identity = await client.tokens.whoami.query();
       if (options.json) return printJson(identity);
-      await printFields({ name: identity.name, roles: identity.roles.join(","), tenants: reachText(identity.tenants) });
+      await printFields({ name: identity.name, roles: rolesText(identity.roles, identity.previews_only), tenants: reachText(identity.tenants) });
     }),
   );
 }

@@ -1,9 +1,9 @@
 import type { z } from "zod";
 import type { Role } from "../admin.js";
 
-export const readers = ["viewer", "operator", "admin"] as const;
+export const readers = ["viewer", "submitter", "operator", "admin"] as const;
 /** Those who may submit work. */
-export const submitters = ["operator", "admin"] as const;
+export const submitters = ["submitter", "operator", "admin"] as const;
 export const operators = ["operator", "admin"] as const;
 export const runners = ["runner", "admin"] as const;
 export const admins = ["admin"] as const;

@@ -1,0 +1,10 @@
+comment on table werkbank.event_log is 'Internal. Who did what, and what scans found. Read it through the view events.';
+comment on column werkbank.event_log.id is 'Names the event. Ids are drawn before the commit, so they are no cursor.';
+comment on column werkbank.event_log.place is 'Its place in the feed, given after its commit. Null until then.';
+comment on column werkbank.event_log.tenant is 'The tenant that it is about. Null if it is about no single one.';
+comment on column werkbank.event_log.at is 'When it was recorded.';
+comment on column werkbank.event_log.type is 'A noun and a verb, such as job.cancelled.';
+comment on column werkbank.event_log.actor is 'The name of the credential or of the database user.';
+comment on column werkbank.event_log.actor_id is 'Tells apart actors of the same name.';
+comment on column werkbank.event_log.subject is 'The id or name of what it is about.';
+comment on column werkbank.event_log.data is 'Details, which depend on the type. Never a secret.';

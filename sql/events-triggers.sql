@@ -1,0 +1,103 @@
+-- Triggers record these events, so they are recorded whoever makes the change: this server, an older one, or psql.
+-- They run as the schema's owner, so that a user who may change a table needs no right on the events.
+
+create function werkbank.changed_fields(p_old jsonb, p_new jsonb) returns jsonb language sql immutable as $$
+  select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(p_new) where value is distinct from p_old -> key
+$$;
+comment on function werkbank.changed_fields is 'Internal. The fields of a row that an update changed, with their new values.';
+
+create function werkbank.on_tenant_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_changes jsonb := werkbank.changed_fields(to_jsonb(old), to_jsonb(new)) - '{tenant, created_at}'::text[];
+begin
+  if tg_op = 'INSERT' then
+    perform werkbank.record_event(new.tenant, 'tenant.created', new.tenant, v_changes);
+    return null;
+  end if;
+  if new.tenant <> old.tenant then
+    raise exception 'tenant: "%" cannot be renamed, since its data and tokens would keep the old name', old.tenant using errcode = 'WB409';
+  end if;
+  if new.paused <> old.paused then
+    perform werkbank.record_event(new.tenant, case when new.paused then 'tenant.paused' else 'tenant.resumed' end, new.tenant);
+  end if;
+  if v_changes - 'paused' <> '{}' then
+    perform werkbank.record_event(new.tenant, 'tenant.updated', new.tenant, v_changes - 'paused');
+  end if;
+  -- A resumed tenant or a raised limit may free jobs.
+  perform pg_notify('werkbank', '');
+  return null;
+end $$;
+comment on function werkbank.on_tenant_written is 'Internal. Records the creation or change of a tenant, and wakes runners.';
+
+create trigger record_event after insert or update on werkbank.tenants
+for each row execute function werkbank.on_tenant_written();
+
+create function werkbank.on_token_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if tg_op = 'UPDATE' and (old.revoked_at is not null or new.revoked_at is null) then return null; end if;
+  -- One event for each tenant that the token names, so that none learns of the others. A token that names none gets one.
+  perform werkbank.record_event(named.tenant, case tg_op when 'INSERT' then 'token.created' else 'token.revoked' end, new.id,
+    jsonb_build_object('name', new.name, 'role', new.role, 'previews_only', new.previews_only, 'expires_at', new.expires_at))
+  from unnest(coalesce(nullif(new.tenants, '{}'), '{null}')) named (tenant);
+  return null;
+end $$;
+comment on function werkbank.on_token_written is 'Internal. Records that a token was issued or revoked.';
+
+create trigger record_event after insert or update of revoked_at on werkbank.tokens
+for each row execute function werkbank.on_token_written();
+
+create function werkbank.on_schedule_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_timing jsonb := jsonb_build_object('cron', new.cron, 'timezone', new.timezone);
+  -- Names only, since a job may hold secrets.
+  v_changed text[] := array(
+    select field from jsonb_object_keys(werkbank.changed_fields(to_jsonb(old), to_jsonb(new))) field
+    where field in ('cron', 'timezone', 'overlap', 'job', 'jobs') order by field);
+begin
+  if tg_op = 'INSERT' then
+    perform werkbank.record_event(new.tenant, 'schedule.created', new.name, v_timing || jsonb_build_object('paused', new.paused));
+  elsif tg_op = 'DELETE' then
+    perform werkbank.record_event(old.tenant, 'schedule.deleted', old.name);
+  else
+    if v_changed <> '{}' then
+      perform werkbank.record_event(new.tenant, 'schedule.updated', new.name, v_timing || jsonb_build_object('changed', v_changed));
+    end if;
+    if new.paused <> old.paused then
+      perform werkbank.record_event(new.tenant, case when new.paused then 'schedule.paused' else 'schedule.resumed' end, new.name);
+    end if;
+  end if;
+  return null;
+end $$;
+comment on function werkbank.on_schedule_written is 'Internal. Records a change to a schedule. Putting the same one again is none.';
+
+create trigger record_event after insert or delete or update of cron, timezone, overlap, paused, job on werkbank.schedules
+for each row execute function werkbank.on_schedule_written();
+
+create function werkbank.record_job_event(p_tenant text, p_type text, p_id text, p_data jsonb) returns void language plpgsql
+set enable_seqscan = off as $$
+begin
+  perform werkbank.record_event(p_tenant, p_type, p_id, jsonb_build_object('type', j.type, 'target_id', j.target_id) || p_data)
+  from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id;
+end $$;
+comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
+
+create function werkbank.on_job_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if tg_table_name = 'jobs' then
+    perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
+  else
+    perform werkbank.record_job_event(new.tenant, 'job.cancelled', new.id, jsonb_build_object('was_active', new.state = 'active'));
+  end if;
+  return null;
+end $$;
+comment on function werkbank.on_job_written is 'Internal. Records that someone retried or cancelled a job.';
+
+create trigger record_retry after insert on werkbank.jobs
+for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
+
+create trigger record_cancel after update of cancel_requested on werkbank.live_jobs
+for each row when (new.cancel_requested and not old.cancel_requested) execute function werkbank.on_job_written();

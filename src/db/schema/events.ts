@@ -1,0 +1,31 @@
+import { sql } from "drizzle-orm";
+import { bigint, index, text, uniqueIndex } from "drizzle-orm/pg-core";
+import { createdAt, json, keyText, werkbank } from "./columns.js";
+
+export const eventLog = werkbank.table(
+  "event_log",
+  {
+    id: bigint({ mode: "bigint" }).generatedAlwaysAsIdentity().primaryKey(),
+    /** Null until `publish_events` has seen the event committed. */
+    place: bigint({ mode: "bigint" }),
+    tenant: keyText(),
+    at: createdAt,
+    type: text().notNull(),
+    actor: text().notNull(),
+    actor_id: text().notNull(),
+    subject: text(),
+    data: json().$type<Record<string, unknown>>().notNull(),
+  },
+  (table) => [
+    uniqueIndex("event_log_in_order")
+      .on(table.place)
+      .where(sql`place is not null`),
+    index("event_log_unpublished")
+      .on(table.id)
+      .where(sql`place is null`),
+    index("event_log_by_tenant").on(table.tenant, table.place),
+    index("event_log_by_age").on(table.at),
+  ],
+);
+
+export const eventPlaces = werkbank.sequence("event_places");
