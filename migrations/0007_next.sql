@@ -5,6 +5,79 @@ set local check_function_bodies = off;
 
 drop procedure werkbank.pin_plans;
 
+CREATE SEQUENCE "werkbank"."event_places" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1;--> statement-breakpoint
+CREATE TABLE "werkbank"."event_log" (
+	"id" bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."event_log_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1),
+	"place" bigint,
+	"tenant" text COLLATE "C",
+	"at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+	"type" text NOT NULL,
+	"actor" text NOT NULL,
+	"actor_id" text NOT NULL,
+	"subject" text,
+	"data" jsonb NOT NULL
+);
+--> statement-breakpoint
+ALTER TABLE "werkbank"."tokens" DROP CONSTRAINT "tokens_role_known";--> statement-breakpoint
+ALTER TABLE "werkbank"."tenants" ADD COLUMN "max_queued" integer;--> statement-breakpoint
+ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false NOT NULL;--> statement-breakpoint
+CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree ("place") WHERE place is not null;--> statement-breakpoint
+CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id") WHERE place is null;--> statement-breakpoint
+CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
+CREATE INDEX "event_log_by_age" ON "werkbank"."event_log" USING btree ("at");--> statement-breakpoint
+ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative" CHECK (max_queued >= 0);--> statement-breakpoint
+ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
+ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
+
+create or replace view werkbank.reader_scope as
+with signed_in as (
+  select * from (values (current_user), (session_user)) users (name)
+)
+select case
+  -- Asked first and alone, since it costs next to nothing and is true in most databases.
+  when to_regrole('werkbank_tenant_reader') is null then null
+  -- The session's user counts too, since a cursor can be opened under one role and read under another.
+  when exists(
+    select from signed_in u
+    where pg_has_role(u.name, to_regrole('werkbank_tenant_reader'), 'member') and not exists(
+      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_server'), to_regrole('pg_read_all_data'),
+        (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
+      where pg_has_role(u.name, sees_all.role, 'member')))
+  then array(
+    select substr(r.rolname::text, length('werkbank_reader_') + 1) collate "default" from pg_roles r
+    where starts_with(r.rolname, 'werkbank_reader_')
+      and pg_has_role(current_user, r.oid, 'member') and pg_has_role(session_user, r.oid, 'member'))
+end as tenants;
+comment on view werkbank.reader_scope is 'Internal. One row, which says whose rows the current user may read.';
+comment on column werkbank.reader_scope.tenants is 'The tenants of a reader for single tenants. Null for everyone else, who sees all.';
+
+create procedure werkbank.guard_tenant_readers() language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  v_relation record;
+begin
+  for v_relation in
+    select c.oid::regclass as name, c.relkind = 'v' as is_view from pg_class c
+    where c.relnamespace = 'werkbank'::regnamespace and c.relname <> 'reader_scope'
+      and exists(select from aclexplode(c.relacl) granted where granted.grantee = to_regrole('werkbank_tenant_reader'))
+      and not c.relrowsecurity and not coalesce('security_barrier=true' = any(c.reloptions), false)
+  loop
+    if v_relation.is_view then
+      execute format('alter view %s set (security_barrier = true)', v_relation.name);
+    else
+      execute format($guard$
+        alter table %1$s enable row level security;
+        drop policy if exists all_rows on %1$s;
+        drop policy if exists own_tenants on %1$s;
+        create policy all_rows on %1$s using (true);
+        create policy own_tenants on %1$s as restrictive to werkbank_tenant_reader
+          using (coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true))
+      $guard$, v_relation.name);
+    end if;
+  end loop;
+end $$;
+comment on procedure werkbank.guard_tenant_readers is
+  'For migrations. Gives a security barrier to each view, and row security to each table, that werkbank_tenant_reader may read.';
+
 create or replace function werkbank.cancel_job(p_tenant text, p_id text, p_now timestamptz) returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -128,6 +201,134 @@ begin
     ) stored
     where stored.seq <> v_base + given.place);
 end $$;
+
+create or replace function werkbank.changed_fields(p_old jsonb, p_new jsonb) returns jsonb language sql immutable as $$
+  select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(p_new) where value is distinct from p_old -> key
+$$;
+comment on function werkbank.changed_fields is 'Internal. The fields of a row that an update changed, with their new values.';
+
+create or replace function werkbank.on_tenant_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_changes jsonb := werkbank.changed_fields(to_jsonb(old), to_jsonb(new)) - '{tenant, created_at}'::text[];
+begin
+  if tg_op = 'INSERT' then
+    perform werkbank.record_event(new.tenant, 'tenant.created', new.tenant, v_changes);
+    return null;
+  end if;
+  if new.tenant <> old.tenant then
+    raise exception 'tenant: "%" cannot be renamed, since its data and tokens would keep the old name', old.tenant using errcode = 'WB409';
+  end if;
+  if new.paused <> old.paused then
+    perform werkbank.record_event(new.tenant, case when new.paused then 'tenant.paused' else 'tenant.resumed' end, new.tenant);
+  end if;
+  if v_changes - 'paused' <> '{}' then
+    perform werkbank.record_event(new.tenant, 'tenant.updated', new.tenant, v_changes - 'paused');
+  end if;
+  -- A resumed tenant or a raised limit may free jobs.
+  perform pg_notify('werkbank', '');
+  return null;
+end $$;
+comment on function werkbank.on_tenant_written is 'Internal. Records the creation or change of a tenant, and wakes runners.';
+
+create or replace function werkbank.on_token_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if tg_op = 'UPDATE' and (old.revoked_at is not null or new.revoked_at is null) then return null; end if;
+  -- One event for each tenant that the token names, so that none learns of the others. A token that names none gets one.
+  perform werkbank.record_event(named.tenant, case tg_op when 'INSERT' then 'token.created' else 'token.revoked' end, new.id,
+    jsonb_build_object('name', new.name, 'role', new.role, 'previews_only', new.previews_only, 'expires_at', new.expires_at))
+  from unnest(coalesce(nullif(new.tenants, '{}'), '{null}')) named (tenant);
+  return null;
+end $$;
+comment on function werkbank.on_token_written is 'Internal. Records that a token was issued or revoked.';
+
+create or replace function werkbank.on_schedule_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_timing jsonb := jsonb_build_object('cron', new.cron, 'timezone', new.timezone);
+  -- Names only, since a job may hold secrets.
+  v_changed text[] := array(
+    select field from jsonb_object_keys(werkbank.changed_fields(to_jsonb(old), to_jsonb(new))) field
+    where field in ('cron', 'timezone', 'overlap', 'job', 'jobs') order by field);
+begin
+  if tg_op = 'INSERT' then
+    perform werkbank.record_event(new.tenant, 'schedule.created', new.name, v_timing || jsonb_build_object('paused', new.paused));
+  elsif tg_op = 'DELETE' then
+    perform werkbank.record_event(old.tenant, 'schedule.deleted', old.name);
+  else
+    if v_changed <> '{}' then
+      perform werkbank.record_event(new.tenant, 'schedule.updated', new.name, v_timing || jsonb_build_object('changed', v_changed));
+    end if;
+    if new.paused <> old.paused then
+      perform werkbank.record_event(new.tenant, case when new.paused then 'schedule.paused' else 'schedule.resumed' end, new.name);
+    end if;
+  end if;
+  return null;
+end $$;
+comment on function werkbank.on_schedule_written is 'Internal. Records a change to a schedule. Putting the same one again is none.';
+
+create or replace function werkbank.record_job_event(p_tenant text, p_type text, p_id text, p_data jsonb) returns void language plpgsql
+set enable_seqscan = off as $$
+begin
+  perform werkbank.record_event(p_tenant, p_type, p_id, jsonb_build_object('type', j.type, 'target_id', j.target_id) || p_data)
+  from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id;
+end $$;
+comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
+
+create or replace function werkbank.on_job_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if tg_table_name = 'jobs' then
+    perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
+  else
+    perform werkbank.record_job_event(new.tenant, 'job.cancelled', new.id, jsonb_build_object('was_active', new.state = 'active'));
+  end if;
+  return null;
+end $$;
+comment on function werkbank.on_job_written is 'Internal. Records that someone retried or cancelled a job.';
+
+create or replace function werkbank.record_event(p_tenant text, p_type text, p_subject text, p_data jsonb default '{}')
+returns void language plpgsql as $$
+declare
+  v_actor jsonb;
+begin
+  -- A server names its caller in this setting. Any user can set it, so it counts only from one who could write any event.
+  if has_table_privilege(session_user, 'werkbank.event_log', 'insert') then
+    v_actor := nullif(current_setting('werkbank.actor', true), '');
+  end if;
+  insert into werkbank.event_log (tenant, type, actor, actor_id, subject, data)
+  values (p_tenant, p_type, coalesce(v_actor ->> 'name', session_user::text),
+    coalesce(v_actor ->> 'id', 'database:' || session_user), p_subject, coalesce(p_data, '{}'));
+end $$;
+comment on function werkbank.record_event is
+  'Internal. Records an event, whose actor is the credential that a server named, or else the database user.';
+
+create or replace function werkbank.record_findings_event(p_tenant text, p_type text, p_job_id text, p_target_id text, p_findings jsonb)
+returns void language plpgsql as $$
+declare
+  c_worst_first constant text[] := '{critical, high, medium, low, info}';
+begin
+  if coalesce(jsonb_array_length(p_findings), 0) = 0 then return; end if;
+  perform werkbank.record_event(p_tenant, p_type, p_job_id, jsonb_build_object(
+    'target_id', p_target_id,
+    'count', jsonb_array_length(p_findings),
+    'severities', (
+      select jsonb_object_agg(severity, findings)
+      from (select f ->> 'severity' as severity, count(*) as findings from jsonb_array_elements(p_findings) f group by 1) counted),
+    'findings', to_jsonb(array(
+      select f || jsonb_build_object('title', left(f ->> 'title', 200))
+      from jsonb_array_elements(p_findings) with ordinality listed (f, nth)
+      order by array_position(c_worst_first, f ->> 'severity'), nth limit 20))));
+end $$;
+comment on function werkbank.record_findings_event is
+  'Internal. Records one event for all that a job found or fixed: how many of each severity, and the worst 20.';
+
+create or replace function werkbank.refuse_event_change() returns trigger language plpgsql as $$
+begin
+  raise exception 'an event cannot be changed' using errcode = 'WB409';
+end $$;
+comment on function werkbank.refuse_event_change is 'Internal. Keeps the record of events append-only.';
 
 create or replace function werkbank.complete_with_findings(
   p_tenant text, p_id text, p_token bytea, p_status text, p_error text, p_result jsonb,
@@ -451,6 +652,56 @@ begin
       'timed_out', count(*) filter (where outcome = 'timeout'))
     from unnest(v_endings));
 end $$;
+
+create or replace view werkbank.events as
+select e.tenant, e.at, e.type, e.actor, e.subject, e.data, e.id, e.actor_id
+from werkbank.event_log e
+where coalesce(e.tenant = any((select tenants from werkbank.reader_scope)::text[]), (select tenants is null from werkbank.reader_scope));
+comment on view werkbank.events is 'Who did what, and what scans found.';
+comment on column werkbank.events.tenant is 'The tenant that the event is about. Null if it is about no single one.';
+comment on column werkbank.events.at is 'When it happened.';
+comment on column werkbank.events.type is 'A noun and a verb, such as job.cancelled.';
+comment on column werkbank.events.actor is 'The name of the credential, or of the database user.';
+comment on column werkbank.events.subject is 'The id or name of what it is about.';
+comment on column werkbank.events.data is 'Details, which depend on the type. Never a secret.';
+comment on column werkbank.events.id is 'Names the event. A smaller id may be committed later, so follow events with events.list.';
+comment on column werkbank.events.actor_id is 'Tells apart actors of the same name: token:ID, oidc:…, static:ROLE or database:USER.';
+
+create or replace trigger record_event after insert or update on werkbank.tenants
+for each row execute function werkbank.on_tenant_written();
+
+create or replace trigger record_event after insert or update of revoked_at on werkbank.tokens
+for each row execute function werkbank.on_token_written();
+
+create or replace trigger record_event after insert or delete or update of cron, timezone, overlap, paused, job on werkbank.schedules
+for each row execute function werkbank.on_schedule_written();
+
+create or replace trigger record_retry after insert on werkbank.jobs
+for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
+
+create or replace trigger record_cancel after update of cancel_requested on werkbank.live_jobs
+for each row when (new.cancel_requested and not old.cancel_requested) execute function werkbank.on_job_written();
+
+create or replace trigger append_only before update of id, tenant, at, type, actor, actor_id, subject, data on werkbank.event_log
+for each statement execute function werkbank.refuse_event_change();
+
+comment on table werkbank.event_log is 'Internal. Who did what, and what scans found. Read it through the view events.';
+comment on column werkbank.event_log.id is 'Names the event. Ids are drawn before the commit, so they are no cursor.';
+comment on column werkbank.event_log.place is 'Its place in the feed, given after its commit. Null until then.';
+comment on column werkbank.event_log.tenant is 'The tenant that it is about. Null if it is about no single one.';
+comment on column werkbank.event_log.at is 'When it was recorded.';
+comment on column werkbank.event_log.type is 'A noun and a verb, such as job.cancelled.';
+comment on column werkbank.event_log.actor is 'The name of the credential or of the database user.';
+comment on column werkbank.event_log.actor_id is 'Tells apart actors of the same name.';
+comment on column werkbank.event_log.subject is 'The id or name of what it is about.';
+comment on column werkbank.event_log.data is 'Details, which depend on the type. Never a secret.';
+comment on column werkbank.tenants.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
+comment on column werkbank.tokens.role is 'admin, operator, submitter, viewer or runner.';
+comment on column werkbank.tokens.previews_only is 'Whether it may submit and import nothing but previews.';
+
+-- From sql/once/tenants-guard.sql
+-- A migration's last lines revoke this right on functions, which does not cover procedures.
+revoke execute on procedure werkbank.guard_tenant_readers from public;
 
 revoke execute on all functions in schema werkbank from public;
 insert into werkbank.migrations (name) values ('0007_next');

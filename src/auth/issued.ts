@@ -45,7 +45,9 @@ export function forgetToken(db: Database, hash: string): void {
 
 async function lookUp(db: Database, hash: string): Promise<TokenRow> {
   const { id, name, role, tenants, previews_only, revoked_at, expires_at } = tokens;
-  const expires_in_ms = sql<number | null>`1000 * (date_part('epoch', ${expires_at}) - date_part('epoch', clock_timestamp()))`;
+  const expires_in_ms = sql<
+    number | null
+  >`1000 * (date_part('epoch', ${expires_at}) - date_part('epoch', clock_timestamp()))`;
   const [row] = await db.orm
     .select({ id, name, role, tenants, previews_only, revoked_at, expires_in_ms })
     .from(tokens)

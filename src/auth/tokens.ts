@@ -18,7 +18,10 @@ export async function createToken(
   const tenants = input.tenants === "*" ? null : [...new Set(input.tenants)].sort();
   await assertTenantsExist(call, tenants ?? []);
   // By the database's clock, which is the one that ends the token.
-  if (expires_at && (await selectJson<boolean>(call, sql`to_json(${expires_at}::text::timestamptz <= clock_timestamp())`))) {
+  if (
+    expires_at &&
+    (await selectJson<boolean>(call, sql`to_json(${expires_at}::text::timestamptz <= clock_timestamp())`))
+  ) {
     throw new WerkbankError("invalid", "expires_at: must lie in the future");
   }
   const id = randomUUID();
@@ -53,7 +56,12 @@ export async function listTokens(call: Call, input: ParsedInputOf<"tokens.list">
   const covering = tenant ? or(isNull(tokens.tenants), sql`${tenant} = any(${tokens.tenants})`) : undefined;
   const listing = { time: tokens.created_at, name: tokens.id, where: covering };
   const page = await newestPage(input, listing, ({ key, where, order, limit }) =>
-    call.db.orm.select({ item: record, key }).from(tokens).where(where).orderBy(...order).limit(limit),
+    call.db.orm
+      .select({ item: record, key })
+      .from(tokens)
+      .where(where)
+      .orderBy(...order)
+      .limit(limit),
   );
   return { ...page, items: page.items.map((token) => ({ ...token, tenants: token.tenants ?? "*" })) };
 }

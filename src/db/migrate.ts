@@ -31,7 +31,8 @@ function statementsOf({ text }: Migration): string {
 
 const adviceFor: Record<string, string> = {
   "55P03": "Another session holds a lock that it needs. Run `werkbank migrate` again once that has ended.",
-  "42501": "Migrate as the owner of schema werkbank. If there is none yet, have a DBA run `create schema werkbank authorization <this user>`.",
+  "42501":
+    "Migrate as the owner of schema werkbank. If there is none yet, have a DBA run `create schema werkbank authorization <this user>`.",
 };
 
 function explain(error: unknown, step: string | undefined): WerkbankError {

@@ -38,6 +38,11 @@ export async function listTenants(call: Call, input: ParsedInputOf<"tenants.list
   const reached = withinReach(tenants.tenant, await someTenants(call, input.tenant));
   const listing = { time: tenants.created_at, name: tenants.tenant, where: reached };
   return newestPage(input, listing, ({ key, where, order, limit }) =>
-    call.db.orm.select({ item: record, key }).from(tenants).where(where).orderBy(...order).limit(limit),
+    call.db.orm
+      .select({ item: record, key })
+      .from(tenants)
+      .where(where)
+      .orderBy(...order)
+      .limit(limit),
   );
 }

@@ -28,7 +28,13 @@ function withSettings(command: Command): Command {
 function inputOf(tenant: string, options: TenantOptions): InputOf<"tenants.update"> {
   const { paused, maxActive, maxQueued, retentionDays } = options;
   const lifted = (limit: Limit | undefined): number | null | undefined => (limit === "none" ? null : limit);
-  return { tenant, paused, max_active: lifted(maxActive), max_queued: lifted(maxQueued), retention_days: lifted(retentionDays) };
+  return {
+    tenant,
+    paused,
+    max_active: lifted(maxActive),
+    max_queued: lifted(maxQueued),
+    retention_days: lifted(retentionDays),
+  };
 }
 
 function list({ client }: Remote, options: ListOptions): Promise<void> {
@@ -68,7 +74,10 @@ export function define(tenants: Command): void {
   const update = adminCommand(tenants, "update <name>", "Change a tenant", "werkbank tenants update acme --no-paused");
   withSettings(update).action((name: string, options: TenantOptions) => {
     if ((options.paused ?? options.maxActive ?? options.maxQueued ?? options.retentionDays) === undefined) {
-      throw new Failure(2, "nothing to change: pass --paused, --no-paused, --max-active, --max-queued or --retention-days");
+      throw new Failure(
+        2,
+        "nothing to change: pass --paused, --no-paused, --max-active, --max-queued or --retention-days",
+      );
     }
     return callServer(options, async ({ client }) => {
       await printOutcome(

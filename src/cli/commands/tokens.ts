@@ -33,7 +33,13 @@ function rolesText(held: Role[], previewsOnly: boolean | undefined): string {
 async function create({ client, tenant }: Remote, options: CreateOptions): Promise<void> {
   const { role, name, expiresAt, previewsOnly } = options;
   const tenants = reachOf(options, tenant);
-  const reply = await client.tokens.create.mutate({ role, tenants, name, expires_at: expiresAt, previews_only: previewsOnly });
+  const reply = await client.tokens.create.mutate({
+    role,
+    tenants,
+    name,
+    expires_at: expiresAt,
+    previews_only: previewsOnly,
+  });
   if (options.json) return printJson(reply);
   say(`Created the ${role} token ${reply.id} for ${reachText(tenants)}. It is shown only this once:`);
   await printLines([safeLine(reply.token)]);
@@ -86,7 +92,11 @@ export function define(tokens: Command): void {
     callServer(options, async ({ client }) => {
       const identity = await client.tokens.whoami.query();
       if (options.json) return printJson(identity);
-      await printFields({ name: identity.name, roles: rolesText(identity.roles, identity.previews_only), tenants: reachText(identity.tenants) });
+      await printFields({
+        name: identity.name,
+        roles: rolesText(identity.roles, identity.previews_only),
+        tenants: reachText(identity.tenants),
+      });
     }),
   );
 }

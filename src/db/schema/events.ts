@@ -1,6 +1,6 @@
 import { sql } from "drizzle-orm";
 import { bigint, index, text, uniqueIndex } from "drizzle-orm/pg-core";
-import { createdAt, json, keyText, werkbank } from "./columns.js";
+import { json, keyText, time, werkbank } from "./columns.js";
 
 export const eventLog = werkbank.table(
   "event_log",
@@ -9,7 +9,9 @@ export const eventLog = werkbank.table(
     /** Null until `publish_events` has seen the event committed. */
     place: bigint({ mode: "bigint" }),
     tenant: keyText(),
-    at: createdAt,
+    at: time()
+      .notNull()
+      .default(sql`clock_timestamp()`),
     type: text().notNull(),
     actor: text().notNull(),
     actor_id: text().notNull(),
