@@ -1,6 +1,6 @@
 import { TRPCClientError } from "@trpc/client";
 import type { Command } from "commander";
-import type { Client } from "../client/endpoint.js";
+import type { Client, ClientOptions } from "../client/endpoint.js";
 import { connect } from "../client/connect.js";
 import { toWerkbankError } from "../client/errors.js";
 import { WerkbankError } from "../contract/errors.js";
@@ -12,6 +12,8 @@ export interface RemoteOptions extends TargetOptions, JsonOption {}
 
 export interface Remote {
   client: Client;
+  /** For transfers of files, which do not go through the client. */
+  connection: ClientOptions;
   tenant: string | undefined;
 }
 
@@ -46,12 +48,13 @@ function explained(thrown: TRPCClientError<never>, url: string): WerkbankError {
 
 export async function callServer(options: TargetOptions, work: (remote: Remote) => Promise<void>): Promise<void> {
   const { url, token, tenant } = await findTarget(options, "admin");
-  const connection = connect({ url, token });
+  const connection = { url, token };
+  const { client, close } = connect(connection);
   try {
-    await work({ client: connection.client, tenant });
+    await work({ client, connection, tenant });
   } catch (error) {
     throw error instanceof TRPCClientError ? explained(error, url) : error;
   } finally {
-    connection.close();
+    close();
   }
 }

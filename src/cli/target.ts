@@ -1,3 +1,4 @@
+import type { ClientOptions } from "../client/endpoint.js";
 import { findDevServer } from "../dev/state.js";
 import { readSecret } from "../server/secret.js";
 import { Failure } from "./failure.js";
@@ -10,17 +11,32 @@ export interface TargetOptions {
 /** Which server to call, as whom, and about which tenant. */
 export interface Target {
   url: string;
-  token: string;
+  token: ClientOptions["token"];
   tenant: string | undefined;
 }
 
 const defaultUrl = "http://127.0.0.1:7420";
 
+/** A token in a file is read again for each request, since whoever wrote it may renew it. */
+function readToken(): Target["token"] | undefined {
+  const first = readSecret(process.env, "WERKBANK_TOKEN");
+  if (first === undefined || !process.env.WERKBANK_TOKEN_FILE) return first;
+  let latest = first;
+  return () => {
+    try {
+      latest = readSecret(process.env, "WERKBANK_TOKEN") ?? latest;
+    } catch {
+      // The file is missing or empty while it is being replaced. If it stays so, the server refuses the old token.
+    }
+    return latest;
+  };
+}
+
 /** Flags come first, then the environment, then the `werkbank dev` that runs in this folder. */
 export async function findTarget(options: TargetOptions, role: "admin" | "runner"): Promise<Target> {
   const url = options.url ?? (process.env.WERKBANK_URL?.trim() || undefined);
   const tenant = options.tenant ?? (process.env.WERKBANK_TENANT?.trim() || undefined);
-  const token = readSecret(process.env, "WERKBANK_TOKEN");
+  const token = readToken();
   if (url !== undefined && token) return { url, token, tenant };
 
   const dev = await findDevServer();

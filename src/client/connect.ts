@@ -18,11 +18,11 @@ function linkOver({ send }: Transport): TRPCLink<AppRouter> {
         if (signal?.aborted) return fail(new DOMException("the call was aborted", "AbortError"));
         const { reply, abort } = send(path, type === "query", input);
         signal?.addEventListener("abort", abort);
-        reply.then((data) => {
-          observer.next({ result: { type: "data", data } });
-          observer.complete();
-        }, fail);
-        return () => signal?.removeEventListener("abort", abort);
+        // The client takes the first value and needs no `complete`, on which it would build an error for nothing.
+        void reply
+          .then((data) => observer.next({ result: { type: "data", data } }), fail)
+          .finally(() => signal?.removeEventListener("abort", abort));
+        return undefined;
       });
 }
 

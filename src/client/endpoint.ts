@@ -7,33 +7,55 @@ export interface ClientOptions {
   url: string;
   /** A function is called for each request, so that it can renew a token that expires. */
   token: string | (() => string | Promise<string>);
+  /** Sent with every request, as a gateway in front of the server may require. */
+  headers?: Readonly<Record<string, string>>;
 }
 
 export type Client = TRPCClient<AppRouter>;
 
-export type Authorization = { authorization: string };
-
 /** Where calls go, and what they carry. */
 export interface Endpoint {
+  /** The server's root, with no slash at its end. */
+  root: string;
+  /** The root of the tRPC procedures. */
   url: string;
-  headers: Authorization | (() => Promise<Authorization>);
+  headers: () => Promise<Record<string, string>>;
 }
 
-function trpcUrl(root: string): string {
-  const url = URL.canParse(root) ? new URL(root) : undefined;
+/** Headers that the client sets itself. Another value would break the request. */
+const ownHeaders = new Set(["authorization", "content-type", "content-length", "transfer-encoding"]);
+
+function rootOf(given: string): string {
+  const url = URL.canParse(given) ? new URL(given) : undefined;
   if (url?.protocol !== "http:" && url?.protocol !== "https:") {
     throw new WerkbankError("invalid", "url: must be the server's root, such as http://127.0.0.1:7420");
   }
-  return `${url.origin}${url.pathname.replace(/\/$/, "")}/trpc`;
+  return `${url.origin}${url.pathname.replace(/\/$/, "")}`;
 }
 
-function bearer(token: unknown): Authorization {
+function bearer(token: unknown): string {
   const text = typeof token === "string" ? token.trim() : "";
   if (!/^[ -~]+$/.test(text)) throw new WerkbankError("unauthorized", "token: is missing, or is not printable ASCII");
-  return { authorization: `Bearer ${text}` };
+  return `Bearer ${text}`;
 }
 
-export function endpointOf({ url, token }: ClientOptions): Endpoint {
-  const headers = typeof token === "function" ? async () => bearer(await token()) : bearer(token);
-  return { url: trpcUrl(url), headers };
+/** A value may be a secret, so no error quotes one. */
+function checkHeader([name, value]: [string, unknown]): [string, string] {
+  if (!/^[\w!#$%&'*+.^`|~-]+$/.test(name)) throw new WerkbankError("invalid", "headers: a name is not a header's name");
+  if (ownHeaders.has(name.toLowerCase())) throw new WerkbankError("invalid", `headers.${name}: is set by the client`);
+  if (typeof value !== "string" || !/^[\t -~]*$/.test(value)) {
+    throw new WerkbankError("invalid", `headers.${name}: must be printable ASCII text`);
+  }
+  return [name.toLowerCase(), value];
+}
+
+export function endpointOf({ url, token, headers }: ClientOptions): Endpoint {
+  if (typeof token !== "function") bearer(token);
+  const root = rootOf(url);
+  const extra = Object.fromEntries(Object.entries(headers ?? {}).map(checkHeader));
+  return {
+    root,
+    url: `${root}/trpc`,
+    headers: async () => ({ ...extra, authorization: bearer(typeof token === "function" ? await token() : token) }),
+  };
 }

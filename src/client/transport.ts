@@ -1,9 +1,11 @@
+import { setMaxListeners } from "node:events";
 import http from "node:http";
 import https from "node:https";
 import { urlToHttpOptions } from "node:url";
 import { TRPCClientError } from "@trpc/client";
 import { isTable } from "../contract/json.js";
-import { type Authorization, type ClientOptions, endpointOf } from "./endpoint.js";
+import { type ClientOptions, endpointOf } from "./endpoint.js";
+import { agentFor, proxyFor } from "./proxy.js";
 
 interface CallUnderWay {
   reply: Promise<unknown>;
@@ -17,11 +19,16 @@ export interface Transport {
   close: () => void;
 }
 
+interface Reply {
+  status?: number;
+  text: string;
+}
+
 /** Longer than the longest poll. A connection that is silent for this long is dead. */
 const silenceMs = 120_000;
 
 /** The data of a tRPC reply. Anything else is thrown as `httpLink` would throw it. */
-function dataOf({ status, text }: { status?: number; text: string }): unknown {
+function dataOf({ status, text }: Reply): unknown {
   const meta = { response: { status } };
   let reply: unknown;
   try {
@@ -33,7 +40,7 @@ function dataOf({ status, text }: { status?: number; text: string }): unknown {
   throw TRPCClientError.from(isTable(reply) && reply.error ? reply : new Error("the reply is not tRPC's"), { meta });
 }
 
-function readReply(outgoing: http.ClientRequest): Promise<{ status?: number; text: string }> {
+function readReply(outgoing: http.ClientRequest): Promise<Reply> {
   return new Promise((resolve, reject) => {
     outgoing.on("response", (response) => {
       const chunks: Buffer[] = [];
@@ -46,44 +53,79 @@ function readReply(outgoing: http.ClientRequest): Promise<{ status?: number; tex
   });
 }
 
-/** Idle sockets do not keep the process alive. */
+/** The sockets to one server. Idle ones do not keep the process alive. */
+function openSockets(url: URL): { agent: Promise<http.Agent>; close: () => void } {
+  // An agent does not know of a socket until its proxy has answered, so such a socket is closed through a signal.
+  const closing = new AbortController();
+  setMaxListeners(0, closing.signal);
+  const agent = agentFor(url, {
+    keepAlive: true,
+    timeout: silenceMs,
+    ...(proxyFor(url) && { signal: closing.signal }),
+  });
+  function close(): void {
+    closing.abort();
+    // If the agent could not be made, the calls that needed it have said so.
+    agent.then((made) => made.destroy()).catch(() => {});
+  }
+  return { agent, close };
+}
+
+/** A closed transport opens new sockets when it is used again. */
 export function openTransport(options: ClientOptions): Transport {
-  const { url, headers: credential } = endpointOf(options);
-  const { protocol, hostname, port, path: root } = urlToHttpOptions(new URL(url));
-  const { Agent, request } = protocol === "https:" ? https : http;
-  const agent = new Agent({ keepAlive: true, timeout: silenceMs });
+  const endpoint = endpointOf(options);
+  const url = new URL(endpoint.url);
+  const { hostname, port, path: root } = urlToHttpOptions(url);
+  const { request } = url.protocol === "https:" ? https : http;
+  // A proxy setting that cannot be read is reported now, and not as an outage at each call.
+  proxyFor(url);
+  let sockets: ReturnType<typeof openSockets> | undefined;
+  const underWay = new Set<() => void>();
 
   function send(procedure: string, isQuery: boolean, input: unknown): CallUnderWay {
     let outgoing: http.ClientRequest | undefined;
     let aborted: Error | undefined;
-    let stopWaiting: ((error: Error) => void) | undefined;
 
-    /** A token function may hang, and an abort must still end the call. */
-    function awaitToken(ask: () => Promise<Authorization>): Promise<Authorization> {
-      return new Promise((resolve, reject) => {
-        stopWaiting = reject;
-        ask().then(resolve, reject);
-      });
-    }
-
-    async function call(): Promise<unknown> {
-      const { authorization } = typeof credential === "function" ? await awaitToken(credential) : credential;
+    function ask(agent: http.Agent, given: Record<string, string>): Promise<Reply> {
       if (aborted) throw aborted;
       const json = JSON.stringify(input);
       const path = `${root}/${procedure}${isQuery && json ? `?input=${encodeURIComponent(json)}` : ""}`;
-      const headers = { authorization, "content-type": "application/json" };
-      outgoing = request({ agent, hostname, port, path, headers, method: isQuery ? "GET" : "POST" });
+      const headers = { ...given, "content-type": "application/json" };
+      const method = isQuery ? "GET" : "POST";
+      outgoing = request({ agent, protocol: url.protocol, hostname, port, path, headers, method });
       // A reused socket would keep the shorter timeout that a Keep-Alive header asked for while it was idle.
       outgoing.setTimeout(silenceMs);
-      return dataOf(await readReply(outgoing.end(isQuery ? undefined : json)));
+      return readReply(outgoing.end(isQuery ? undefined : json));
     }
 
-    function abort(): void {
-      aborted = new DOMException("the call was aborted", "AbortError");
-      stopWaiting?.(aborted);
-      outgoing?.destroy(aborted);
+    async function call(): Promise<unknown> {
+      const agent = await (sockets ??= openSockets(url)).agent;
+      const headers = await endpoint.headers();
+      const reply = await ask(agent, headers);
+      if (reply.status !== 401) return dataOf(reply);
+      // The token may have expired on its way, and been renewed since.
+      const renewed = await endpoint.headers();
+      return dataOf(renewed.authorization === headers.authorization ? reply : await ask(agent, renewed));
     }
-    return { reply: call(), abort };
+
+    let abort = (): void => {};
+    const reply = new Promise((resolve, reject) => {
+      // It rejects at once, since the call may be waiting for a token function or a proxy that hangs.
+      abort = () => {
+        aborted = new DOMException("the call was aborted", "AbortError");
+        outgoing?.destroy(aborted);
+        reject(aborted);
+      };
+      call().then(resolve, reject);
+    });
+    underWay.add(abort);
+    return { reply: reply.finally(() => underWay.delete(abort)), abort };
   }
-  return { send, close: () => agent.destroy() };
+
+  function close(): void {
+    for (const abort of underWay) abort();
+    sockets?.close();
+    sockets = undefined;
+  }
+  return { send, close };
 }

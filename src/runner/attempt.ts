@@ -1,9 +1,6 @@
 import { type AbortCode, WerkbankError } from "../contract/errors.js";
 import type { Lease, Progress } from "../contract/leases.js";
-import { limits } from "../contract/limits.js";
-import { cutText } from "../contract/text.js";
 import type { Calls } from "./calls.js";
-import type { HandlerContext } from "./handler.js";
 import { JobLog } from "./job-log.js";
 
 const abortMessages: Record<AbortCode, string> = {
@@ -12,14 +9,6 @@ const abortMessages: Record<AbortCode, string> = {
   lease_lost: "the lease on the job was lost",
   shutdown: "the runner is stopping",
 };
-
-/** The server refuses a heartbeat whose progress is out of range, and a slip in a handler must not cost the lease. */
-function mendProgress({ percent, message }: Progress): Progress {
-  return {
-    percent: typeof percent === "number" && !Number.isNaN(percent) ? Math.min(100, Math.max(0, percent)) : undefined,
-    message: typeof message === "string" ? cutText(message, limits.titleBytes) : undefined,
-  };
-}
 
 /**
  * One lease, from its arrival until the server has heard how it ended. Two leases of one job share nothing.
@@ -35,10 +24,15 @@ export class Attempt {
   abortCode: AbortCode | undefined;
   progress: Progress | undefined;
   log: JobLog | undefined;
+  /** Whether the handler has ended with a result, which is lost unless the server hears of it. */
+  hasResult = false;
+  readonly #continuesOffline: boolean;
   #controller: AbortController | undefined;
 
-  constructor(lease: Lease, now: number) {
+  constructor(lease: Lease, now: number, continueOffline: boolean) {
     this.lease = lease;
+    // The server may give the key of a lost lease to another job, so a job with a key must stop in time.
+    this.#continuesOffline = continueOffline && lease.job.concurrency_key === undefined;
     this.timeoutAt = now + lease.job.timeout_secs * 1000;
     this.expiresAt = now + this.ttlMs;
     this.heartbeatAt = now + Math.min(1000, this.ttlMs / 3);
@@ -48,6 +42,16 @@ export class Attempt {
     return this.lease.lease_ttl_secs * 1000;
   }
 
+  /** When the runner takes the lease for lost without being told so. */
+  get givesUpAt(): number {
+    return this.#continuesOffline && this.phase === "running" ? Infinity : this.expiresAt;
+  }
+
+  /** Names the attempt to the server. */
+  get held(): { job_id: string; lease_token: string } {
+    return { job_id: this.lease.job.id, lease_token: this.lease.lease_token };
+  }
+
   /** Names the attempt in the runner's log. */
   get fields(): object {
     return { tenant: this.lease.job.tenant, job_id: this.lease.job.id, attempt: this.lease.attempt };
@@ -55,8 +59,8 @@ export class Attempt {
 
   /** Why the attempt must end by now, if it must. */
   overdue(now: number): AbortCode | undefined {
-    if (now < this.expiresAt && now < this.timeoutAt) return undefined;
-    return this.expiresAt < this.timeoutAt ? "lease_lost" : "timeout";
+    if (now < this.givesUpAt && now < this.timeoutAt) return undefined;
+    return this.givesUpAt < this.timeoutAt ? "lease_lost" : "timeout";
   }
 
   /** The first reason stands. */
@@ -84,32 +88,5 @@ export class Attempt {
     this.log ??= new JobLog(calls, this.lease);
     if (this.abortCode) this.log.stopHoldingWriters();
     return this.log.write(String(text));
-  }
-}
-
-/** What a handler gets. Each field is its own, so that it can be destructured or spread. */
-export class Context implements HandlerContext {
-  // One getter for all: an object with a getter of its own takes four times as long to make.
-  static readonly #signal = {
-    enumerable: true,
-    get(this: Context): AbortSignal {
-      return this.#attempt.signal();
-    },
-  };
-
-  readonly #attempt: Attempt;
-  readonly attempt: number;
-  readonly log: HandlerContext["log"];
-  readonly progress: HandlerContext["progress"];
-  declare readonly signal: AbortSignal;
-
-  constructor(attempt: Attempt, calls: Calls) {
-    this.#attempt = attempt;
-    this.attempt = attempt.lease.attempt;
-    this.log = (text) => attempt.write(calls, text);
-    this.progress = (progress) => {
-      attempt.progress = mendProgress(progress);
-    };
-    Object.defineProperty(this, "signal", Context.#signal);
   }
 }

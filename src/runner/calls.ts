@@ -1,11 +1,11 @@
+import type { Client } from "../client/endpoint.js";
 import { isRetryable, toWerkbankError } from "../client/errors.js";
-import type { Transport } from "../client/transport.js";
+import { backoffMs } from "../contract/backoff.js";
 import { WerkbankError } from "../contract/errors.js";
-import type { InputOf, OutputOf } from "../contract/procedures.js";
 import type { Logger, Settings } from "./options.js";
 
-type Procedure = `jobs.${"exchange" | "completeMany" | "heartbeatMany" | "appendLog" | "release"}`;
-type Reply<Name extends Procedure> = OutputOf<Name> | WerkbankError;
+/** One call of the typed client. It must pass `options` on, which is how the call is ended early. */
+export type Send<Output> = (jobs: Client["jobs"], options: { signal: AbortSignal }) => Promise<Output>;
 
 interface CallOptions {
   /** How much longer than a quick call this one may take. */
@@ -18,9 +18,9 @@ interface RetryOptions extends CallOptions {
   giveUp?: (error: WerkbankError, failures: number) => boolean;
 }
 
-/** Doubles up to 5 s, with jitter so that a fleet does not come back in step. */
-export function backoffMs(failures: number): number {
-  return Math.min(5000, 100 * 2 ** failures) * (0.5 + Math.random() / 2);
+/** How long a runner waits before it calls the server again. */
+export function retryMs(earlierFailures: number): number {
+  return backoffMs(earlierFailures, { firstMs: 100, maxMs: 5000 });
 }
 
 /** Time to upload and store a large body, at 100 kB/s. */
@@ -33,18 +33,18 @@ export class Calls {
   readonly logger: Logger;
   /** Ends the run with this error. */
   readonly fail: (error: unknown) => void;
-  readonly #transport: Transport;
-  readonly #patienceMs: number;
+  readonly #jobs: Client["jobs"];
+  readonly #timeoutMs: number;
   /** Ends each call and pause under way. */
   readonly #underWay = new Set<() => void>();
   #closed = false;
 
-  constructor(transport: Transport, { logger, offer }: Settings, fail: (error: unknown) => void) {
-    this.#transport = transport;
+  constructor(client: Client, { logger, leaseRequest }: Settings, fail: (error: unknown) => void) {
+    this.#jobs = client.jobs;
     this.logger = logger;
     this.fail = fail;
     // Short enough to ask again for a lease whose reply went missing, before that lease expires.
-    this.#patienceMs = Math.min(10_000, Math.max(2000, (offer.lease_ttl_secs * 1000) / 3));
+    this.#timeoutMs = Math.min(10_000, Math.max(2000, (leaseRequest.lease_ttl_secs * 1000) / 3));
   }
 
   get closed(): boolean {
@@ -61,21 +61,21 @@ export class Calls {
     work.catch(this.fail);
   }
 
-  /** Calls `end` after `ms`, or sooner on `interrupt` or `close`. Returns a function that calls it off. */
+  /** Calls `end` after `ms`, or sooner on `interrupt` or `close`. Returns a function that cancels it. */
   #deadline(ms: number, interrupt: AbortSignal | undefined, end: () => void): () => void {
-    const callOff = (): void => {
+    const cancel = (): void => {
       clearTimeout(timer);
       this.#underWay.delete(fire);
       interrupt?.removeEventListener("abort", fire);
     };
     const fire = (): void => {
-      callOff();
+      cancel();
       end();
     };
     const timer = setTimeout(fire, ms);
     this.#underWay.add(fire);
     interrupt?.addEventListener("abort", fire);
-    return callOff;
+    return cancel;
   }
 
   async pause(ms: number, interrupt?: AbortSignal): Promise<void> {
@@ -83,53 +83,46 @@ export class Calls {
     await new Promise<void>((resolve) => this.#deadline(ms, interrupt, resolve));
   }
 
-  once<Name extends Procedure>(
-    name: Name,
-    input: InputOf<Name>,
+  async once<Output>(
+    send: Send<Output>,
     { extraMs = 0, interrupt }: CallOptions = {},
-  ): Promise<Reply<Name>> {
+  ): Promise<Output | WerkbankError> {
     const stopped = (): boolean => this.#closed || interrupt?.aborted === true;
     const shutdown = (): WerkbankError => new WerkbankError("shutdown", "the runner is stopping");
-    if (stopped()) return Promise.resolve(shutdown());
-    return new Promise((resolve) => {
-      const call = this.#transport.send(name, false, input);
-      const callOff = this.#deadline(this.#patienceMs + extraMs, interrupt, () => {
-        resolve(stopped() ? shutdown() : new WerkbankError("unavailable", "the server did not answer in time"));
-        call.abort();
-      });
-      call.reply.then(
-        (reply) => {
-          callOff();
-          resolve(reply as OutputOf<Name>); // Server and runner are built from one contract.
-        },
-        (cause: unknown) => {
-          callOff();
-          const error = toWerkbankError(cause);
-          if (error.code === "unauthorized" || error.code === "forbidden") this.fail(error);
-          resolve(error);
-        },
-      );
-    });
+    if (stopped()) return shutdown();
+    const call = new AbortController();
+    const cancel = this.#deadline(this.#timeoutMs + extraMs, interrupt, () => call.abort());
+    try {
+      return await send(this.#jobs, { signal: call.signal });
+    } catch (cause) {
+      if (call.signal.aborted) {
+        return stopped() ? shutdown() : new WerkbankError("unavailable", "the server did not answer in time");
+      }
+      const error = toWerkbankError(cause);
+      if (error.code === "unauthorized" || error.code === "forbidden") this.fail(error);
+      return error;
+    } finally {
+      cancel();
+    }
   }
 
   /** Repeats the call until it is answered or refused. `doing` names it in the runner's log. */
-  async persist<Name extends Procedure>(
+  async persist<Output>(
     doing: string,
-    name: Name,
-    input: InputOf<Name>,
+    send: Send<Output>,
     options: RetryOptions = {},
-  ): Promise<Reply<Name>> {
+  ): Promise<Output | WerkbankError> {
     const { extraMs = 0, interrupt, giveUp } = options;
     for (let failures = 0; ; failures++) {
       // Each try may take longer, so that a slow server is not cut off for ever.
-      const reply = await this.once(name, input, {
+      const reply = await this.once(send, {
         interrupt,
-        extraMs: extraMs + Math.min(failures, 10) * this.#patienceMs,
+        extraMs: extraMs + Math.min(failures, 10) * this.#timeoutMs,
       });
       if (!(reply instanceof WerkbankError) || !isRetryable(reply) || giveUp?.(reply, failures + 1)) return reply;
       // An outage is logged ever more rarely: on failures 1, 2, 4, 8 and so on.
       if (Number.isInteger(Math.log2(failures + 1))) this.warn(`${doing} failed; trying again`, reply);
-      await this.pause(backoffMs(failures), interrupt);
+      await this.pause(retryMs(failures), interrupt);
     }
   }
 

@@ -2,7 +2,7 @@ import { isRetryable } from "../client/errors.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { InputOf, OutputOf } from "../contract/procedures.js";
 import type { Attempt } from "./attempt.js";
-import { backoffMs, type Calls, uploadMs } from "./calls.js";
+import { type Calls, retryMs, uploadMs } from "./calls.js";
 import { failure, type Report } from "./outcome.js";
 
 export interface Completion {
@@ -22,7 +22,7 @@ export function extraMsFor(batch: Completion[]): number {
 
 const isRefusal = (code: string): boolean => code === "invalid" || code === "too_large";
 
-/** Offers results until the server has answered each. */
+/** Sends results until the server has answered each. */
 export class Delivery {
   readonly #calls: Calls;
   readonly #onSettled: (attempt: Attempt) => void;
@@ -34,10 +34,14 @@ export class Delivery {
 
   async deliver(batch: Completion[]): Promise<void> {
     const input = { items: batch.map(itemOf) };
-    const replies = await this.#calls.persist("sending results", "jobs.completeMany", input, {
-      extraMs: extraMsFor(batch),
-      giveUp: ({ code }) => code === "internal" && batch.length > 1,
-    });
+    const replies = await this.#calls.persist(
+      "sending results",
+      (jobs, call) => jobs.completeMany.mutate(input, call),
+      {
+        extraMs: extraMsFor(batch),
+        giveUp: ({ code }) => code === "internal" && batch.length > 1,
+      },
+    );
     if (!(replies instanceof WerkbankError)) return this.read(batch, replies);
     if (batch.length > 1 && (isRefusal(replies.code) || replies.code === "internal")) {
       // One result may be the cause, and must take no other with it.
@@ -77,6 +81,6 @@ export class Delivery {
   }
 
   #sendAgain(batch: Completion[]): void {
-    if (batch.length > 0) this.#calls.spawn(this.#calls.pause(backoffMs(1)).then(() => this.deliver(batch)));
+    if (batch.length > 0) this.#calls.spawn(this.#calls.pause(retryMs(1)).then(() => this.deliver(batch)));
   }
 }

@@ -11,6 +11,8 @@ export interface HandlerContext {
   readonly progress: (progress: Progress) => void;
   /** Counts from 1. */
   readonly attempt: number;
+  /** Names this attempt in calls of your own to the server. Its token is a secret. */
+  readonly lease: { tenant: string; job_id: string; lease_token: string };
 }
 
 /** Returning means `succeeded`, unless the result says otherwise. Throwing means `failed`. */

@@ -2,14 +2,14 @@ import { type AbortCode, WerkbankError } from "../contract/errors.js";
 import { limits } from "../contract/limits.js";
 import type { InputOf } from "../contract/procedures.js";
 import type { Attempt } from "./attempt.js";
-import { backoffMs, type Calls } from "./calls.js";
+import { type Calls, retryMs } from "./calls.js";
 
 /** Heartbeats due within this time go out together. */
 const gatherMs = 50;
 const itemsPerCall = 1000;
 
-function itemOf({ lease, progress }: Attempt): InputOf<"jobs.heartbeat"> {
-  return { job_id: lease.job.id, lease_token: lease.lease_token, progress };
+function itemOf({ held, progress }: Attempt): InputOf<"jobs.heartbeat"> {
+  return { ...held, progress };
 }
 
 function* inBatches(attempts: Attempt[]): Generator<Attempt[]> {
@@ -62,7 +62,7 @@ export class Heartbeats {
       if (!attempt.abortCode && attempt.phase !== "ended") {
         const overdue = attempt.overdue(now);
         if (overdue) this.#abort(attempt, overdue);
-        else next = Math.min(next, attempt.expiresAt, attempt.timeoutAt);
+        else next = Math.min(next, attempt.givesUpAt, attempt.timeoutAt);
       }
       if (attempt.heartbeatAt <= now + gatherMs) {
         // Counted from the sending, so that a heartbeat which hangs does not hold up the next.
@@ -79,7 +79,7 @@ export class Heartbeats {
     const items = batch.map(itemOf);
     // A slow answer is still of use until the lease would have run out.
     const extraMs = Math.min(batch[0]?.ttlMs ?? 0, 30_000);
-    const replies = await this.#calls.once("jobs.heartbeatMany", { items }, { extraMs });
+    const replies = await this.#calls.once((jobs, call) => jobs.heartbeatMany.mutate({ items }, call), { extraMs });
     if (replies instanceof WerkbankError) {
       if (this.#failures === 0) this.#calls.warn("a heartbeat failed; trying again", replies);
       return this.#retry(batch, this.#failures++);
@@ -101,7 +101,7 @@ export class Heartbeats {
   }
 
   #retry(attempts: Attempt[], failures: number): void {
-    const time = performance.now() + backoffMs(failures);
+    const time = performance.now() + retryMs(failures);
     for (const attempt of attempts) {
       if (attempt.heartbeatAt === Infinity) continue;
       attempt.heartbeatAt = Math.min(attempt.heartbeatAt, time);

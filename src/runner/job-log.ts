@@ -2,7 +2,9 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { WerkbankError } from "../contract/errors.js";
 import type { Lease } from "../contract/leases.js";
 import { limits } from "../contract/limits.js";
+import { toStorable } from "../contract/text.js";
 import { type Calls, uploadMs } from "./calls.js";
+import { LogEnd } from "./log-end.js";
 
 /** JSON writes a character in at most six bytes, so a chunk always fits in a body. */
 const chunkChars = limits.bodyBytes / 8;
@@ -10,13 +12,18 @@ const chunkChars = limits.bodyBytes / 8;
 const roomChars = 4 * chunkChars;
 /** Lines are gathered for this long, so that a chatty job does not cost a row for each. */
 const gatherMs = 100;
+/** The end of a log is where its error is. So much of the limit is kept for it, less room for the mark of the cut. */
+const endBytes = 2 ** 20;
+const markBytes = 128;
 
-/** One attempt's log, sent in order, one chunk at a time. */
+/** One attempt's log, sent in order, one chunk at a time. What does not fit waits in `LogEnd` until the attempt ends. */
 export class JobLog {
   readonly #calls: Calls;
   readonly #lease: Lease;
   #unsent = "";
-  #bytesLeft: number = limits.logBytes;
+  #bytesLeft = limits.logBytes - endBytes;
+  #end: LogEnd | undefined;
+  #discarded = false;
   #seq = 0;
   #sending: Promise<void> | undefined;
   #gathering = new AbortController();
@@ -31,13 +38,9 @@ export class JobLog {
   }
 
   write(text: string): Promise<void> {
-    if (this.#bytesLeft < 0) return this.#nextTurn();
-    // A little more than the limit is sent, from which the server knows to mark the cut.
-    const line = (text.endsWith("\n") ? text : `${text}\n`).slice(0, this.#bytesLeft + 1);
-    this.#bytesLeft -= Buffer.byteLength(line);
-    this.#unsent += line;
-    this.#sending ??= this.#send().catch(this.#calls.fail);
-    if (this.#unsent.length >= chunkChars) this.#gathering.abort();
+    // The text is counted as the server will store it, where a NUL takes three bytes.
+    if (!this.#discarded) this.#add(toStorable(text.endsWith("\n") ? text : `${text}\n`));
+    if (this.#discarded || this.#end) return this.#nextTurn();
     if (this.#unsent.length < roomChars) return Promise.resolve();
     if (!this.#holdsWriters) return this.#nextTurn();
     if (!this.#room) {
@@ -56,13 +59,15 @@ export class JobLog {
 
   /** Drops what is unsent and all that follows. */
   discard(): void {
-    this.#bytesLeft = -1;
+    this.#discarded = true;
+    this.#end = undefined;
     this.#unsent = "";
     this.#openRoom();
   }
 
   async flush(): Promise<void> {
     this.#flushing = true;
+    if (this.#end) this.#queue(this.#end.toString());
     this.#gathering.abort();
     await this.#sending;
   }
@@ -70,6 +75,27 @@ export class JobLog {
   /** A loop of `await log()` must let heartbeats through, also when nothing holds it. */
   #nextTurn(): Promise<void> {
     return (this.#turn ??= nextTurn().then(() => (this.#turn = undefined)));
+  }
+
+  /** Queues what fits in the start of the log, and keeps the rest for its end. */
+  #add(line: string): void {
+    if (this.#end) return this.#end.add(line);
+    const bytes = Buffer.byteLength(line);
+    if (bytes <= this.#bytesLeft) {
+      this.#bytesLeft -= bytes;
+      return this.#queue(line);
+    }
+    const { read } = new TextEncoder().encodeInto(line, new Uint8Array(this.#bytesLeft));
+    this.#queue(line.slice(0, read));
+    this.#end = new LogEnd(endBytes - markBytes);
+    this.#end.add(line.slice(read));
+  }
+
+  #queue(text: string): void {
+    if (text === "") return;
+    this.#unsent += text;
+    this.#sending ??= this.#send().catch(this.#calls.fail);
+    if (this.#unsent.length >= chunkChars) this.#gathering.abort();
   }
 
   #openRoom(): void {
@@ -94,7 +120,7 @@ export class JobLog {
         if (this.#unsent === "") break;
       }
       const chunk = { job_id: job.id, lease_token, seq: this.#seq++, text: this.#takeChunk() };
-      const reply = await this.#calls.persist("sending a log", "jobs.appendLog", chunk, {
+      const reply = await this.#calls.persist("sending a log", (jobs, call) => jobs.appendLog.mutate(chunk, call), {
         extraMs: uploadMs(chunk.text.length),
       });
       if (!(reply instanceof WerkbankError)) continue;

@@ -3,7 +3,7 @@ import { setMaxListeners } from "node:events";
 import { WerkbankError } from "../contract/errors.js";
 import type { Lease } from "../contract/leases.js";
 import { limits } from "../contract/limits.js";
-import { backoffMs, type Calls } from "./calls.js";
+import { type Calls, retryMs } from "./calls.js";
 import type { Settings } from "./options.js";
 
 /** Under the 30 s after which many proxies drop a silent request. */
@@ -11,28 +11,34 @@ const pollSecs = 25;
 const shortestPollMs = 1000;
 
 /** Room set aside for one lease request. Every try of it has the same `request_id`, so a lost reply loses no job. */
-export type Reservation = Settings["offer"] & { max: number; request_id: string };
+export type Reservation = Settings["leaseRequest"] & { max: number; request_id: string };
+
+function newInterrupt(): AbortController {
+  const controller = new AbortController();
+  setMaxListeners(0, controller.signal);
+  return controller;
+}
 
 /** Counts the room for more jobs, and asks for them. */
 export class Leasing {
   /** With prefetch, half of all room: one half is being run while the other is being exchanged. */
   readonly batchSize: number;
-  readonly #offer: Settings["offer"];
+  readonly #leaseRequest: Settings["leaseRequest"];
   readonly #calls: Calls;
   readonly #onLeases: (leases: Lease[]) => void;
-  readonly #stopping = new AbortController();
+  /** Ends the requests under way, at a pause or a stop. */
+  #interrupt = newInterrupt();
   #room: number;
   #reservations = 0;
   #continuous = false;
   #polling = false;
 
-  constructor({ offer, concurrency, prefetch }: Settings, calls: Calls, onLeases: (leases: Lease[]) => void) {
-    this.#offer = offer;
+  constructor({ leaseRequest, concurrency, prefetch }: Settings, calls: Calls, onLeases: (leases: Lease[]) => void) {
+    this.#leaseRequest = leaseRequest;
     this.#calls = calls;
     this.#onLeases = onLeases;
     this.#room = concurrency + prefetch;
     this.batchSize = Math.min(limits.batchItems, prefetch > 0 ? Math.ceil(this.#room / 2) : this.#room);
-    setMaxListeners(0, this.#stopping.signal);
   }
 
   /** Whether leases may still arrive. */
@@ -52,25 +58,36 @@ export class Leasing {
 
   stop(): void {
     this.#continuous = false;
-    this.#stopping.abort();
+    this.#interrupt.abort();
+  }
+
+  pause(): void {
+    this.#interrupt.abort();
+  }
+
+  resume(): void {
+    if (!this.#continuous) return;
+    this.#interrupt = newInterrupt();
+    this.poll();
   }
 
   free(jobs: number): void {
     this.#room += jobs;
   }
 
-  /** Must be followed by `fulfil` or `ask`. */
+  /** Must be followed by `settle` or `ask`. */
   reserve(): Reservation | undefined {
-    return this.#continuous && this.#room > 0 ? this.#reserve(Math.min(this.#room, this.batchSize)) : undefined;
+    if (!this.#continuous || this.#interrupt.signal.aborted || this.#room <= 0) return undefined;
+    return this.#reserve(Math.min(this.#room, this.batchSize));
   }
 
   #reserve(max: number): Reservation {
     this.#room -= max;
     this.#reservations++;
-    return { ...this.#offer, max, request_id: randomUUID() };
+    return { ...this.#leaseRequest, max, request_id: randomUUID() };
   }
 
-  fulfil({ max }: Reservation, leases: Lease[]): void {
+  settle({ max }: Reservation, leases: Lease[]): void {
     this.#room += max - leases.length;
     this.#reservations--;
     this.#onLeases(leases);
@@ -88,7 +105,7 @@ export class Leasing {
     const leased = await this.ask(reservation, pollSecs);
     // A server that is closing, or has too many polls, does not wait.
     if (leased === 0 && performance.now() - startedAt < shortestPollMs) {
-      await this.#calls.pause(backoffMs(3), this.#stopping.signal);
+      await this.#calls.pause(retryMs(3), this.#interrupt.signal);
     }
     this.#polling = false;
     this.poll();
@@ -102,26 +119,26 @@ export class Leasing {
       reply = await this.#request(reservation, 0);
     if (reply instanceof WerkbankError) {
       if (reply.code !== "shutdown") this.#calls.fail(reply);
-      reply = reply.code === "shutdown" ? await this.#findUnseen(reservation) : [];
+      reply = reply.code === "shutdown" ? await this.#recoverLeases(reservation) : [];
     }
-    this.fulfil(reservation, reply);
+    this.settle(reservation, reply);
     return reply.length;
   }
 
   async #request(reservation: Reservation, waitSecs: number): Promise<Lease[] | WerkbankError> {
     const input = { items: [], lease: { ...reservation, wait_secs: waitSecs } };
-    const reply = await this.#calls.persist("asking for jobs", "jobs.exchange", input, {
+    const reply = await this.#calls.persist("asking for jobs", (jobs, call) => jobs.exchange.mutate(input, call), {
       extraMs: waitSecs * 1000,
-      interrupt: this.#stopping.signal,
+      interrupt: this.#interrupt.signal,
       giveUp: ({ code }) => waitSecs > 0 && code === "too_many_requests",
     });
     return reply instanceof WerkbankError ? reply : reply.leases;
   }
 
   /** The leases of a request that was cut off. Should this fail too, they expire. */
-  async #findUnseen(reservation: Reservation): Promise<Lease[]> {
+  async #recoverLeases(reservation: Reservation): Promise<Lease[]> {
     const input = { items: [], lease: { ...reservation, max: 0 } };
-    const reply = await this.#calls.once("jobs.exchange", input);
+    const reply = await this.#calls.once((jobs, call) => jobs.exchange.mutate(input, call));
     return reply instanceof WerkbankError ? [] : reply.leases;
   }
 }

@@ -1,4 +1,5 @@
 import { hostname } from "node:os";
+import { threadId } from "node:worker_threads";
 import { z } from "zod";
 import type { ClientOptions } from "../client/endpoint.js";
 import { type Executor, jobTypeSchema } from "../contract/job.js";
@@ -18,7 +19,7 @@ export interface RunnerOptions<Given = Handlers> extends ClientOptions {
   labels?: readonly string[];
   /** Default: every tenant that the token covers. */
   tenant?: string;
-  /** Default: the host name and the process id. */
+  /** Default: the host name and the process id, with a suffix for each further runner in the process. */
   runnerId?: string;
   /** Handlers that run at once. Default: 1. */
   concurrency?: number;
@@ -26,6 +27,8 @@ export interface RunnerOptions<Given = Handlers> extends ClientOptions {
   prefetch?: number;
   /** Default: 60. */
   leaseTtlSecs?: number;
+  /** Lets a running job with no `concurrency_key` go on in an outage, until the server says that its lease is lost. */
+  continueOffline?: boolean;
   /** Default: warnings and errors go to stderr. */
   logger?: Logger;
 }
@@ -34,9 +37,10 @@ export interface Settings {
   handlers: ReadonlyMap<string, Handler>;
   concurrency: number;
   prefetch: number;
+  continueOffline: boolean;
   logger: Logger;
   /** What every lease request says. */
-  offer: z.output<typeof leaseInput> & { lease_ttl_secs: number };
+  leaseRequest: z.output<typeof leaseInput> & { lease_ttl_secs: number };
 }
 
 export function toStderr(fields: object, message: string): void {
@@ -47,9 +51,10 @@ const isFunction = (value: unknown): boolean => typeof value === "function";
 const lease = leaseInput.shape;
 
 const optionsSchema = strictTable({
-  // The client checks these two.
+  // The client checks these three.
   url: z.unknown().optional(),
   token: z.unknown().optional(),
+  headers: z.unknown().optional(),
   handlers: z
     .record(z.string(), z.custom<Handler>(isFunction, "must be a function").optional())
     .transform((given, context) => {
@@ -69,6 +74,7 @@ const optionsSchema = strictTable({
   concurrency: z.int().min(1).default(1),
   prefetch: z.int().min(0).default(0),
   leaseTtlSecs: lease.lease_ttl_secs,
+  continueOffline: z.boolean().default(false),
   logger: z
     .custom<Logger>(
       (logger) => ["info", "warn", "error"].every((level) => isFunction(Reflect.get(Object(logger), level))),
@@ -77,16 +83,26 @@ const optionsSchema = strictTable({
     .optional(),
 });
 
+/** Counts the runners of this thread that were given no id. The server would take two with one id for one runner. */
+let unnamedRunners = 0;
+
+function nextRunnerId(): string {
+  const thread = threadId > 0 ? `-t${threadId}` : "";
+  const nth = ++unnamedRunners > 1 ? `-${unnamedRunners}` : "";
+  return `${hostname().slice(0, 160)}-${process.pid}${thread}${nth}`;
+}
+
 export function readSettings(options: RunnerOptions): Settings {
-  const { handlers, concurrency, prefetch, logger, ...given } = parse(optionsSchema, options);
+  const { handlers, concurrency, prefetch, continueOffline, logger, ...given } = parse(optionsSchema, options);
   return {
     handlers,
     concurrency,
     prefetch,
+    continueOffline,
     logger: logger ?? { info() {}, warn: toStderr, error: toStderr },
-    offer: {
+    leaseRequest: {
       tenant: given.tenant,
-      runner_id: given.runnerId ?? `${hostname().slice(0, 180)}-${process.pid}`,
+      runner_id: given.runnerId ?? nextRunnerId(),
       executor: given.executor,
       labels: given.labels,
       types: [...handlers.keys()],

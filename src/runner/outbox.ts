@@ -1,9 +1,9 @@
 import { WerkbankError } from "../contract/errors.js";
 import type { Attempt } from "./attempt.js";
-import { backoffMs, type Calls } from "./calls.js";
+import { type Calls, retryMs } from "./calls.js";
 import { type Completion, Delivery, extraMsFor, itemOf } from "./delivery.js";
 import type { Leasing } from "./leasing.js";
-import type { Outcome, Report } from "./outcome.js";
+import type { Outcome, Release, Report } from "./outcome.js";
 
 /** Past this many calls under way, results gather into larger batches. */
 const maxBatchCalls = 4;
@@ -26,7 +26,7 @@ export class Outbox {
   readonly #delivery: Delivery;
   readonly #onSettled: (attempt: Attempt) => void;
   readonly #completions: Completion[] = [];
-  readonly #releases: Attempt[] = [];
+  readonly #releases: [Attempt, Release][] = [];
   #batchCalls = 0;
   #releaseCalls = 0;
   #scheduled = false;
@@ -39,7 +39,7 @@ export class Outbox {
   }
 
   add(attempt: Attempt, outcome: Outcome): void {
-    if (outcome === "release") this.#releases.push(attempt);
+    if (!("result" in outcome)) this.#releases.push([attempt, outcome]);
     else if (isHeavy(outcome)) this.#calls.spawn(this.#sendAlone({ attempt, report: outcome }));
     else this.#completions.push({ attempt, report: outcome });
     this.#schedule();
@@ -54,8 +54,8 @@ export class Outbox {
       while (this.#completions.length > 0 && this.#batchCalls < maxBatchCalls) {
         this.#calls.spawn(this.#sendBatch(this.#completions.splice(0, this.#leasing.batchSize)));
       }
-      for (const attempt of this.#releases.splice(0, maxReleaseCalls - this.#releaseCalls)) {
-        this.#calls.spawn(this.#release(attempt));
+      for (const [attempt, release] of this.#releases.splice(0, maxReleaseCalls - this.#releaseCalls)) {
+        this.#calls.spawn(this.#release(attempt, release));
       }
       this.#leasing.poll();
     });
@@ -67,16 +67,16 @@ export class Outbox {
     const lease = this.#leasing.reserve();
     if (lease) {
       const input = { items: batch.map(itemOf), lease };
-      const reply = await this.#calls.once("jobs.exchange", input, {
+      const reply = await this.#calls.once((jobs, call) => jobs.exchange.mutate(input, call), {
         extraMs: extraMsFor(batch),
       });
       if (reply instanceof WerkbankError) {
         // Either half may be the cause, so each is tried again on its own.
-        await this.#calls.pause(backoffMs(0));
+        await this.#calls.pause(retryMs(0));
         await Promise.all([this.#delivery.deliver(batch), this.#leasing.ask(lease, 0)]);
       } else {
         this.#delivery.read(batch, reply.items);
-        this.#leasing.fulfil(lease, reply.leases);
+        this.#leasing.settle(lease, reply.leases);
       }
     } else await this.#delivery.deliver(batch);
     this.#batchCalls--;
@@ -90,11 +90,11 @@ export class Outbox {
     this.#schedule();
   }
 
-  async #release(attempt: Attempt): Promise<void> {
+  async #release(attempt: Attempt, { delaySecs }: Release): Promise<void> {
     this.#releaseCalls++;
     attempt.heartbeatAt = Infinity;
-    const input = { job_id: attempt.lease.job.id, lease_token: attempt.lease.lease_token };
-    const reply = await this.#calls.persist("releasing a job", "jobs.release", input, {
+    const input = { ...attempt.held, delay_secs: delaySecs };
+    const reply = await this.#calls.persist("releasing a job", (jobs, call) => jobs.release.mutate(input, call), {
       giveUp: (_, failures) => !this.#leasing.busy && failures >= releaseTriesWhenStopping,
     });
     if (reply instanceof WerkbankError) this.#calls.warn("a job was not released", reply, attempt.fields);

@@ -10,9 +10,15 @@ export interface Report {
   chars: number;
 }
 
-/** What to tell the server about an attempt. */
-export type Outcome = Report | "release";
+/** The job goes back to the queue. */
+export interface Release {
+  delaySecs: number | undefined;
+}
 
+/** What to tell the server about an attempt. */
+export type Outcome = Report | Release;
+
+export const release: Release = { delaySecs: undefined };
 const succeeded: Report = { result: { status: "succeeded" }, chars: 0 };
 const cancelled: Report = { result: { status: "cancelled" }, chars: 0 };
 
@@ -21,11 +27,41 @@ export function failure(reason: string): Report {
   return { result: { status: "failed", error }, chars: error.length };
 }
 
+const causesShown = 5;
+
 /** A handler may throw anything, including values that `String` refuses. */
-export function describeThrown(thrown: unknown): string {
+function describeOne(thrown: unknown): string {
   if (typeof thrown === "string") return thrown;
-  const message: unknown = thrown instanceof Error ? thrown.message || thrown.name : undefined;
+  if (!(thrown instanceof Error)) return inspect(thrown);
+  // Node reports a refused connection to a name with several addresses as an AggregateError with no message.
+  const parts: unknown[] = thrown instanceof AggregateError && !thrown.message ? thrown.errors : [];
+  const messages = parts.slice(0, causesShown).flatMap((part) => (part instanceof Error ? [part.message] : []));
+  const message: unknown = thrown.message || messages.join(", ") || thrown.name;
   return typeof message === "string" ? message : inspect(thrown);
+}
+
+/** The message with those of its causes, as in "fetch failed: connect ECONNREFUSED 10.0.0.7:443". */
+export function describeThrown(thrown: unknown): string {
+  let text = describeOne(thrown);
+  let cause = thrown;
+  for (let depth = 0; depth < causesShown && cause instanceof Error; depth++) {
+    cause = cause.cause;
+    // Any other cause is data, such as a request with its credentials, and every viewer can read a job's error.
+    if (!(cause instanceof Error) && typeof cause !== "string") break;
+    if (!text.includes(describeOne(cause))) text += `: ${describeOne(cause)}`;
+  }
+  return text;
+}
+
+/** A failure, with what the error says about retrying. */
+export function outcomeOfThrow(thrown: unknown): Report {
+  const report = failure(describeThrown(thrown));
+  if (typeof thrown !== "object" || thrown === null) return report;
+  if ("retry" in thrown && typeof thrown.retry === "boolean") report.result.retry = thrown.retry;
+  if ("retry_after_secs" in thrown && typeof thrown.retry_after_secs === "number" && thrown.retry_after_secs >= 0) {
+    report.result.retry_after_secs = Math.min(Math.ceil(thrown.retry_after_secs), limits.timeoutSecs);
+  }
+  return report;
 }
 
 export function outcomeOfReturn(returned: Result | void): Report {
@@ -48,5 +84,5 @@ export function outcomeOfReturn(returned: Result | void): Report {
 /** An outage or a shutdown is not the job's fault, so it must not fail the job. */
 export function outcomeOfAbort(code: AbortCode): Outcome {
   if (code === "cancelled") return cancelled;
-  return code === "timeout" ? failure("timeout") : "release";
+  return code === "timeout" ? failure("timeout") : release;
 }

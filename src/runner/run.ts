@@ -1,4 +1,6 @@
-import type { Transport } from "../client/transport.js";
+import type { Client } from "../client/endpoint.js";
+import { backoffMs } from "../contract/backoff.js";
+import { WerkbankError } from "../contract/errors.js";
 import type { Lease } from "../contract/leases.js";
 import { Attempt } from "./attempt.js";
 import { Calls } from "./calls.js";
@@ -6,19 +8,29 @@ import { Heartbeats } from "./heartbeats.js";
 import { Leasing } from "./leasing.js";
 import type { Settings } from "./options.js";
 import { Outbox } from "./outbox.js";
+import { describeThrown } from "./outcome.js";
 import { Slots } from "./slots.js";
 
 /** After the grace period: time for aborted handlers to end, and for the server to hear of it. */
-const windDownMs = 10_000;
+export const defaultWindDownMs = 10_000;
+const pauseChecks = { firstMs: 1000, maxMs: 30_000 };
+const jobsNamed = 10;
 const longestTimerMs = 2 ** 31 - 1;
 
 const jobKey = ({ job }: Lease): string => `${job.tenant}/${job.id}`;
+
+function lostResults(jobs: string[]): WerkbankError {
+  const more = jobs.length > jobsNamed ? ` and ${jobs.length - jobsNamed} more` : "";
+  const names = jobs.slice(0, jobsNamed).join(", ") + more;
+  return new WerkbankError("unavailable", `the runner stopped before the server had confirmed the result of ${names}`);
+}
 
 /** One call of `run` or `runOnce`. A job goes from `Leasing` through `Slots` to the `Outbox`, and `Heartbeats` keeps it meanwhile. */
 export class Run {
   /** Resolves to whether a job was taken on. */
   readonly done: Promise<boolean>;
   readonly #held = new Set<Attempt>();
+  readonly #settings: Settings;
   readonly #calls: Calls;
   readonly #leasing: Leasing;
   readonly #slots: Slots;
@@ -26,57 +38,91 @@ export class Run {
   #settle = (): void => {};
   #fault: { error: unknown } | undefined;
   #stopping = false;
+  #paused = false;
   #tookJob = false;
 
-  constructor(transport: Transport, settings: Settings, mode: "continuous" | "once") {
+  constructor(client: Client, settings: Settings, mode: "continuous" | "once") {
+    this.#settings = settings;
     this.done = new Promise((resolve, reject) => {
       this.#settle = () => (this.#fault ? reject(this.#fault.error) : resolve(this.#tookJob));
     });
-    this.#calls = new Calls(transport, settings, (error) => {
+    this.#calls = new Calls(client, settings, (error) => {
       this.#fault ??= { error };
-      if (!this.#stopping) this.stop(0);
+      if (!this.#stopping) this.stop(0, defaultWindDownMs);
     });
     this.#leasing = new Leasing(settings, this.#calls, (leases) => this.#accept(leases));
     const outbox = new Outbox(this.#calls, this.#leasing, (attempt) => {
       this.#held.delete(attempt);
       this.#closeIfDone();
     });
-    this.#slots = new Slots(settings, this.#calls, (attempt, outcome) => outbox.add(attempt, outcome));
+    this.#slots = new Slots(settings, this.#calls, {
+      onOutcome: (attempt, outcome) => outbox.add(attempt, outcome),
+      onPause: (reason, isOver) => {
+        if (mode === "continuous" && !this.#paused && !this.#stopping) this.#calls.spawn(this.#pause(reason, isOver));
+      },
+    });
     this.#heartbeats = new Heartbeats(this.#calls, this.#held, (attempt, code) => this.#slots.abort(attempt, code));
     if (mode === "once") this.#leasing.askOnce();
     else this.#leasing.start();
   }
 
   /** May be called again, with a shorter grace period. */
-  stop(graceMs: number): void {
+  stop(graceMs: number, windDownMs: number): void {
     this.#stopping = true;
     this.#leasing.stop();
-    for (const attempt of this.#held) if (attempt.phase === "waiting") this.#slots.abort(attempt, "shutdown");
-    this.#calls.spawn(this.#windDown(Math.min(graceMs, longestTimerMs)));
+    this.#releaseWaiting();
+    this.#calls.spawn(this.#windDown(Math.min(graceMs, longestTimerMs), Math.min(windDownMs, longestTimerMs)));
     this.#closeIfDone();
   }
 
-  async #windDown(graceMs: number): Promise<void> {
+  #releaseWaiting(): void {
+    for (const attempt of this.#held) if (attempt.phase === "waiting") this.#slots.abort(attempt, "shutdown");
+  }
+
+  /** Handlers that run go on. A check that throws counts as a no. */
+  async #pause(reason: string, isOver: () => boolean | Promise<boolean>): Promise<void> {
+    const { logger } = this.#calls;
+    this.#paused = true;
+    this.#leasing.pause();
+    this.#releaseWaiting();
+    logger.error({ reason }, "the runner takes no jobs until this fault is over");
+    for (let checks = 0; ; checks++) {
+      await this.#calls.pause(backoffMs(checks, pauseChecks));
+      if (this.#stopping) return;
+      try {
+        if (await isOver()) break;
+      } catch (error) {
+        logger.warn({ reason: describeThrown(error) }, "the runner stays paused");
+      }
+    }
+    logger.warn({ reason }, "the fault is over, and the runner takes jobs again");
+    this.#paused = false;
+    this.#leasing.resume();
+  }
+
+  async #windDown(graceMs: number, windDownMs: number): Promise<void> {
     await this.#calls.pause(graceMs);
     for (const attempt of this.#held) this.#slots.abort(attempt, "shutdown");
     await this.#calls.pause(windDownMs);
     if (this.#calls.closed) return;
-    this.#close();
     // Releasing a job whose handler still runs would let it run twice at once.
     for (const { fields, phase } of this.#held) {
       const why = phase === "running" ? "its handler ignored the signal" : "the server did not answer";
       this.#calls.logger.error(fields, `a job is left for its lease to expire: ${why}`);
     }
+    const undelivered = [...this.#held].filter(({ hasResult }) => hasResult).map(({ lease }) => jobKey(lease));
+    if (undelivered.length > 0) this.#fault ??= { error: lostResults(undelivered) };
+    this.#close();
   }
 
   #accept(leases: Lease[]): void {
     this.#abortSuperseded(leases);
     const now = performance.now();
-    const attempts = leases.map((lease) => new Attempt(lease, now));
+    const attempts = leases.map((lease) => new Attempt(lease, now, this.#settings.continueOffline));
     for (const attempt of attempts) {
       this.#held.add(attempt);
       this.#heartbeats.wakeBy(attempt.heartbeatAt);
-      if (this.#stopping) this.#slots.abort(attempt, "shutdown");
+      if (this.#stopping || this.#paused) this.#slots.abort(attempt, "shutdown");
       else this.#tookJob = true;
     }
     this.#slots.add(attempts);

@@ -1,21 +1,24 @@
-import { openTransport } from "../client/transport.js";
+import { connect } from "../client/connect.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { CheckedHandlers, Handlers } from "./handler.js";
 import { readSettings, type RunnerOptions } from "./options.js";
-import { Run } from "./run.js";
+import { defaultWindDownMs, Run } from "./run.js";
 
 export interface Runner {
-  /** Takes jobs until `stop`. Rejects when the server refuses the token or the lease request. */
+  /** Takes jobs until `stop`. Rejects if the server refuses the token or the lease request, or a result is left undelivered. */
   run(): Promise<void>;
   /** Runs at most one job, without waiting for one, and resolves to whether there was one. */
   runOnce(): Promise<boolean>;
-  /** Leases no more, lets handlers run for `graceMs` (default 20,000), then aborts them. A stopped runner stays stopped. */
-  stop(options?: { graceMs?: number }): Promise<void>;
+  /**
+   * Leases no more, lets handlers run for `graceMs` (default 20,000), then aborts them and waits for at most
+   * `windDownMs` (default 10,000). A stopped runner stays stopped.
+   */
+  stop(options?: { graceMs?: number; windDownMs?: number }): Promise<void>;
 }
 
 export function createRunner<Given extends Handlers>(options: RunnerOptions<Given & CheckedHandlers<Given>>): Runner {
   const settings = readSettings(options);
-  const transport = openTransport(options);
+  const connection = connect(options);
   const runs = new Map<Run, Promise<boolean>>();
   let running = false;
   let stopped = false;
@@ -24,12 +27,12 @@ export function createRunner<Given extends Handlers>(options: RunnerOptions<Give
     if (stopped) return Promise.resolve(false);
     if (running) return Promise.reject(new WerkbankError("conflict", "the runner is already running"));
     running = mode === "continuous";
-    if (running) settings.logger.info(settings.offer, "waiting for jobs");
-    const run = new Run(transport, settings, mode);
+    if (running) settings.logger.info(settings.leaseRequest, "waiting for jobs");
+    const run = new Run(connection.client, settings, mode);
     const ended = run.done.finally(() => {
       if (mode === "continuous") running = false;
       runs.delete(run);
-      if (runs.size === 0) transport.close();
+      if (runs.size === 0) connection.close();
     });
     runs.set(run, ended);
     return ended;
@@ -40,10 +43,12 @@ export function createRunner<Given extends Handlers>(options: RunnerOptions<Give
       await begin("continuous");
     },
     runOnce: () => begin("once"),
-    async stop({ graceMs = 20_000 } = {}) {
-      if (!(graceMs >= 0)) throw new WerkbankError("invalid", "graceMs: must be a number, 0 or more");
+    async stop({ graceMs = 20_000, windDownMs = defaultWindDownMs } = {}) {
+      for (const [name, ms] of Object.entries({ graceMs, windDownMs })) {
+        if (!(ms >= 0)) throw new WerkbankError("invalid", `${name}: must be a number, 0 or more`);
+      }
       stopped = true;
-      for (const run of runs.keys()) run.stop(graceMs);
+      for (const run of runs.keys()) run.stop(graceMs, windDownMs);
       await Promise.allSettled(runs.values());
     },
   };

@@ -1,28 +1,38 @@
 import type { AbortCode } from "../contract/errors.js";
-import { type Attempt, Context } from "./attempt.js";
+import type { Attempt } from "./attempt.js";
 import type { Calls } from "./calls.js";
+import { contextOf } from "./context.js";
+import { ReleaseJob } from "./errors.js";
 import type { Handler } from "./handler.js";
 import type { Settings } from "./options.js";
-import { describeThrown, failure, type Outcome, outcomeOfAbort, outcomeOfReturn } from "./outcome.js";
+import { describeThrown, type Outcome, outcomeOfAbort, outcomeOfReturn, outcomeOfThrow, release } from "./outcome.js";
 
 /** Handlers that never wait would run back to back and starve heartbeats, so the event loop gets a turn this often. */
 const sliceMs = 10;
+
+interface Listeners {
+  onOutcome: (attempt: Attempt, outcome: Outcome) => void;
+  /** A handler asks the runner to take no more jobs until `isOver` answers true. */
+  onPause: (reason: string, isOver: () => boolean | Promise<boolean>) => void;
+}
 
 /** Runs handlers, `concurrency` at a time, in the order in which their leases came. */
 export class Slots {
   readonly #settings: Settings;
   readonly #calls: Calls;
-  readonly #onOutcome: (attempt: Attempt, outcome: Outcome) => void;
+  readonly #onOutcome: Listeners["onOutcome"];
+  readonly #onPause: Listeners["onPause"];
   #waiting: Attempt[] = [];
   #next = 0;
   #running = 0;
   #sliceEndsAt = 0;
   #yielding = false;
 
-  constructor(settings: Settings, calls: Calls, onOutcome: (attempt: Attempt, outcome: Outcome) => void) {
+  constructor(settings: Settings, calls: Calls, { onOutcome, onPause }: Listeners) {
     this.#settings = settings;
     this.#calls = calls;
     this.#onOutcome = onOutcome;
+    this.#onPause = onPause;
   }
 
   add(attempts: Attempt[]): void {
@@ -34,7 +44,7 @@ export class Slots {
   /** Signals a running handler. A job that has not started never will, and is not failed for having waited. */
   abort(attempt: Attempt, code: AbortCode): void {
     attempt.abort(code);
-    if (attempt.phase === "waiting") this.#end(attempt, code === "cancelled" ? outcomeOfAbort(code) : "release");
+    if (attempt.phase === "waiting") this.#end(attempt, code === "cancelled" ? outcomeOfAbort(code) : release);
   }
 
   #startSlice(): void {
@@ -65,22 +75,32 @@ export class Slots {
   }
 
   async #run(attempt: Attempt): Promise<void> {
-    const { job } = attempt.lease;
     attempt.phase = "running";
     this.#running++;
     let outcome: Outcome;
     try {
       outcome = outcomeOfReturn(await this.#handle(attempt));
     } catch (thrown) {
-      outcome = attempt.abortCode ? outcomeOfAbort(attempt.abortCode) : failure(describeThrown(thrown));
-      if (!attempt.abortCode) {
-        const stack = describeThrown((thrown instanceof Error && thrown.stack) || thrown).slice(0, 4096);
-        this.#calls.logger.warn({ ...attempt.fields, stack }, `the ${job.type} handler threw`);
-      }
+      outcome = this.#afterThrow(attempt, thrown);
     }
     this.#running--;
     this.#end(attempt, outcome);
     this.#fill();
+  }
+
+  #afterThrow(attempt: Attempt, thrown: unknown): Outcome {
+    // The runner's fault is there whatever has become of the job.
+    if (thrown instanceof ReleaseJob && thrown.pauseUntil) this.#onPause(describeThrown(thrown), thrown.pauseUntil);
+    if (attempt.abortCode) return outcomeOfAbort(attempt.abortCode);
+    const reason = describeThrown(thrown).slice(0, 4096);
+    if (thrown instanceof ReleaseJob) {
+      this.#calls.logger.warn({ ...attempt.fields, reason }, "a job is put back");
+      void attempt.write(this.#calls, `The runner put the job back: ${reason}`);
+      return { delaySecs: thrown.delaySecs };
+    }
+    const stack = describeThrown((thrown instanceof Error && thrown.stack) || thrown).slice(0, 4096);
+    this.#calls.logger.warn({ ...attempt.fields, reason, stack }, `the ${attempt.lease.job.type} handler threw`);
+    return outcomeOfThrow(thrown);
   }
 
   /** Turns a throw into a rejection, so that a handler never ends inside the loop that started it. */
@@ -89,7 +109,7 @@ export class Slots {
     try {
       const handler = this.#settings.handlers.get(job.type);
       if (!handler) throw new Error(`this runner has no handler for ${job.type}`);
-      return handler(job, new Context(attempt, this.#calls));
+      return handler(job, contextOf(attempt, this.#calls));
     } catch (thrown) {
       return Promise.reject(thrown);
     }
@@ -97,6 +117,7 @@ export class Slots {
 
   #end(attempt: Attempt, outcome: Outcome): void {
     attempt.phase = "ended";
+    attempt.hasResult = "result" in outcome;
     // The lease token stops working with the completion, so the log goes first.
     if (attempt.log) this.#calls.spawn(attempt.log.flush().then(() => this.#onOutcome(attempt, outcome)));
     else this.#onOutcome(attempt, outcome);

@@ -1,5 +1,6 @@
 import { describe, expect } from "vitest";
 import { limits } from "../../src/contract/limits.js";
+import { LogEnd } from "../../src/runner/log-end.js";
 import { ids, test, until } from "./harness.js";
 
 describe.concurrent("a job's log", () => {
@@ -48,14 +49,26 @@ describe.concurrent("a job's log", () => {
   });
 });
 
-test("nothing is sent past the log's limit, and the cut is marked", async ({ world }) => {
+test("a log past its limit loses its middle, and says how much", async ({ world }) => {
   await world.enqueue("j");
+  const line = `${"ä".repeat(8190)}\0`;
   world.start(async (_, { log }) => {
-    for (let line = 0; line < 4000; line++) await log("x".repeat(16_383));
+    await log("first");
+    for (let count = 0; count < 1500; count++) await log(line);
+    await log("the error");
   });
   expect((await world.ended("j")).status).toBe("succeeded");
   const log = (await world.logOf("j")).join("");
-  expect(log.slice(-100)).toContain("cut");
-  expect(Math.abs(log.length - limits.logBytes)).toBeLessThan(200);
-  expect(world.proxy.count(/appendLog/)).toBeLessThan(140);
+  const [mark, cutBytes] = /\n… \[cut: (\d+) bytes from the middle of the log\]\n/.exec(log)!;
+  expect([log.slice(0, 7), log.slice(-12)]).toEqual(["first\nä", "\uFFFD\nthe error\n"]);
+  expect(Buffer.byteLength(log) - Buffer.byteLength(mark) + Number(cutBytes)).toBe(6 + 1500 * 16_384 + 10);
+  expect(limits.logBytes - Buffer.byteLength(log)).toSatisfy((spare) => spare >= 0 && spare < 200);
+});
+
+test("the end of a log is whole and unmarked until it outgrows its room", () => {
+  const end = new LogEnd(8);
+  end.add("12345678");
+  expect(end.toString()).toBe("12345678");
+  end.add("😀😀x");
+  expect(end.toString()).toBe("\n… [cut: 12 bytes from the middle of the log]\n😀x");
 });

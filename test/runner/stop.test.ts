@@ -44,17 +44,19 @@ describe.concurrent("stop", () => {
     const started = gate();
     const runner = world.start(() => (started.open(), gate().opened));
     await started.opened;
-    await runner.stop({ graceMs: 0 });
+    await until(async () => (await world.count("running")) === 1);
+    await runner.stop({ graceMs: 0, windDownMs: 100 });
     expect((await world.get("j")).status).toBe("running");
     expect(world.logged.join()).toContain("its handler ignored the signal");
   });
 
-  test("it ends while the server is away, and says what it could not deliver", async ({ world }) => {
+  test("it ends while the server is away, and `run` rejects with what it could not deliver", async ({ world }) => {
     await world.enqueue("j");
     const runner = world.start(() => world.proxy.refuse());
     await until(() => world.logged.length > 0);
-    await runner.stop({ graceMs: 0 });
-    await runner.running;
+    const failed = expect(runner.running).rejects.toThrow(`had confirmed the result of ${world.tenant}/j`);
+    await runner.stop({ graceMs: 0, windDownMs: 100 });
+    await failed;
     expect(world.logged.join()).toContain("the server did not answer");
   });
 
