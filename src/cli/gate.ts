@@ -1,3 +1,4 @@
+import type { Command } from "commander";
 import type { Client } from "../client/endpoint.js";
 import { allPages } from "../client/pages.js";
 import type { FindingRecord } from "../contract/finding-records.js";
@@ -5,12 +6,18 @@ import { bySeverity, severities, type Severity } from "../contract/findings.js";
 import { Failure } from "./failure.js";
 import { findingColumns } from "./finding-columns.js";
 import { type JobDetails, patiently } from "./follow.js";
+import { oneOf } from "./options.js";
 import { printTable } from "./table.js";
 import { counted, printJson } from "./terminal.js";
 
 export interface GateOptions {
   failOn?: Severity;
+  allowIncomplete?: boolean;
   json?: boolean;
+}
+
+export function withGate(command: Command): Command {
+  return command.option("--fail-on <severity>", "exit 1 if an open finding this severe is reported", oneOf(severities));
 }
 
 /** The findings that these jobs reported, that are open now, and that are at least this severe. */
