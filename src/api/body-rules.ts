@@ -1,5 +1,6 @@
 import { limits } from "../contract/limits.js";
 import { type ProcedureName, procedures } from "../contract/procedures.js";
+import { shareOf } from "../queue/pool-shares.js";
 
 /** The kinds of request that each have their own part of the memory for bodies. */
 export type Allowance = "heartbeats" | "leases" | "other" | "large";
@@ -8,8 +9,8 @@ export interface BodyRule {
   maxBytes: number;
   /** Where a body of ordinary size counts. */
   allowance: Allowance;
-  /** A scanner's text is mended, whereas an id with a mangled letter would name something else. */
-  mendsText: boolean;
+  /** Bytes that are not UTF-8 are replaced in a scanner's text, whereas an id with one would name something else. */
+  badText: "replace" | "refuse";
 }
 
 const takeLargeBodies = new Set<ProcedureName>([
@@ -18,18 +19,13 @@ const takeLargeBodies = new Set<ProcedureName>([
   "jobs.exchange",
   "jobs.enqueueMany",
 ]);
-const ownAllowance: Partial<Record<ProcedureName, Allowance>> = {
-  "jobs.heartbeat": "heartbeats",
-  "jobs.heartbeatMany": "heartbeats",
-  "jobs.lease": "leases",
-  "jobs.leaseMany": "leases",
-};
 
 export function bodyRuleOf(name: ProcedureName): BodyRule {
+  const share = shareOf(name);
   return {
     maxBytes: takeLargeBodies.has(name) ? limits.largeBodyBytes : limits.bodyBytes,
-    allowance: ownAllowance[name] ?? "other",
-    mendsText: procedures[name].roles.includes("runner"),
+    allowance: share === "heartbeats" || share === "leases" ? share : "other",
+    badText: procedures[name].roles.includes("runner") ? "replace" : "refuse",
   };
 }
 
@@ -40,6 +36,6 @@ export function bodyRuleOfBatch(names: ProcedureName[]): BodyRule {
   return {
     maxBytes: Math.max(limits.bodyBytes, ...rules.map((rule) => rule.maxBytes)),
     allowance: another ? "other" : allowance,
-    mendsText: rules.some((rule) => rule.mendsText),
+    badText: rules.some((rule) => rule.badText === "replace") ? "replace" : "refuse",
   };
 }

@@ -37,23 +37,35 @@ function name(error: unknown): WerkbankError {
   return new WerkbankError(error.code === "NOT_FOUND" ? "not_found" : "invalid", message);
 }
 
-const outageLoggedAt = new WeakMap<Logger, number>();
+/** Logs the faults of one server's requests. */
+export class FaultLog {
+  readonly #logger: Logger;
+  #outageLoggedAt = -Infinity;
 
-/** In an outage every request fails alike, so the cause is logged only now and then. */
-function logOutage(error: WerkbankError, logger: Logger): void {
-  if (performance.now() - (outageLoggedAt.get(logger) ?? -Infinity) < 10_000) return;
-  outageLoggedAt.set(logger, performance.now());
-  logger.warn({ error: describeFault(error) }, error.message);
+  constructor(logger: Logger) {
+    this.#logger = logger;
+  }
+
+  /** In an outage every request fails alike, so the cause is logged only now and then. */
+  outage(error: WerkbankError): void {
+    if (performance.now() - this.#outageLoggedAt < 10_000) return;
+    this.#outageLoggedAt = performance.now();
+    this.#logger.warn({ error: describeFault(error) }, error.message);
+  }
+
+  unexpected(error: WerkbankError, request_id: string, path: string | undefined): void {
+    this.#logger.error({ request_id, path, error: describeFault(error) }, "request failed");
+  }
 }
 
 /** An unexpected error goes to the log, and the caller gets only an id to find it by. */
-export function toFault(error: unknown, logger: Logger | undefined, path: string | undefined): Fault {
+export function toFault(error: unknown, log: FaultLog | undefined, path: string | undefined): Fault {
   const named = name(error);
   const { code, message } = named;
-  if (code === "unavailable" && named.cause && logger) logOutage(named, logger);
+  if (code === "unavailable" && named.cause) log?.outage(named);
   if (isServerErrorCode(code) && code !== "internal") return { code, message };
   const request_id = randomUUID();
-  logger?.error({ request_id, path, error: describeFault(named) }, "request failed");
+  log?.unexpected(named, request_id, path);
   return {
     code: "internal",
     message: `internal error; the server's log has more under request id ${request_id}`,
@@ -71,9 +83,9 @@ export function toTrpcShape({ code: reason, message, request_id }: Fault, path: 
 }
 
 /** The answer to a request that failed as a whole, in the shape that the callers of its path can read. */
-export function refusal(error: unknown, logger: Logger, path: string): { status: number; body: string } {
+export function refusal(error: unknown, log: FaultLog, path: string): { status: number; body: string } {
   const procedure = path.startsWith(trpcRoot) ? path.slice(trpcRoot.length) : undefined;
-  const fault = toFault(error, logger, procedure ?? path);
+  const fault = toFault(error, log, procedure ?? path);
   const shaped = procedure === undefined ? fault : toTrpcShape(fault, procedure || undefined);
   return { status: httpStatusOf[fault.code], body: JSON.stringify({ error: shaped }) };
 }

@@ -1,24 +1,43 @@
+import { isUtf8 } from "node:buffer";
 import { WerkbankError } from "../contract/errors.js";
 
 const quote = 0x22;
 const comma = 0x2c;
 const backslash = 0x5c;
 const openList = 0x5b;
-const openTable = 0x7b;
+const openObject = 0x7b;
 
 /**
- * How many values JSON.parse would make of these bytes, without making them. An empty list or table counts twice.
- * Bytes alone say little of the memory needed: `{},` takes three, and twenty times that once parsed.
+ * Counts the values that JSON.parse would make of a text, piece by piece and without making them. An empty list or
+ * object counts twice. Bytes alone say little of the memory needed: `{},` takes three, and twenty times that once parsed.
  */
-export function countValues(json: Uint8Array): number {
-  let count = 1;
-  for (let at = 0; at < json.length; at++) {
-    const byte = json[at];
-    if (byte === quote) {
-      for (at++; at < json.length && json[at] !== quote; at++) if (json[at] === backslash) at++;
-    } else if (byte === comma || byte === openList || byte === openTable) count++;
+export class ValueCounter {
+  count = 1;
+  #inString = false;
+  /** 1 if the last piece ended with the backslash of an escape. */
+  #skip = 0;
+
+  add(piece: Uint8Array): void {
+    let { count } = this;
+    let inString = this.#inString;
+    let at = this.#skip;
+    for (; at < piece.length; at++) {
+      const byte = piece[at];
+      if (byte === quote) inString = !inString;
+      else if (inString) at += byte === backslash ? 1 : 0;
+      else if (byte === comma || byte === openList || byte === openObject) count++;
+    }
+    this.count = count;
+    this.#inString = inString;
+    this.#skip = at - piece.length;
   }
-  return count;
+}
+
+/** Empties `pieces`, so that the bytes do not outlive their decoding. */
+export function decodeBody(pieces: Uint8Array[], badText: "replace" | "refuse"): string {
+  const body = Buffer.concat(pieces.splice(0));
+  if (badText === "refuse" && !isUtf8(body)) throw new WerkbankError("invalid", "the request's body is not UTF-8");
+  return body.toString();
 }
 
 /** An empty text is no input at all. */

@@ -1,22 +1,21 @@
 import type { IncomingMessage } from "node:http";
-import { callTRPCProcedure } from "@trpc/server";
-import { fetchRequestHandler } from "@trpc/server/adapters/fetch";
-import type { Logger } from "pino";
+import { setImmediate as nextLoop } from "node:timers/promises";
 import type { Authenticator } from "../auth/authenticate.js";
-import { authorise, type Credential, holdsRole } from "../auth/credential.js";
+import { authorise, holdsRole } from "../auth/credential.js";
 import { WerkbankError } from "../contract/errors.js";
+import { limits } from "../contract/limits.js";
 import { isProcedureName, type ProcedureName, procedures } from "../contract/procedures.js";
-import type { Database } from "../db/connection.js";
-import type { QueueState } from "../queue/context.js";
-import { bodyRuleOf, bodyRuleOfBatch } from "./body-rules.js";
+import { answer, type ApiRequest, maxBatchSize } from "./answer.js";
+import { type BodyRule, bodyRuleOf, bodyRuleOfBatch } from "./body-rules.js";
 import { BodyBudget } from "./body.js";
 import { trpcRoot } from "./faults.js";
-import { parseJson } from "./json.js";
-import { appRouter as router } from "./router.js";
-import type { ApiCall } from "./trpc.js";
+import { decodeBody } from "./json.js";
+import type { LargeCalls } from "./large-calls.js";
+import { partyOf, type Services } from "./services.js";
 
 export interface Incoming {
   request: IncomingMessage;
+  /** Without the base path. */
   path: string;
   query: string;
   /** Fires when the caller has gone. */
@@ -26,6 +25,8 @@ export interface Incoming {
 export interface Reply {
   status: number;
   body?: string | Buffer;
+  /** In place of `body`, for what is too large to hold. */
+  stream?: AsyncIterable<Uint8Array>;
   /** The body is JSON unless these say otherwise. */
   headers?: Record<string, string>;
 }
@@ -39,90 +40,65 @@ export interface ApiRoutes {
   plain(name: ProcedureName): Route;
 }
 
-/** Calls in one request of tRPC's `httpBatchLink`. */
-const maxBatchSize = 100;
+/** From this size on, parsing and checking a body takes milliseconds. */
+const slowBodyBytes = 64 * 1024;
 
-export function createApiRoutes(parts: {
-  db: Database;
-  queue: QueueState;
-  auth: Authenticator;
-  logger: Logger;
-}): ApiRoutes {
-  const { db, queue, auth, logger } = parts;
+export function createApiRoutes(services: Services, auth: Authenticator, largeCalls?: LargeCalls): ApiRoutes {
   const budget = new BodyBudget();
+  let lastSlowBody = Promise.resolve();
 
-  const callAs = (actor: Credential, signal: AbortSignal): ApiCall => ({
-    db,
-    queue,
-    reach: actor.reach,
-    actor,
-    signal,
-    logger,
-  });
-
-  /** The credential and its role are checked before any of the body is read. */
-  async function callOne(name: ProcedureName, { request, query, signal }: Incoming): Promise<unknown> {
-    const credential = await auth.authenticate(request.headers.authorization);
-    const { type, roles } = procedures[name];
-    authorise(credential, roles, name);
-    const call = (text: string): Promise<unknown> => {
-      const input = parseJson(text);
-      const ctx = callAs(credential, signal);
-      return callTRPCProcedure({
-        router,
-        path: name,
-        type,
-        ctx,
-        signal,
-        batchIndex: 0,
-        getRawInput: async () => input,
-      });
-    };
-    if (request.method === "GET") return call(new URLSearchParams(query).get("input") ?? "");
-    return budget.withBody(request, bodyRuleOf(name), call);
+  /** Reads the body and answers, in a way that leaves the event loop free for heartbeats. */
+  function answerWithBody(call: ApiRequest, rule: BodyRule, { request, signal }: Incoming): Promise<Reply> {
+    return budget.withBody(request, rule, partyOf(call.actor), async (pieces, bytes) => {
+      if (largeCalls && bytes > limits.bodyBytes) return largeCalls.answer(call, pieces, rule.badText, signal);
+      // One in each round of the event loop, however many have arrived together.
+      if (bytes > slowBodyBytes) await (lastSlowBody = lastSlowBody.then(() => nextLoop()));
+      return answer(services, call, decodeBody(pieces, rule.badText), signal);
+    });
   }
 
-  /** Batches and mistakes. tRPC's adapter takes several times the CPU of `callOne`, so single calls go around it. */
-  async function callThroughAdapter(names: string[], { request, path, query, signal }: Incoming): Promise<Reply> {
-    const credential = await auth.authenticate(request.headers.authorization);
+  /** The credential and its role are checked before any of the body is read. */
+  async function callOne(form: "single" | "plain", name: ProcedureName, incoming: Incoming): Promise<Reply> {
+    const { request, path, query, signal } = incoming;
+    const actor = await auth.authenticate(request.headers.authorization);
+    authorise(actor, procedures[name].roles, name);
+    const call = { form, name, actor, path };
+    if (request.method === "GET") return answer(services, call, new URLSearchParams(query).get("input") ?? "", signal);
+    return answerWithBody(call, bodyRuleOf(name), incoming);
+  }
+
+  async function callMany(names: string[], isBatch: boolean, incoming: Incoming): Promise<Reply> {
+    const { request, path, query } = incoming;
+    const actor = await auth.authenticate(request.headers.authorization);
     const { method } = request;
     if (method !== "GET" && method !== "POST") throw new WerkbankError("invalid", "the method must be GET or POST");
     if (names.length > maxBatchSize)
       throw new WerkbankError("invalid", `a batch must have at most ${maxBatchSize} calls`);
-    const allowed = names.filter(isProcedureName).filter((name) => holdsRole(credential, procedures[name].roles));
-    return budget.withBody(request, bodyRuleOfBatch(allowed), async (text) => {
-      const headers = {
-        "content-type": "application/json",
-        "trpc-accept": String(request.headers["trpc-accept"] ?? ""),
-      };
-      const body = method === "POST" ? text : undefined;
-      const response = await fetchRequestHandler({
-        endpoint: "/trpc",
-        req: new Request(`http://werkbank${path}?${query}`, { method, headers, body, signal }),
-        router,
-        maxBatchSize,
-        createContext: () => ({ ...callAs(credential, signal), batch: { replyChars: 0 } }),
-      });
-      return { status: response.status, body: await response.text() };
-    });
+    const allowed = names.filter(isProcedureName).filter((name) => holdsRole(actor, procedures[name].roles));
+    // A client asks for a streamed answer in either of these.
+    const accept = String(request.headers["trpc-accept"] ?? request.headers.accept ?? "");
+    const call: ApiRequest = { form: "adapter", actor, path, method, query, isBatch, accept };
+    return answerWithBody(call, bodyRuleOfBatch(allowed), incoming);
   }
 
   return {
-    async trpc(incoming) {
+    trpc(incoming) {
+      const { method } = incoming.request;
       const name = incoming.path.slice(trpcRoot.length);
-      const isSingle = isProcedureName(name) && !/(^|&)batch=1(&|$)/.test(incoming.query);
-      if (!isSingle || incoming.request.method !== (procedures[name].type === "query" ? "GET" : "POST")) {
-        return callThroughAdapter(name.split(/,|%2C/i), incoming);
-      }
-      return { status: 200, body: JSON.stringify({ result: { data: await callOne(name, incoming) } }) };
+      const isBatch = incoming.query !== "" && new URLSearchParams(incoming.query).get("batch") === "1";
+      // A query may come as a POST too, which is what tRPC's `methodOverride` sends.
+      const isSingle =
+        isProcedureName(name) &&
+        !isBatch &&
+        (method === "POST" || (method === "GET" && procedures[name].type === "query"));
+      return isSingle ? callOne("single", name, incoming) : callMany(name.split(/,|%2C/i), isBatch, incoming);
     },
 
     plain: (name) => async (incoming) => {
       if (!(await auth.runnersCanSignIn())) {
         throw new WerkbankError("not_found", "the runner routes are off until a runner token or an OIDC issuer exists");
       }
-      const output = await callOne(name, incoming);
-      return output === null ? { status: 204 } : { status: 200, body: JSON.stringify(output) };
+      return callOne("plain", name, incoming);
     },
   };
 }

@@ -1,9 +1,10 @@
 import type { StandardSchemaV1 } from "@standard-schema/spec";
 import { initTRPC } from "@trpc/server";
-import type { Logger } from "pino";
 import { z } from "zod";
 import { authorise, type Credential } from "../auth/credential.js";
 import { WerkbankError } from "../contract/errors.js";
+import type { JsonPath } from "../contract/large-integers.js";
+import { member } from "../contract/member.js";
 import { parse } from "../contract/parse.js";
 import {
   type InputOf,
@@ -14,21 +15,25 @@ import {
   procedures,
 } from "../contract/procedures.js";
 import type { QueueCall } from "../queue/context.js";
-import { withinShare } from "../queue/pool-shares.js";
+import { shareOf, takeTurns } from "../queue/pool-shares.js";
+import { covers } from "../tenants/reach.js";
 import { toFault, toTrpcShape } from "./faults.js";
+import { handleLargeIntegers } from "./large-integers.js";
+import { partyOf, type Services } from "./services.js";
 
-export interface ApiCall extends QueueCall {
+export interface ApiCall extends QueueCall, Services {
   actor: Credential;
-  logger: Logger;
   /** Shared by the calls of one batch, whose answers are all held until the last is ready. */
   batch?: { replyChars: number };
+  /** Where the request's body has integers that parsing may have rounded. In a batch, a path starts with the call's index. */
+  largeIntegers?: JsonPath[];
 }
 
-const maxWaitingQueries = 1000;
 const maxBatchReplyMiB = 16;
+const takeJobs = new Set<string>(["jobs.enqueue", "jobs.enqueueMany", "schedules.put"] satisfies ProcedureName[]);
 
 const trpc = initTRPC.context<ApiCall>().create({
-  errorFormatter: ({ error, path, ctx }) => toTrpcShape(toFault(error, ctx?.logger, path), path),
+  errorFormatter: ({ error, path, ctx }) => toTrpcShape(toFault(error, ctx?.faults, path), path),
 });
 
 /** Admits the roles that the contract lists for the procedure. One that the contract lacks admits nobody. */
@@ -37,28 +42,50 @@ const checkRole = trpc.middleware(({ ctx, path, next }) => {
   return next();
 });
 
-/** Queries take turns on their share of the pool. A line that is too long is not joined. */
-const shareReads = trpc.middleware(({ ctx, type, next }) => {
-  if (type !== "query") return next();
-  if (ctx.queue.poolShare.reads.pendingCount >= maxWaitingQueries) {
-    throw new WerkbankError("too_many_requests", "too many queries are waiting; try again");
+const checkIntegers = trpc.middleware(async ({ ctx, path, batchIndex, getRawInput, next }) => {
+  const { largeIntegers = [], batch } = ctx;
+  const own = batch
+    ? largeIntegers.filter(([index]) => String(index) === String(batchIndex)).map((found) => found.slice(1))
+    : largeIntegers;
+  if (own.length > 0) handleLargeIntegers(await getRawInput(), own, takeJobs.has(path));
+  return next();
+});
+
+/** Whose turn a call takes: its tenant's, as far as that is known before its input is checked. */
+function tenantOf({ actor }: ApiCall, input: unknown): string {
+  const named = member(input, "tenant") ?? member(member(member(input, "jobs"), 0), "tenant");
+  return typeof named === "string" && covers(actor.reach, named) ? named : partyOf(actor);
+}
+
+/** Runs a query whose turn has come, unless nobody would get the answer. */
+async function readIfWanted<Result extends { ok: true; data: unknown } | { ok: false }>(
+  { signal, batch }: ApiCall,
+  read: () => Promise<Result>,
+): Promise<Result> {
+  if (signal?.aborted) throw new WerkbankError("unavailable", "the caller has gone");
+  if (batch && batch.replyChars > maxBatchReplyMiB * 2 ** 20) {
+    throw new WerkbankError("too_large", `the batch's answers are larger than ${maxBatchReplyMiB} MiB; ask alone`);
   }
-  return withinShare(ctx, "reads", async () => {
-    const { batch, signal } = ctx;
-    if (signal?.aborted) throw new WerkbankError("unavailable", "the caller has gone");
-    if (batch && batch.replyChars > maxBatchReplyMiB * 2 ** 20) {
-      throw new WerkbankError("too_large", `the batch's answers are larger than ${maxBatchReplyMiB} MiB; ask alone`);
-    }
-    const result = await next();
-    if (batch && result.ok) batch.replyChars += JSON.stringify(result.data).length;
-    return result;
-  });
+  const result = await read();
+  if (batch && result.ok) batch.replyChars += JSON.stringify(result.data).length;
+  return result;
+}
+
+/** Gives every procedure a database whose statements wait for their turn, so that no operation has to ask for one. */
+const sharePool = trpc.middleware(async ({ ctx, path, type, getRawInput, next }) => {
+  const input = await getRawInput();
+  const shared = takeTurns(ctx, isProcedureName(path) ? shareOf(path) : "writes", tenantOf(ctx, input));
+  const run = () => next({ ctx: shared });
+  if (type !== "query") return run();
+  // One turn covers a whole query, so that few large answers are being built at once. One that waits holds none.
+  const waits = path === "jobs.wait";
+  return waits ? readIfWanted(ctx, run) : shared.turns.hold("reads", () => readIfWanted(ctx, run));
 });
 
 export const router = trpc.router;
 
 /** The base of every procedure. */
-export const guarded = trpc.procedure.use(checkRole).use(shareReads);
+export const guarded = trpc.procedure.use(checkRole).use(checkIntegers).use(sharePool);
 
 /** The procedure's zod schema, wrapped so that its errors name each field and quote no value. */
 export function inputOf<Name extends ProcedureName>(name: Name): StandardSchemaV1<InputOf<Name>, ParsedInputOf<Name>> {

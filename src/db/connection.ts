@@ -1,9 +1,12 @@
 import type { SQL } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
-import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
+import { drizzle, type PgRemoteDatabase, type RemoteCallback } from "drizzle-orm/pg-proxy";
 import postgres from "postgres";
+import { backoffMs } from "../contract/backoff.js";
 import { WerkbankError } from "../contract/errors.js";
+import { type ClientOptions, malformedUrl, translateUrl } from "./connection-url.js";
 import { describeFault } from "./errors.js";
+import { createRecentLookups, type RecentLookups } from "./recent.js";
 
 export interface DatabaseOptions {
   databaseUrl: string;
@@ -24,67 +27,63 @@ export interface Database {
   poolSize: number;
   /** Drizzle's builder, on the pool. */
   orm: Orm;
+  recent: RecentLookups;
   /** Runs a statement whose parameters are text, numbers, booleans or null. */
   rows(query: SQL, tx?: Transaction): Promise<unknown[]>;
+  /** The same pool, where each statement of `rows` and `orm` passes `gate` first. */
+  behind(gate: Gate): Database;
   close(): Promise<void>;
 }
+
+/** Decides when a statement may run. */
+export type Gate = <Value>(statement: () => Promise<Value>) => Promise<Value>;
+
+export const defaultPoolSize = 10;
 
 const dialect = new PgDialect();
 const readOnly = "25006";
 const pingMs = 1000;
 
-type ClientOptions = postgres.Options<Record<string, never>>;
-
-const refusal = "the database URL must look like postgres://user:password@host:5432/database";
-
-/** The driver lets options override the URL and the environment. These are only defaults, so they give way to both. */
-function unlessChosen(url: string, defaults: ClientOptions): ClientOptions {
-  const query = new URLSearchParams(/\?(.*)/.exec(url)?.[1]);
-  const isChosen = (name: string): boolean => query.has(name) || Boolean(process.env[`PG${name.toUpperCase()}`]);
-  return Object.fromEntries(Object.entries(defaults).filter(([name]) => !isChosen(name)));
+/** The URL parser's error quotes the password, so only what is known to be harmless is passed on. */
+function whyRefused(error: unknown): string {
+  if (!(error instanceof Error)) return malformedUrl;
+  const isHarmless = "syscall" in error || /^(target_session_attrs|channel_binding|require_auth) /.test(error.message);
+  return isHarmless ? `the database URL cannot be used: ${error.message}` : malformedUrl;
 }
 
 /**
- * Of several hosts only the primary will do. The driver takes the first that answers, and even for `read-write` it
- * takes a standby. One host is taken as it is, so that Postgres itself can say that it is read-only.
+ * A postgres.js client with the settings that every Werkbank connection shares.
+ * `options` override the URL, whereas `defaults` give way to it.
  */
-function primaryOnly(url: string): ClientOptions {
-  const hosts = /^[^/]*\/\/(?:[^/?]*@)?([^/?]*)/.exec(url)?.[1] || process.env.PGHOST;
-  const hasSeveral = hosts?.includes(",") || /[?&]host=[^&]*(,|%2c)/i.test(url);
-  return hasSeveral ? { target_session_attrs: "primary" } : {};
-}
-
-/** The URL parser's error quotes the password, so only what is known to be harmless is passed on. */
-function whyRefused(error: unknown): string {
-  if (!(error instanceof Error)) return refusal;
-  const isHarmless = "syscall" in error || /^(target_session_attrs|channel_binding|require_auth) /.test(error.message);
-  return isHarmless ? `the database URL cannot be used: ${error.message}` : refusal;
-}
-
-/** A postgres.js client with the settings that every Werkbank connection shares. */
-export function openClient(url: string, options: ClientOptions = {}): postgres.Sql {
-  if (!/^postgres(ql)?:\/\//.test(url)) throw new WerkbankError("invalid", refusal);
+export function openClient(
+  databaseUrl: string,
+  options: ClientOptions = {},
+  defaults: ClientOptions = {},
+): postgres.Sql {
   try {
-    return postgres(url, {
-      ...unlessChosen(url, { connect_timeout: 5, cancel_timeout: 2, keep_alive: 10 }),
-      ...primaryOnly(url),
-      backoff: (attempt) => Math.min(0.05 * 2 ** attempt, 1) * (0.5 + Math.random() / 2),
+    const chosen = translateUrl(databaseUrl, { connect_timeout: 5, cancel_timeout: 2, keep_alive: 10, ...defaults });
+    const client = postgres(chosen.url, {
+      ...chosen.options,
+      backoff: (attempt) => backoffMs(attempt, { firstMs: 50, maxMs: 1000 }) / 1000,
       onnotice: () => undefined,
       connection: { application_name: "werkbank" },
       ...options,
     });
+    // The driver takes this one only from the environment, and reads it for each connection.
+    if (chosen.passfile) Object.assign(client.options, { passfile: chosen.passfile });
+    return client;
   } catch (error) {
-    throw new WerkbankError("invalid", whyRefused(error));
+    throw error instanceof WerkbankError ? error : new WerkbankError("invalid", whyRefused(error));
   }
 }
 
 /** One statement's fault can show that the pool's other connections are bad too. The driver would keep them for an hour. */
-function poolMender(client: postgres.Sql): (error: unknown) => never {
-  let mendedAt = -Infinity;
+function badConnectionDropper(client: postgres.Sql): (error: unknown) => never {
+  let droppedAt = -Infinity;
   return (error) => {
     const { code } = describeFault(error);
-    if ((code !== readOnly && code !== "QUERY_TIMEOUT") || performance.now() - mendedAt < 1000) throw error;
-    mendedAt = performance.now();
+    if ((code !== readOnly && code !== "QUERY_TIMEOUT") || performance.now() - droppedAt < 1000) throw error;
+    droppedAt = performance.now();
     // After a failover, new connections may lead to the new primary.
     if (code === readOnly) void client.close();
     else {
@@ -112,30 +111,40 @@ async function rowsIn(tx: Transaction, query: SQL): Promise<unknown[]> {
   return rows as unknown[]; // Array.isArray narrows to any[].
 }
 
-export function openDatabase({ databaseUrl, poolSize = 10, pooler }: DatabaseOptions): Database {
+export function openDatabase({ databaseUrl, poolSize = defaultPoolSize, pooler }: DatabaseOptions): Database {
   const prepare = pooler === undefined;
-  const client = openClient(databaseUrl, {
-    max: poolSize,
-    prepare,
+  const client = openClient(
+    databaseUrl,
     // A pipelined heartbeat would wait behind whatever slow statement has its connection.
-    max_pipeline: 1,
+    { max: poolSize, prepare, max_pipeline: 1 },
     // Only the timeout ends a statement on a silent network, and must do so well within a lease's default 60 s.
-    ...unlessChosen(databaseUrl, { queue_timeout: 10, query_timeout: 30 }),
-  });
-  const mend = poolMender(client);
-  return {
+    { queue_timeout: 10, query_timeout: 30 },
+  );
+  const onFault = badConnectionDropper(client);
+  const runForOrm: RemoteCallback = async (text, params, method) => {
+    const query = client.unsafe(text, params as never[], { prepare }); // As in rowsIn.
+    return { rows: await (method === "all" ? query.values() : query).catch(onFault) };
+  };
+  const db: Database = {
     client,
     poolSize,
     // Through the proxy driver, since `drizzle(client)` would change how the client reads and writes times.
-    orm: drizzle(async (text, params, method) => {
-      const query = client.unsafe(text, params as never[], { prepare }); // As in rowsIn.
-      return { rows: await (method === "all" ? query.values() : query).catch(mend) };
-    }),
+    orm: drizzle(runForOrm),
+    recent: createRecentLookups(),
     rows(query, tx) {
       if (tx) return rowsIn(tx, query);
       const { sql: text, params } = dialect.sqlToQuery(query);
-      return client.unsafe(text, params as never[], { prepare }).catch(mend); // As in rowsIn.
+      return client.unsafe(text, params as never[], { prepare }).catch(onFault); // As in rowsIn.
     },
+    behind: (gate) => ({
+      ...db,
+      // A transaction has its connection already.
+      rows: (query, tx) => (tx ? db.rows(query, tx) : gate(() => db.rows(query))),
+      get orm() {
+        return drizzle((...statement) => gate(() => runForOrm(...statement)));
+      },
+    }),
     close: () => client.end({ timeout: 5 }),
   };
+  return db;
 }

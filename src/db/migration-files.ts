@@ -1,13 +1,11 @@
 import { createHash } from "node:crypto";
-import { readdirSync, readFileSync } from "node:fs";
+import { listPackageFiles, readPackageFile } from "./package-files.js";
 
 export interface Migration {
   name: string;
   text: string;
   checksum: string;
 }
-
-const folder = new URL("../../migrations/", import.meta.url);
 
 /** Git on Windows may rewrite line ends, and an editor may add a byte-order mark. Neither alters a migration. */
 export function toMigration(name: string, content: string): Migration {
@@ -17,8 +15,8 @@ export function toMigration(name: string, content: string): Migration {
 
 /** The migrations that ship with this version, in order. */
 export function readMigrations(): Migration[] {
-  return readdirSync(folder)
+  return listPackageFiles("migrations")
     .filter((file) => /^\d{4}_\w+\.sql$/.test(file))
     .sort()
-    .map((file) => toMigration(file.slice(0, -".sql".length), readFileSync(new URL(file, folder), "utf8")));
+    .map((file) => toMigration(file.slice(0, -".sql".length), readPackageFile(`migrations/${file}`)));
 }

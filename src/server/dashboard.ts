@@ -1,9 +1,6 @@
-import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
 import type { Reply } from "../api/routes.js";
-
-// The same folder from src/server and from dist/server.
-const folder = new URL("../../dist/dashboard/", import.meta.url);
+import { readPackageFile } from "../db/package-files.js";
 
 const contentTypes: Record<string, string> = {
   ".html": "text/html; charset=utf-8",
@@ -16,12 +13,20 @@ const securityPolicy =
   "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; " +
   "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
+function readIfThere(name: string): string | undefined {
+  try {
+    return readPackageFile(`dist/dashboard/${name}`);
+  } catch {
+    return undefined;
+  }
+}
+
 /** The dashboard's file at this path, if there is one. */
-export async function dashboardFile(path: string): Promise<Reply | undefined> {
+export function dashboardFile(path: string): Reply | undefined {
   const isAsset = /^\/assets\/[\w-]+\.\w+$/.test(path);
   if (!isAsset && path !== "/") return undefined;
   const name = isAsset ? path.slice(1) : "index.html";
-  const body = await readFile(new URL(name, folder)).catch(() => undefined);
+  const body = readIfThere(name);
   if (!body) return undefined;
   const headers = {
     "content-type": contentTypes[extname(name)] ?? "application/octet-stream",

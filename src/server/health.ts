@@ -1,23 +1,43 @@
-import type { Route } from "../api/routes.js";
+import type { Reply, Route } from "../api/routes.js";
 import type { Database } from "../db/connection.js";
+import { expiryTask, type Maintenance } from "./maintenance.js";
 
 const answerWithinMs = 2000;
+/** As long as one statement may take, so that a single slow sweep raises no alarm. */
+const expiryStalledSecs = 30;
 
-/** It takes no credential, so however many ask at once, they share one query. */
-export function createHealthRoute(db: Database): Route {
-  let probe: Promise<boolean> | undefined;
-  return async () => {
+const unreachable = "the database is unreachable";
+
+function toReply(problem: string | undefined): Reply {
+  return { status: problem ? 503 : 200, body: JSON.stringify({ status: problem ?? "ok" }) };
+}
+
+/** Three questions, which take no credential: does the process answer, can it serve, and does the queue work? */
+export function createProbes(db: Database, maintenance: Maintenance): Record<"live" | "ready" | "health", Route> {
+  let probe: Promise<string | undefined> | undefined;
+
+  /** However many ask at once, they share one query. */
+  async function databaseProblem(): Promise<string | undefined> {
     // A standby answers, but can grant no lease.
     probe ??= db.client`select where not current_setting('transaction_read_only')::boolean`
       .then(
-        (rows) => rows.length > 0,
-        () => false,
+        (rows) => (rows.length > 0 ? undefined : "the database takes no writes"),
+        () => unreachable,
       )
       .finally(() => (probe = undefined));
     let timer: NodeJS.Timeout | undefined;
-    const timeout = new Promise<boolean>((resolve) => (timer = setTimeout(resolve, answerWithinMs, false)));
-    const isUp = await Promise.race([probe, timeout]);
-    clearTimeout(timer);
-    return { status: isUp ? 200 : 503, body: JSON.stringify({ status: isUp ? "ok" : "the database is unreachable" }) };
+    const timeout = new Promise<string>((resolve) => (timer = setTimeout(resolve, answerWithinMs, unreachable)));
+    return Promise.race([probe, timeout]).finally(() => clearTimeout(timer));
+  }
+
+  function expiryProblem(): string | undefined {
+    const secs = maintenance.secsSinceSuccess().get(expiryTask) ?? 0;
+    return secs > expiryStalledSecs ? "leases do not expire; the server's log says why" : undefined;
+  }
+
+  return {
+    live: async () => toReply(undefined),
+    ready: async () => toReply(await databaseProblem()),
+    health: async () => toReply((await databaseProblem()) ?? expiryProblem()),
   };
 }

@@ -1,11 +1,10 @@
-import { once, setMaxListeners } from "node:events";
-import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
+import { once } from "node:events";
+import { createServer } from "node:http";
 import type { Socket } from "node:net";
-import type { Logger } from "pino";
-import { refusal } from "../api/faults.js";
-import type { Route } from "../api/routes.js";
 import { messageOf, WerkbankError } from "../contract/errors.js";
-import { createSender, refuseMalformed } from "./replies.js";
+import type { OpenHandler } from "./create-handler.js";
+import { refuseMalformed } from "./replies.js";
+import { shutdownMs } from "./requests.js";
 
 export interface HttpServer {
   url: string;
@@ -13,52 +12,20 @@ export interface HttpServer {
   close(): Promise<void>;
 }
 
-const shutdownMs = 20_000;
-
-/** One signal for each connection, which costs less than one for each request. */
-const signals = new WeakMap<Socket, AbortSignal>();
-
-function signalOf(socket: Socket): AbortSignal {
-  let signal = signals.get(socket);
-  if (!signal) {
-    const controller = new AbortController();
-    // Each long poll of a batch listens.
-    setMaxListeners(0, controller.signal);
-    socket.once("close", () => controller.abort());
-    signals.set(socket, (signal = controller.signal));
-  }
-  return signal;
-}
-
-export async function listen(route: Route, host: string, port: number, logger: Logger): Promise<HttpServer> {
-  const send = createSender(logger);
+/** A server of Werkbank's own for the handler, with the timeouts that its limits count on. */
+export async function listen(handler: OpenHandler, host: string, port: number): Promise<HttpServer> {
+  const { handle, logger, faults } = handler;
   const sockets = new Set<Socket>();
-  let closing = false;
-
-  async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const target = request.url ?? "/";
-    const mark = target.indexOf("?");
-    const path = mark < 0 ? target : target.slice(0, mark);
-    const query = mark < 0 ? "" : target.slice(mark + 1);
-    const incoming = { request, path, query, signal: signalOf(request.socket) };
-
-    const reply = await route(incoming).catch((error: unknown) => refusal(error, logger, path));
-    logger.debug({ method: request.method, path, status: reply.status }, "request");
-    if (closing) response.setHeader("connection", "close");
-    send(incoming, response, reply);
-  }
 
   // Idle connections are kept longer than load balancers keep theirs. The largest body fits its time at 100 kB/s.
   const timeouts = { keepAliveTimeout: 65_000, headersTimeout: 20_000, requestTimeout: 720_000 };
-  const server = createServer({ ...timeouts, connectionsCheckingInterval: 5000 }, (request, response) => {
-    void handle(request, response);
-  });
+  const server = createServer({ ...timeouts, connectionsCheckingInterval: 5000 }, handle);
   // A client that asks first is told to send its body only once the body is wanted.
   server.on("checkContinue", (request, response) => {
     request.once("resume", () => response.headersSent || response.writeContinue());
-    void handle(request, response);
+    handle(request, response);
   });
-  server.on("clientError", (error, socket) => refuseMalformed(error, socket, logger));
+  server.on("clientError", (error, socket) => refuseMalformed(error, socket, faults));
   server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   server.listen({ host, port, backlog: 4096 });
   await once(server, "listening").catch((cause: unknown) => {
@@ -71,7 +38,6 @@ export async function listen(route: Route, host: string, port: number, logger: L
   return {
     url: `http://${host.includes(":") ? `[${host}]` : host}:${boundPort}`,
     async close() {
-      closing = true;
       const lastCall = setTimeout(() => server.closeAllConnections(), shutdownMs);
       // Node looks for idle connections only once, and does not count one that has yet to send anything.
       const closeIdle = setInterval(() => {

@@ -1,46 +1,70 @@
-import { setTimeout as sleep } from "node:timers/promises";
+import { setMaxListeners } from "node:events";
 import type { Logger } from "pino";
+import { pause } from "../contract/backoff.js";
 import { describeFault } from "../db/errors.js";
 import type { QueueCall } from "../queue/context.js";
+import { takeTurns } from "../queue/pool-shares.js";
 import { applyRetention } from "../queue/retention.js";
 import { sweep } from "../queue/sweep.js";
 import { fireSchedules } from "../schedules/fire.js";
 
 const everyMs = 1000;
 
-/** Each returns counts of what it did. They run apart, so that a slow one cannot make the sweep look like an outage. */
-const tasks: Record<string, (call: QueueCall) => Promise<object>> = {
-  sweep,
-  schedules: fireSchedules,
-  retention: applyRetention,
-};
+/** Each does a bounded piece of work that is safe on every server at once, and returns counts of what it did. */
+export type UpkeepTasks = Record<string, (call: QueueCall) => Promise<object>>;
 
-/** Runs the periodic work, which is safe on every server at once, until the returned function is called. */
-export async function startMaintenance(call: QueueCall, logger: Logger): Promise<() => Promise<void>> {
-  const stop = new AbortController();
+/** The task that ends overdue attempts. */
+export const expiryTask = "sweep";
+
+export function upkeepTasks(): UpkeepTasks {
+  return {
+    [expiryTask]: sweep,
+    schedules: fireSchedules,
+    retention: applyRetention,
+  };
+}
+
+export interface Maintenance {
+  /** For each task, the time since it last ran to its end on this server, or since the server started. */
+  secsSinceSuccess(): Map<string, number>;
+  stop(): Promise<void>;
+}
+
+/** Runs each task once a second in a loop of its own, so that one which fails or hangs stops no other. */
+export async function startMaintenance(server: QueueCall, tasks: UpkeepTasks, logger: Logger): Promise<Maintenance> {
+  const stopping = new AbortController();
+  const { signal } = stopping;
+  setMaxListeners(0, signal);
   const failing = new Set<string>();
+  const succeededAt = new Map(Object.keys(tasks).map((task) => [task, performance.now()]));
 
-  async function runOnce(task: string, work: (call: QueueCall) => Promise<object>): Promise<void> {
+  async function runOnce(task: string): Promise<void> {
+    // Expiry waits for no turn, so that leases expire whatever holds the shared connections.
+    const turns = task === expiryTask ? undefined : takeTurns(server, "upkeep", task);
     try {
-      const counts = await work(call);
+      const counts = (await tasks[task]?.({ ...server, ...turns, signal })) ?? {};
+      succeededAt.set(task, performance.now());
       if (failing.delete(task)) logger.info({ task }, "maintenance works again");
       if (Object.values(counts).some(Boolean)) logger.info({ task, ...counts }, "maintenance");
     } catch (error) {
       // Once for an outage, not once a second.
-      if (!failing.has(task) && !stop.signal.aborted)
+      if (!failing.has(task) && !signal.aborted)
         logger.error({ task, error: describeFault(error) }, "maintenance failed");
       failing.add(task);
     }
   }
 
   // Before the first lease is granted, so that the grace period after an outage covers only older ones.
-  await runOnce("sweep", sweep);
+  await runOnce(expiryTask);
 
-  const loops = Object.entries(tasks).map(async ([task, work]) => {
-    while (await sleep(everyMs, true, { signal: stop.signal }).catch(() => false)) await runOnce(task, work);
+  const loops = Object.keys(tasks).map(async (task) => {
+    for (await pause(everyMs, signal); !signal.aborted; await pause(everyMs, signal)) await runOnce(task);
   });
-  return async () => {
-    stop.abort();
-    await Promise.all(loops);
+  return {
+    secsSinceSuccess: () => new Map([...succeededAt].map(([task, at]) => [task, (performance.now() - at) / 1000])),
+    async stop() {
+      stopping.abort();
+      await Promise.all(loops);
+    },
   };
 }

@@ -4,11 +4,19 @@ import { outcomes } from "../contract/records.js";
 import { selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
 import type { QueueObserver } from "../queue/observer.js";
+import type { PoolShares } from "../queue/pool-shares.js";
+import type { Maintenance } from "./maintenance.js";
 
 export interface Metrics {
   observer: QueueObserver;
   contentType: string;
-  render(): Promise<string>;
+  render(server?: ServerState): Promise<string>;
+}
+
+/** The parts of a server that are made after its metrics, since they report to the observer. */
+interface ServerState {
+  poolShare: PoolShares;
+  maintenance: Maintenance;
 }
 
 const states = ["ready", "delayed", "blocked", "active"] as const;
@@ -84,7 +92,7 @@ function createObserver(registry: Registry): QueueObserver {
   };
 }
 
-export function createMetrics(db: Database): Metrics {
+export function createMetrics(db: Database, maxConnections: number = db.poolSize): Metrics {
   const registry = new Registry();
   const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
     new Gauge({ name: `werkbank_${name}`, help, labelNames, registers: [registry] });
@@ -95,17 +103,20 @@ export function createMetrics(db: Database): Metrics {
   const poolSize = gauge("pool_size", "The most database connections that this server opens.");
   const pool = gauge("pool_connections", "This server's open database connections.", ["state"]);
   const poolWaiting = gauge("pool_waiting", "Queries that wait for a connection.");
+  const upkeepAge = gauge("upkeep_age_seconds", "Time since this task last succeeded on this server.", ["task"]);
 
-  async function scrape(): Promise<string> {
+  async function scrape(server?: ServerState): Promise<string> {
     // Read first, so that the scrape does not count its own connection.
     const { connections, idle, waiting } = db.client.stats;
-    poolSize.set(db.poolSize);
+    poolSize.set(maxConnections);
     pool.set({ state: "idle" }, idle);
     pool.set({ state: "busy" }, connections - idle);
-    poolWaiting.set(waiting);
+    poolWaiting.set(waiting + (server?.poolShare.waiting ?? 0));
+    for (const [task, secs] of server?.maintenance.secsSinceSuccess() ?? []) upkeepAge.set({ task }, secs);
 
     // During an outage the counters still matter. The database's gauges are left out rather than left stale.
-    const snapshot = await selectJson<Snapshot>({ db }, snapshotQuery).catch(() => undefined);
+    const read = (): Promise<Snapshot> => selectJson({ db }, snapshotQuery);
+    const snapshot = await (server ? server.poolShare.run("reads", "/metrics", read) : read()).catch(() => undefined);
     up.set(snapshot ? 1 : 0);
     depth.reset();
     oldest.reset();
@@ -124,6 +135,6 @@ export function createMetrics(db: Database): Metrics {
     observer: createObserver(registry),
     contentType: registry.contentType,
     // Scrapes that overlap share one query, so they never take more than one connection.
-    render: () => (scraping ??= scrape().finally(() => (scraping = undefined))),
+    render: (server) => (scraping ??= scrape(server).finally(() => (scraping = undefined))),
   };
 }

@@ -1,9 +1,9 @@
 import { maxHeaderSize, type ServerResponse, STATUS_CODES } from "node:http";
-import type { Duplex } from "node:stream";
-import type { Logger } from "pino";
-import { refusal, trpcRoot } from "../api/faults.js";
+import { type Duplex, Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { type FaultLog, refusal, toFault, trpcRoot } from "../api/faults.js";
 import type { Incoming, Reply } from "../api/routes.js";
-import { WerkbankError } from "../contract/errors.js";
+import { errorCode, WerkbankError } from "../contract/errors.js";
 
 /** A refused body is read and dropped for this long, since a client that is still sending would miss the answer. */
 const lingerMs = 5000;
@@ -14,6 +14,8 @@ const smallReplyBytes = 64 * 1024;
 const maxUnreadBytes = 128 * 1024 * 1024;
 /** Node cuts a reader that took nothing for one whole such period, so within two. */
 const readerStallMs = 10_000;
+/** A stream holds little memory, and may also be waiting for its source. */
+const streamStallMs = 60_000;
 
 function writeHead(response: ServerResponse, { status, body, headers }: Reply, bytes: number): void {
   if (status === 429 || status === 503) response.setHeader("retry-after", "1");
@@ -37,10 +39,29 @@ function answerEarly({ request }: Incoming, response: ServerResponse, body: Repl
   });
 }
 
-export type Send = (incoming: Incoming, response: ServerResponse, reply: Reply) => void;
+/** A stream that fails can only cut the connection, which tells the reader that the body is not whole. */
+async function sendStream(
+  incoming: Incoming,
+  response: ServerResponse,
+  stream: AsyncIterable<Uint8Array>,
+  faults: FaultLog,
+): Promise<void> {
+  const source = stream instanceof Readable ? stream : Readable.from(stream, { objectMode: false });
+  if (incoming.request.method === "HEAD") {
+    source.destroy();
+    response.end();
+    return;
+  }
+  response.setTimeout(streamStallMs, () => response.destroy());
+  await pipeline(source, response).catch((error: unknown) => {
+    if (errorCode(error) !== "ERR_STREAM_PREMATURE_CLOSE") toFault(error, faults, incoming.path);
+  });
+}
+
+export type Send = (incoming: Incoming, response: ServerResponse, reply: Reply) => void | Promise<void>;
 
 /** Sends replies, and bounds the memory that slow readers hold. */
-export function createSender(logger: Logger): Send {
+export function createSender(faults: FaultLog): Send {
   let unread = 0;
 
   function sendLarge({ signal }: Incoming, response: ServerResponse, body: Buffer): void {
@@ -66,9 +87,10 @@ export function createSender(logger: Logger): Send {
     // Only a query's answer can be dropped. A mutation's tells of what has been done.
     if (isLarge && request.method === "GET" && unread > 0 && unread + bytes > maxUnreadBytes) {
       const error = new WerkbankError("too_many_requests", "too many large replies are being read; try again");
-      return send(incoming, response, refusal(error, logger, path));
+      return send(incoming, response, refusal(error, faults, path));
     }
     writeHead(response, reply, bytes);
+    if (reply.stream) return sendStream(incoming, response, reply.stream, faults);
     if (isLarge) sendLarge(incoming, response, typeof body === "string" ? Buffer.from(body) : body);
     else if (request.complete || reply.status < 400) response.end(reply.body);
     else answerEarly(incoming, response, body);
@@ -84,12 +106,12 @@ function nameParserError({ code }: NodeJS.ErrnoException): WerkbankError {
 }
 
 /** Node's own answer has no body. The path is unknown here, and a long URL is a query's, so the shape is tRPC's. */
-export function refuseMalformed(error: Error, socket: Duplex, logger: Logger): void {
+export function refuseMalformed(error: Error, socket: Duplex, faults: FaultLog): void {
   // The parser fails again on whatever more arrives.
   if (socket.writableEnded) return;
   // With bytes still queued, this answer would land in the middle of another.
   if (!socket.writable || socket.writableLength > 0) return void socket.destroy();
-  const { status, body } = refusal(nameParserError(error), logger, trpcRoot);
+  const { status, body } = refusal(nameParserError(error), faults, trpcRoot);
   const head = [
     `HTTP/1.1 ${status} ${STATUS_CODES[status]}`,
     "content-type: application/json",

@@ -55,7 +55,9 @@ function oidcOf(settings: z.output<typeof serverSettings>): ServerOptions["oidc"
 }
 
 export function readServerSettings(env: Environment): ServerOptions {
-  const settings = read(serverSettings, env);
+  // Kubernetes gives every pod this variable, as an address, for a Service named werkbank.
+  const isServiceLink = /^(tcp|udp|sctp):\/\//.test(env.WERKBANK_PORT ?? "");
+  const settings = read(serverSettings, isServiceLink ? { ...env, WERKBANK_PORT: undefined } : env);
   return {
     ...readDatabaseSettings(env),
     host: settings.WERKBANK_HOST,

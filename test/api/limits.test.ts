@@ -47,16 +47,16 @@ test.each([
   await hear(new RegExp(`^HTTP/1.1 413.*larger than ${size} MiB`, "s"));
 });
 
-test("a body may hold two million values, and what is inside a string is not counted", async () => {
+test("a body may hold three million values, and what is inside a string is not counted", async () => {
   const held = await api.start();
   const send = (raw: string) => api.call("jobs.complete", withRaw({ ...held, result: {}, unknown: "RAW" }, raw));
-  for (const raw of [listOf(2_000_000, "0"), listOf(22_000_000, "{}"), nested(30_000_000)]) {
-    expect(await send(raw)).toMatchObject(refused(413, "more than 2000000 JSON values"));
+  for (const raw of [listOf(3_000_000, "0"), listOf(22_000_000, "{}"), nested(30_000_000)]) {
+    expect(await send(raw)).toMatchObject(refused(413, "more than 3000000 JSON values"));
   }
-  const batch = await api.post("/trpc/jobs.complete?batch=1", listOf(2_000_000, "{}"));
+  const batch = await api.post("/trpc/jobs.complete?batch=1", listOf(3_000_000, "{}"));
   expect(batch).toMatchObject(refused(413, "JSON values"));
   const inString = JSON.stringify('\\",[{'.repeat(1_000_000));
-  expect((await send(`[${inString},${listOf(1_999_900, "0")}]`)).json.result.data).toEqual({ recorded: true });
+  expect((await send(`[${inString},${listOf(2_999_900, "0")}]`)).json.result.data).toEqual({ recorded: true });
 });
 
 test.each([

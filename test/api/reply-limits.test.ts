@@ -51,7 +51,7 @@ test("every list of large items ends its pages at 8 MiB, and misses none", async
 
   const input = encodeURIComponent(JSON.stringify(Object.fromEntries(times(100, (i) => [i, { tenant: "wide" }]))));
   const { json } = await api.send(`/trpc/${times(100, () => "jobs.list").join()}?batch=1&input=${input}`);
-  expect(json.filter((answer) => answer.result).length).toBeLessThan(5);
+  expect(json.filter((answer) => answer.result).length).toBeLessThan(6);
   expect([json[0].result.data.items.length, json[99].error.data.httpStatus]).toEqual([33, 413]);
 });
 

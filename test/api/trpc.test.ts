@@ -20,52 +20,59 @@ const failureOf = (call: Promise<unknown>) =>
     ({ data, message }) => `${data?.httpStatus} ${data?.code} ${data?.reason}: ${message}`,
   );
 
-describe.each(Object.entries({ httpLink, httpBatchLink, httpBatchStreamLink }))(
-  "a stock client with %s",
-  (name, link) => {
-    const clientOf = (token = server.adminToken) =>
-      createTRPCClient<AppRouter>({
-        links: [link({ url: `${server.url}/trpc`, headers: { authorization: `Bearer ${token}` } })],
-      });
+const links = {
+  httpLink,
+  httpBatchLink,
+  httpBatchStreamLink,
+  "httpLink and methodOverride": (options) => httpLink({ ...options, methodOverride: "POST" }),
+  "httpBatchLink and methodOverride": (options) => httpBatchLink({ ...options, methodOverride: "POST" }),
+  "httpBatchStreamLink and streamHeader": (options) => httpBatchStreamLink({ ...options, streamHeader: "accept" }),
+};
 
-    test("gets each call's own answer when calls go together", async () => {
-      const { jobs, tokens } = clientOf();
-      expect(
-        await Promise.all([
-          jobs.enqueue.mutate({ ...job, id: name }),
-          failureOf(jobs.enqueue.mutate({ ...job, priority: 101 })),
-          jobs.lease.mutate({ runner_id: "r", executor: "k8s" }),
-          failureOf(jobs.heartbeat.mutate({ job_id: name, lease_token: "nope" })),
-          jobs.get.query(ref("absent")).catch(({ data }) => data),
-          tokens.whoami.query(),
-        ]),
-      ).toEqual([
-        { id: name, created: true },
-        expect.stringMatching(/^400 BAD_REQUEST invalid: priority: /),
-        null,
-        expect.stringMatching(/^409 CONFLICT conflict: the lease is lost/),
-        { code: "NOT_FOUND", httpStatus: 404, path: "jobs.get", reason: "not_found" },
-        { name: "admin", roles: ["admin"], tenants: "*" },
-      ]);
+describe.each(Object.entries(links))("a stock client with %s", (name, link) => {
+  const clientOf = (token = server.adminToken) =>
+    createTRPCClient<AppRouter>({
+      links: [link({ url: `${server.url}/trpc`, headers: { authorization: `Bearer ${token}` } })],
     });
 
-    test("can read the refusal of a whole request", async () => {
-      const { jobs } = clientOf();
-      const viewer = clientOf(await server.issueToken("viewer", ["acme"]));
-      expect(await failureOf(clientOf("wrong").jobs.list.query())).toMatch(/^401 UNAUTHORIZED unauthorized: /);
-      expect(await failureOf(viewer.jobs.enqueue.mutate(job))).toMatch(/^403 FORBIDDEN forbidden: .* role operator/);
-      const huge = { ...job, params: { text: "x".repeat(2 * MiB) } };
-      expect(await failureOf(jobs.enqueue.mutate(huge))).toMatch(/^413 PAYLOAD_TOO_LARGE too_large: .* 1 MiB/);
-      expect(await failureOf(jobs.list.query({ cursor: "x".repeat(20 * KiB) }))).toMatch(/^413 .* URL and headers/);
-    });
+  test("gets each call's own answer when calls go together", async () => {
+    const { jobs, tokens } = clientOf();
+    expect(
+      await Promise.all([
+        jobs.enqueue.mutate({ ...job, id: name }),
+        failureOf(jobs.enqueue.mutate({ ...job, priority: 101 })),
+        jobs.lease.mutate({ runner_id: "r", executor: "k8s" }),
+        failureOf(jobs.heartbeat.mutate({ job_id: name, lease_token: "nope" })),
+        jobs.get.query(ref("absent")).catch(({ data }) => data),
+        tokens.whoami.query(),
+      ]),
+    ).toEqual([
+      { id: name, created: true },
+      expect.stringMatching(/^400 BAD_REQUEST invalid: priority: /),
+      null,
+      expect.stringMatching(/^409 CONFLICT conflict: the lease is lost/),
+      { code: "NOT_FOUND", httpStatus: 404, path: "jobs.get", reason: "not_found" },
+      { name: "admin", roles: ["admin"], tenants: "*" },
+    ]);
+  });
 
-    test("may send a large result", async () => {
-      const findings = times(40, (i) => ({ ...finding, fingerprint: `${i}`, description: "x".repeat(60 * KiB) }));
-      const done = { ...(await api.start({ target_id: name })), result: { findings } };
-      expect(await clientOf().jobs.complete.mutate(done)).toEqual({ recorded: true });
-    });
-  },
-);
+  test("can read the refusal of a whole request", async () => {
+    const { jobs } = clientOf();
+    const viewer = clientOf(await server.issueToken("viewer", ["acme"]));
+    expect(await failureOf(clientOf("wrong").jobs.list.query())).toMatch(/^401 UNAUTHORIZED unauthorized: /);
+    expect(await failureOf(viewer.jobs.enqueue.mutate(job))).toMatch(/^403 FORBIDDEN forbidden: .* role .*operator/);
+    const huge = { ...job, params: { text: "x".repeat(2 * MiB) } };
+    expect(await failureOf(jobs.enqueue.mutate(huge))).toMatch(/^413 PAYLOAD_TOO_LARGE too_large: .* 1 MiB/);
+    const tooLong = name.includes("methodOverride") ? /^400 .* cursor: / : /^413 .* URL and headers/;
+    expect(await failureOf(jobs.list.query({ cursor: "x".repeat(20 * KiB) }))).toMatch(tooLong);
+  });
+
+  test("may send a large result", async () => {
+    const findings = times(40, (i) => ({ ...finding, fingerprint: `${i}`, description: "x".repeat(60 * KiB) }));
+    const done = { ...(await api.start({ target_id: name })), result: { findings } };
+    expect(await clientOf().jobs.complete.mutate(done)).toEqual({ recorded: true });
+  });
+});
 
 test("a batch has at most 100 calls, and a longer one runs none of them", async () => {
   const batch = (size: number) =>
@@ -82,7 +89,6 @@ test.each([
   ["GET", "/trpc/jobs.nothing", undefined, 404, "jobs.nothing"],
   ["GET", "/trpc/constructor", undefined, 404, "constructor"],
   ["GET", "/trpc/jobs.enqueue", undefined, 400, "GET"],
-  ["POST", "/trpc/jobs.list", "{}", 400, "POST"],
   ["PUT", "/trpc/jobs.enqueue", JSON.stringify(job), 400, "must be GET or POST"],
   ["GET", "/trpc/jobs.list?input=%7B", undefined, 400, "not valid JSON"],
   ["POST", "/trpc/jobs.enqueue?batch=1", "{hunter2", 400, "not valid JSON"],

@@ -1,0 +1,37 @@
+import type { Logger } from "pino";
+import type { Credential } from "../auth/credential.js";
+import type { Database } from "../db/connection.js";
+import { createQueueState, type QueueState } from "../queue/context.js";
+import type { QueueObserver } from "../queue/observer.js";
+import { FaultLog } from "./faults.js";
+
+/** Plain data, since the thread for large bodies gets a copy. */
+export interface ServiceOptions {
+  graceSecs?: number;
+}
+
+/** What the calls of one server share. */
+export interface Services {
+  db: Database;
+  queue: QueueState;
+  logger: Logger;
+  faults: FaultLog;
+}
+
+export function createServices(
+  db: Database,
+  options: ServiceOptions,
+  { logger, observer }: { logger: Logger; observer: QueueObserver },
+): Services {
+  return {
+    db,
+    queue: createQueueState(db, { graceSecs: options.graceSecs, observer }),
+    logger,
+    faults: new FaultLog(logger),
+  };
+}
+
+/** Who takes turns with whom: the credentials of one tenant count as one, and any other counts for itself. */
+export function partyOf({ id, reach }: Credential): string {
+  return reach?.length === 1 && reach[0] ? reach[0] : id;
+}

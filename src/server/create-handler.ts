@@ -1,0 +1,105 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { type Logger, pino } from "pino";
+import type { FaultLog } from "../api/faults.js";
+import { LargeCalls, threadConnections } from "../api/large-calls.js";
+import { createServices, type ServiceOptions } from "../api/services.js";
+import { createAuthenticator } from "../auth/authenticate.js";
+import type { OidcOptions } from "../auth/signing-keys.js";
+import { WerkbankError } from "../contract/errors.js";
+import { defaultPoolSize, openDatabase } from "../db/connection.js";
+import { describeFault, toNamedError } from "../db/errors.js";
+import { assertReadCommitted } from "../db/requirements.js";
+import { assertSchemaCurrent } from "../db/schema-state.js";
+import type { QueueOptions } from "../queue/create-queue.js";
+import { listenForJobs, listenUrlOf } from "../queue/listener.js";
+import { startMaintenance, upkeepTasks } from "./maintenance.js";
+import { createMetrics } from "./metrics.js";
+import { serveRequests, toBasePath } from "./requests.js";
+import { routeTable } from "./route-table.js";
+
+export interface HandlerOptions extends QueueOptions {
+  /** The path under which the API and the dashboard are served, such as `/werkbank`. Default: the root. */
+  basePath?: string;
+  adminToken?: string;
+  runnerToken?: string;
+  oidc?: OidcOptions;
+  /** Default: JSON lines on stdout. */
+  logger?: Logger;
+}
+
+export interface Handler {
+  /** Answers the request, whatever its path. Its body must not have been read. */
+  handle: (request: IncomingMessage, response: ServerResponse) => void;
+  /** Ends long polls, finishes the requests under way, then closes the database. */
+  close: () => Promise<void>;
+}
+
+/** A handler with what `createServer` needs to put a server of its own around it. */
+export interface OpenHandler extends Handler {
+  logger: Logger;
+  faults: FaultLog;
+  /** Ends long polls, and has each further answer close its connection. */
+  beginClosing(): void;
+}
+
+export async function openHandler(options: HandlerOptions): Promise<OpenHandler> {
+  const { databaseUrl, poolSize = defaultPoolSize, pooler, adminToken, runnerToken, oidc, logger = pino() } = options;
+  const basePath = toBasePath(options.basePath);
+  const serviceOptions: ServiceOptions = { graceSecs: options.graceSecs };
+  const forThread = threadConnections(poolSize);
+  const db = openDatabase({ databaseUrl, pooler, poolSize: poolSize - forThread });
+  const stops = [(): Promise<void> => db.close()];
+  // Together, since closing the pool is what ends a sweep that hangs on a dead network.
+  const stopAll = (): Promise<unknown> => Promise.all(stops.toReversed().map((stop) => stop()));
+
+  try {
+    const auth = createAuthenticator({ db, adminToken, runnerToken, oidc });
+    await assertSchemaCurrent(db);
+    await assertReadCommitted(db.client);
+    const metrics = createMetrics(db, poolSize);
+    const services = createServices(db, serviceOptions, { logger, observer: metrics.observer });
+    const { queue, faults } = services;
+
+    const threadSettings = { database: { databaseUrl, pooler, poolSize: forThread }, services: serviceOptions };
+    const largeCalls = forThread > 0 ? new LargeCalls(threadSettings, services) : undefined;
+    if (largeCalls) stops.push(() => largeCalls.close());
+
+    const listenUrl = listenUrlOf(options);
+    const onListenerFault = (error: unknown): void =>
+      logger.warn({ error: describeFault(error) }, "wake-ups are down; polling until they are back");
+    if (listenUrl) stops.push(listenForJobs(listenUrl, queue.waiters, onListenerFault));
+
+    const call = { db, queue, reach: null, actor: { id: "server", name: "server" } };
+    const maintenance = await startMaintenance(call, upkeepTasks(), logger);
+    stops.push(() => maintenance.stop());
+
+    const route = routeTable({ services, auth, metrics, maintenance, largeCalls });
+    const requests = serveRequests(route, basePath, services);
+    let closed: Promise<void> | undefined;
+    const close = async (): Promise<void> => {
+      queue.waiters.close();
+      await requests.finish();
+      await stopAll();
+    };
+    const beginClosing = (): void => {
+      requests.stopKeepingAlive();
+      queue.waiters.close();
+    };
+    return { handle: requests.handle, close: () => (closed ??= close()), beginClosing, logger, faults };
+  } catch (error) {
+    await stopAll();
+    if (error instanceof WerkbankError) throw error;
+    throw new WerkbankError(toNamedError(error).code, `cannot start: ${describeFault(error).message}`, {
+      cause: error,
+    });
+  }
+}
+
+/**
+ * The API and the dashboard for a `node:http` server of your own, with the upkeep that a server does.
+ * It never changes the schema, and refuses one that it cannot work with.
+ */
+export async function createHandler(options: HandlerOptions): Promise<Handler> {
+  const { handle, close } = await openHandler(options);
+  return { handle, close };
+}

@@ -1,0 +1,106 @@
+import { setMaxListeners } from "node:events";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+import { refusal } from "../api/faults.js";
+import type { Incoming, Reply, Route } from "../api/routes.js";
+import type { Services } from "../api/services.js";
+import { WerkbankError } from "../contract/errors.js";
+import { createSender } from "./replies.js";
+
+/** How long the requests under way get to finish. */
+export const shutdownMs = 20_000;
+
+export interface Requests {
+  handle: (request: IncomingMessage, response: ServerResponse) => void;
+  /** From now on each answer closes its connection. */
+  stopKeepingAlive(): void;
+  /** Resolves once no request is under way, or their time is up. Later ones get a 503. */
+  finish(): Promise<void>;
+}
+
+/** `/tools/werkbank`, or the empty text for the root. */
+export function toBasePath(given = ""): string {
+  const basePath = given.replace(/\/$/, "");
+  if (/^(\/[\w.~%@-]+)*$/.test(basePath)) return basePath;
+  throw new WerkbankError("invalid", "basePath: must be a path that starts with a slash, such as /werkbank");
+}
+
+function splitTarget(target: string): [path: string, query: string] {
+  const mark = target.indexOf("?");
+  return mark < 0 ? [target, ""] : [target.slice(0, mark), target.slice(mark + 1)];
+}
+
+/** The address that the client asked for. Express takes its mount path out of `url`, and keeps the whole here. */
+function originalTarget(request: IncomingMessage): string {
+  return "originalUrl" in request && typeof request.originalUrl === "string"
+    ? request.originalUrl
+    : (request.url ?? "/");
+}
+
+/** Turns Node's requests into calls of `route`, and sends its replies. */
+export function serveRequests(route: Route, basePath: string, { logger, faults }: Services): Requests {
+  const send = createSender(faults);
+  /** One signal for each connection, which costs less than one for each request. */
+  const signals = new WeakMap<Socket, AbortSignal>();
+  let keepsAlive = true;
+  let isFinished = false;
+  let underWay = 0;
+  let onIdle: (() => void) | undefined;
+
+  function signalOf(socket: Socket): AbortSignal {
+    let signal = signals.get(socket);
+    if (!signal) {
+      const controller = new AbortController();
+      // Each long poll of a batch listens.
+      setMaxListeners(0, controller.signal);
+      // The host's middleware may have taken so long that the caller has gone already.
+      if (socket.destroyed) controller.abort();
+      socket.once("close", () => controller.abort());
+      signals.set(socket, (signal = controller.signal));
+    }
+    return signal;
+  }
+
+  async function answer(incoming: Incoming, isOurs: boolean): Promise<Reply> {
+    if (isFinished) throw new WerkbankError("unavailable", "the server is stopping; try again");
+    if (!isOurs) throw new WerkbankError("not_found", `no such route; Werkbank's are under ${basePath}/`);
+    if (incoming.path !== "" && incoming.path !== "/") return route(incoming);
+    // The dashboard's links are relative, so its address must end in a slash.
+    const [asked] = splitTarget(originalTarget(incoming.request));
+    if (asked.endsWith("/")) return route(incoming);
+    return { status: 308, body: "", headers: { location: `.${asked.slice(asked.lastIndexOf("/"))}/` } };
+  }
+
+  async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    const [fullPath, query] = splitTarget(basePath ? originalTarget(request) : (request.url ?? "/"));
+    const isOurs = basePath === "" || fullPath === basePath || fullPath.startsWith(`${basePath}/`);
+    const path = isOurs ? fullPath.slice(basePath.length) : fullPath;
+    const incoming = { request, path, query, signal: signalOf(request.socket) };
+
+    const reply = await answer(incoming, isOurs).catch((error: unknown) => refusal(error, faults, path));
+    logger.debug({ method: request.method, path, status: reply.status }, "request");
+    if (!keepsAlive) response.setHeader("connection", "close");
+    // A stream is waited for, since it still reads from the database.
+    await send(incoming, response, reply);
+  }
+
+  return {
+    handle(request, response) {
+      underWay++;
+      handle(request, response)
+        // Such as when the host has answered already. It must not end the host's process.
+        .catch((error: unknown) => {
+          refusal(error, faults, "");
+          response.destroy();
+        })
+        .finally(() => --underWay === 0 && onIdle?.());
+    },
+    stopKeepingAlive: () => void (keepsAlive = false),
+    async finish() {
+      let lastCall: NodeJS.Timeout | undefined;
+      if (underWay > 0) await new Promise<void>((resolve) => (lastCall = setTimeout((onIdle = resolve), shutdownMs)));
+      clearTimeout(lastCall);
+      isFinished = true;
+    },
+  };
+}

@@ -1,0 +1,51 @@
+import { trpcRoot } from "../api/faults.js";
+import type { LargeCalls } from "../api/large-calls.js";
+import { createApiRoutes, type Route } from "../api/routes.js";
+import type { Services } from "../api/services.js";
+import type { Authenticator } from "../auth/authenticate.js";
+import { authorise } from "../auth/credential.js";
+import { WerkbankError } from "../contract/errors.js";
+import { dashboardFile } from "./dashboard.js";
+import { createProbes } from "./health.js";
+import type { Maintenance } from "./maintenance.js";
+import type { Metrics } from "./metrics.js";
+
+interface Parts {
+  services: Services;
+  auth: Authenticator;
+  metrics: Metrics;
+  maintenance: Maintenance;
+  largeCalls?: LargeCalls;
+}
+
+/** Every address that a server answers. */
+export function routeTable({ services, auth, metrics, maintenance, largeCalls }: Parts): Route {
+  const { db, queue } = services;
+  const api = createApiRoutes(services, auth, largeCalls);
+  const probes = createProbes(db, maintenance);
+  const metricsRoute: Route = async ({ request }) => {
+    const credential = await auth.authenticate(request.headers.authorization);
+    authorise(credential, ["viewer", "operator", "admin"], "/metrics");
+    if (credential.reach !== null) throw new WerkbankError("forbidden", "/metrics needs a credential for all tenants");
+    const body = await metrics.render({ poolShare: queue.poolShare, maintenance });
+    return { status: 200, body, headers: { "content-type": metrics.contentType } };
+  };
+  const routes = new Map([
+    ["POST /api/v1/werkbank/jobs/lease", api.plain("jobs.lease")],
+    ["POST /api/v1/werkbank/jobs/heartbeat", api.plain("jobs.heartbeat")],
+    ["POST /api/v1/werkbank/jobs/complete", api.plain("jobs.complete")],
+    ["GET /api/v1/live", probes.live],
+    ["GET /api/v1/ready", probes.ready],
+    ["GET /api/v1/health", probes.health],
+    ["GET /metrics", metricsRoute],
+  ]);
+
+  return async (incoming) => {
+    if (incoming.path.startsWith(trpcRoot)) return api.trpc(incoming);
+    const method = incoming.request.method === "HEAD" ? "GET" : incoming.request.method;
+    const route = routes.get(`${method} ${incoming.path}`);
+    const reply = route ? await route(incoming) : method === "GET" && dashboardFile(incoming.path);
+    if (!reply) throw new WerkbankError("not_found", "no such route");
+    return reply;
+  };
+}
