@@ -3,7 +3,7 @@ import { boundedList, key, storableText } from "../contract/fields.js";
 import { executorSchema, jobTypeSchema } from "../contract/job.js";
 import { limits } from "../contract/limits.js";
 import { strictTable } from "../contract/strict-table.js";
-import { hostRuleSchema } from "./hosts.js";
+import { hostRuleSchema } from "../contract/hosts.js";
 import { patternProblem } from "./patterns.js";
 
 export const variableName = /^[A-Za-z_][A-Za-z0-9_]*$/;

@@ -2,7 +2,7 @@ import { WerkbankError } from "../contract/errors.js";
 import type { Job } from "../contract/job.js";
 import { type Config, type Profile, variableName } from "./config-schema.js";
 import { jobVariables } from "./environment.js";
-import { isAllowedHost } from "./hosts.js";
+import { isAllowedHost } from "../contract/hosts.js";
 import { patternProblem } from "./patterns.js";
 
 /** What one attempt runs, once the job's wishes have been held against the operator's rules. */

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test, vi } from "vitest";
-import { isAllowedHost } from "../../src/executors/hosts.js";
+import { isAllowedHost } from "../../src/contract/hosts.js";
 import { LogCursor } from "../../src/executors/k8s/pod-log.js";
 import { Masker } from "../../src/executors/mask.js";
 import { safeName } from "../../src/executors/names.js";

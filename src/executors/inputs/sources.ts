@@ -5,7 +5,7 @@ import { AwsV4Signer } from "aws4fetch";
 import { errorCode, WerkbankError } from "../../contract/errors.js";
 import type { Job } from "../../contract/job.js";
 import type { Config, S3Config } from "../config-schema.js";
-import { isAllowedHost } from "../hosts.js";
+import { isAllowedHost } from "../../contract/hosts.js";
 import { download } from "./download.js";
 
 export interface Source {
