@@ -9,8 +9,8 @@ import { createServer } from "../server/index.js";
 import { readSecret } from "../server/secret.js";
 import { readServerSettings } from "../server/settings.js";
 import { type LocalDatabase, openLocalDatabase } from "./database.js";
-import { tryLock } from "./lock.js";
 import {
+  devLock,
   type DevState,
   devTenant,
   findDevServer,
@@ -67,7 +67,7 @@ function notesOn(local: LocalDatabase | undefined): string[] {
 }
 
 async function start(port: number | undefined, undo: Undo[]): Promise<Omit<Dev, "close">> {
-  const unlock = await tryLock(process.cwd());
+  const unlock = await devLock().take();
   if (!unlock) {
     const other = await findDevServer();
     throw new WerkbankError("conflict", `werkbank dev already runs in this folder${other ? `, on ${other.url}` : ""}`);

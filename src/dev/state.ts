@@ -1,10 +1,11 @@
-import { randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
+import { realpathSync } from "node:fs";
 import { mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { z } from "zod";
 import { errorCode, messageOf, WerkbankError } from "../contract/errors.js";
 import { parse } from "../contract/parse.js";
-import { isLocked } from "./lock.js";
+import { MachineLock } from "../system/lock.js";
 
 export const devTenant = "dev";
 
@@ -62,8 +63,13 @@ export async function writeState(state: DevState): Promise<void> {
   await rename(draft, stateFile());
 }
 
+/** Held by the `werkbank dev` that runs in the current folder. */
+export function devLock(): MachineLock {
+  return new MachineLock(`werkbank-dev-${hash("sha256", realpathSync(process.cwd())).slice(0, 24)}`);
+}
+
 /** The `werkbank dev` that runs in the current folder. One that was killed does not count: its port may be another's. */
 export async function findDevServer(): Promise<DevServer | undefined> {
-  const server = (await isLocked(process.cwd())) ? (await readState())?.server : undefined;
+  const server = (await devLock().isHeld()) ? (await readState())?.server : undefined;
   return server && { ...server, url: `http://127.0.0.1:${server.port}`, tenant: devTenant };
 }

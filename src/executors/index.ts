@@ -2,6 +2,7 @@ import assert from "node:assert";
 import { messageOf, WerkbankError } from "../contract/errors.js";
 import { createRunner, type Handlers, type Logger, type RunnerOptions } from "../runner/index.js";
 import { toStderr } from "../runner/options.js";
+import { MachineLock } from "../system/lock.js";
 import { type Bench, runAttempt } from "./attempt.js";
 import type { Backend } from "./backend.js";
 import type { Config } from "./config-schema.js";
@@ -9,7 +10,7 @@ import { readConfig } from "./config.js";
 import { dockerBackend } from "./docker.js";
 import { InputCache } from "./inputs/cache.js";
 import { s3Credentials } from "./inputs/sources.js";
-import { lockRunnerId } from "./lock.js";
+import { shortHash } from "./names.js";
 import { shellBackend } from "./shell.js";
 import { openFolders, removeTree, type RunnerFolders } from "./workspace.js";
 
@@ -78,10 +79,15 @@ async function serve(bench: Bench, { url, token, tenant, signal }: StockRunnerOp
 export async function runStockRunner(options: StockRunnerOptions): Promise<void> {
   const config = await readConfig(options.configPath);
   if (process.platform === "win32") throw new WerkbankError("invalid", "the stock runner needs Linux or macOS");
-  const lock = await lockRunnerId(config.runner_id);
+  // A second runner with this id would take the first one's containers for orphans.
+  const unlock = await new MachineLock(`werkbank-runner-${shortHash(config.runner_id)}`).take();
+  if (!unlock) {
+    const message = `a runner with the id "${config.runner_id}" is already running on this machine: stop it, or set another runner_id`;
+    throw new WerkbankError("conflict", message);
+  }
   try {
     await serve(await setUp(config, options.logger ?? stderrLogger), options);
   } finally {
-    lock.close();
+    unlock();
   }
 }

@@ -1,7 +1,7 @@
 import { chmodSync, existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { lockRunnerId } from "../../src/executors/lock.js";
+import { MachineLock } from "../../src/system/lock.js";
 import { failedWith, isAlive, patiently, sh, useQueue, write } from "./harness.js";
 
 const queue = useQueue();
@@ -140,11 +140,11 @@ test("a second runner with the same id refuses to start, until the first is gone
 });
 
 test("the lock holds where sockets need a file, too", async () => {
-  const id = `test-${process.pid}`;
-  const lock = await lockRunnerId(id, "darwin");
-  await expect(lockRunnerId(id, "darwin")).rejects.toMatchObject({ code: "conflict" });
-  lock.close();
-  (await lockRunnerId(id, "darwin")).close();
+  const lock = new MachineLock(`werkbank-test-${process.pid}`, "darwin");
+  const unlock = await lock.take();
+  expect([await lock.isHeld(), await lock.take()]).toEqual([true, undefined]);
+  unlock!();
+  expect(await lock.isHeld()).toBe(false);
 });
 
 test("a bad runner.toml exits with 2 and names the key", async () => {

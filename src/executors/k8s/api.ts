@@ -4,6 +4,7 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { isRetryable } from "../../client/errors.js";
+import { withRetries } from "../../contract/backoff.js";
 import { type ErrorCode, messageOf, WerkbankError } from "../../contract/errors.js";
 import type { Access } from "./kubeconfig.js";
 
@@ -90,13 +91,7 @@ export class KubeApi {
   /** The reply's JSON. Outages and throttling are retried until `signal` fires, which throws the last of them. */
   async call(call: Call, signal: AbortSignal): Promise<unknown> {
     signal.throwIfAborted();
-    for (let delayMs = 250; ; delayMs = Math.min(delayMs * 2, 5000)) {
-      try {
-        return await this.#json(call, signal);
-      } catch (error) {
-        if (!(error instanceof WerkbankError && isRetryable(error))) throw error;
-        await sleep(delayMs * (0.5 + Math.random()), undefined, { signal }).catch(() => Promise.reject(error));
-      }
-    }
+    const again = (error: unknown): boolean => error instanceof WerkbankError && isRetryable(error);
+    return withRetries(() => this.#json(call, signal), { firstMs: 375, maxMs: 5000, again, signal });
   }
 }
