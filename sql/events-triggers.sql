@@ -75,29 +75,3 @@ comment on function werkbank.on_schedule_written is 'Internal. Records a change 
 
 create trigger record_event after insert or delete or update of cron, timezone, overlap, paused, job on werkbank.schedules
 for each row execute function werkbank.on_schedule_written();
-
-create function werkbank.record_job_event(p_tenant text, p_type text, p_id text, p_data jsonb) returns void language plpgsql
-set enable_seqscan = off as $$
-begin
-  perform werkbank.record_event(p_tenant, p_type, p_id, jsonb_build_object('type', j.type, 'target_id', j.target_id) || p_data)
-  from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id;
-end $$;
-comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
-
-create function werkbank.on_job_written() returns trigger language plpgsql
-security definer set search_path = pg_catalog, pg_temp as $$
-begin
-  if tg_table_name = 'jobs' then
-    perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
-  else
-    perform werkbank.record_job_event(new.tenant, 'job.cancelled', new.id, jsonb_build_object('was_active', new.state = 'active'));
-  end if;
-  return null;
-end $$;
-comment on function werkbank.on_job_written is 'Internal. Records that someone retried or cancelled a job.';
-
-create trigger record_retry after insert on werkbank.jobs
-for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
-
-create trigger record_cancel after update of cancel_requested on werkbank.live_jobs
-for each row when (new.cancel_requested and not old.cancel_requested) execute function werkbank.on_job_written();

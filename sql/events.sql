@@ -36,6 +36,13 @@ end $$;
 comment on function werkbank.record_findings_event is
   'Internal. Records one event for all that a job found or fixed: how many of each severity, and the worst 20.';
 
+create function werkbank.event_json(p_event werkbank.event_log) returns json language sql stable as $$
+  select json_build_object('id', p_event.id::text, 'tenant', p_event.tenant,
+    'at', to_char(p_event.at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'), 'type', p_event.type,
+    'actor', p_event.actor, 'actor_id', p_event.actor_id, 'subject', p_event.subject, 'data', p_event.data)
+$$;
+comment on function werkbank.event_json is 'Internal. An event as the API and webhooks show it.';
+
 create function werkbank.refuse_event_change() returns trigger language plpgsql as $$
 begin
   raise exception 'an event cannot be changed' using errcode = 'WB409';

@@ -16,3 +16,8 @@ comment on column werkbank.tokens.previews_only is 'Whether it may submit and im
 comment on column werkbank.tokens.created_at is 'When it was issued.';
 comment on column werkbank.tokens.expires_at is 'When it stops working. Null means never.';
 comment on column werkbank.tokens.revoked_at is 'When it was revoked.';
+
+comment on table werkbank.deleted_tenants is 'Internal. The names of deleted tenants, under which data may be left.';
+comment on column werkbank.deleted_tenants.name is 'The tenant''s name.';
+comment on column werkbank.deleted_tenants.deleted_at is 'When it was deleted.';
+comment on column werkbank.deleted_tenants.purge_at is 'When the next batch of its data is to be removed. Null once none is left.';

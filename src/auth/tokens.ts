@@ -7,7 +7,7 @@ import { newestPage } from "../db/newest.js";
 import { tokens } from "../db/schema/tenants.js";
 import { actingAs } from "../events/record.js";
 import { assertTenantsExist, oneTenant } from "../tenants/reach.js";
-import { forgetToken, hashToken, newToken } from "./issued.js";
+import { hashToken, newToken } from "./issued.js";
 
 const { hash: _, ...record } = getTableColumns(tokens);
 
@@ -46,7 +46,7 @@ export async function revokeToken(
     .set({ revoked_at: sql`clock_timestamp()` })
     .where(and(eq(tokens.id, id), isNull(tokens.revoked_at)))
     .returning({ acting: actingAs(call) });
-  forgetToken(call.db, token.hash);
+  call.db.recent.tokens.delete(token.hash);
   return { revoked: changed.length > 0 };
 }
 

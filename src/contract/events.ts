@@ -53,6 +53,11 @@ export const eventRecord = z.object({
 });
 export type EventRecord = z.infer<typeof eventRecord>;
 
+export const listedEvent = eventRecord.extend({
+  /** A list with this cursor goes on after this event. */
+  cursor: z.string(),
+});
+
 export const eventsListInput = strictTable({
   ...pageInput.shape,
   types: boundedList(eventTypeSchema, 100).nullish(),

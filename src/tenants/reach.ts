@@ -1,10 +1,7 @@
-import { sql } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
-import { type Call, type Reach, selectRows, textArrayParam } from "../db/call.js";
-import type { Database } from "../db/connection.js";
-
-/** Tenants are never deleted, so one that was seen once need not be looked up again. */
-const knownTenants = new WeakMap<Database, Set<string>>();
+import { type Call, type Reach, selectRows, withinReach } from "../db/call.js";
+import { trustMs } from "../db/recent.js";
+import { tenants } from "../db/schema/tenants.js";
 
 export function covers(reach: Reach, tenant: string): boolean {
   return reach === null || reach.includes(tenant);
@@ -15,18 +12,17 @@ export function assertCovered(reach: Reach, tenant: string): void {
   if (!covers(reach, tenant)) throw new WerkbankError("forbidden", `tenant: the credential does not cover "${tenant}"`);
 }
 
-export async function assertTenantsExist(call: Call, tenants: Iterable<string>): Promise<void> {
-  const known = knownTenants.get(call.db) ?? new Set<string>();
-  knownTenants.set(call.db, known);
-  const unseen = [...new Set(tenants)].filter((tenant) => !known.has(tenant));
+export async function assertTenantsExist(call: Call, names: Iterable<string>): Promise<void> {
+  const known = call.db.recent.tenants;
+  const unseen = [...new Set(names)].filter((tenant) => !known.get(tenant));
   if (unseen.length === 0) return;
-  const rows = await selectRows<{ tenant: string }>(
-    call,
-    sql`select tenant from werkbank.tenants where tenant = any(${textArrayParam(unseen)})`,
-  );
+  const trustedUntil = performance.now() + trustMs;
+  const query = call.db.orm.select({ tenant: tenants.tenant }).from(tenants).where(withinReach(tenants.tenant, unseen));
+  // Not run by the builder, which knows nothing of a caller's transaction.
+  const rows = await selectRows<{ tenant: string }>(call, query.getSQL());
   const found = new Set(rows.map((row) => row.tenant));
   // What a caller's transaction sees may yet be rolled back.
-  if (!call.tx) for (const tenant of found) known.add(tenant);
+  if (!call.tx) for (const tenant of found) known.set(tenant, true, trustedUntil);
   const missing = unseen.find((tenant) => !found.has(tenant));
   if (missing !== undefined) throw new WerkbankError("not_found", `tenant: "${missing}" does not exist`);
 }

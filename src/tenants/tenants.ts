@@ -6,18 +6,27 @@ import { type Call, withinReach } from "../db/call.js";
 import { newestPage } from "../db/newest.js";
 import { tenants } from "../db/schema/tenants.js";
 import { actingAs } from "../events/record.js";
+import { purgeBeforeReuse } from "./purge.js";
 import { assertCovered, someTenants } from "./reach.js";
 
 const record = getTableColumns(tenants);
 
+/** Tokens are remembered with their tenants, and one that named a deleted tenant must not reach a new one of that name. */
+function forgetTenant({ db }: Call, tenant: string): void {
+  db.recent.tenants.delete(tenant);
+  db.recent.tokens.clear();
+}
+
 export async function createTenant(call: Call, input: ParsedInputOf<"tenants.create">): Promise<TenantRecord> {
   assertCovered(call.reach, input.tenant);
+  await purgeBeforeReuse(call, input.tenant);
   const [row] = await call.db.orm
     .insert(tenants)
     .values(input)
     .onConflictDoNothing()
     .returning({ ...record, acting: actingAs(call) });
   if (!row) throw new WerkbankError("conflict", `tenant: "${input.tenant}" already exists`);
+  forgetTenant(call, input.tenant);
   const { acting: _, ...created } = row;
   return created;
 }
@@ -32,6 +41,21 @@ export async function updateTenant(call: Call, input: ParsedInputOf<"tenants.upd
     .returning();
   if (!updated) throw new WerkbankError("not_found", `tenant: "${input.tenant}" does not exist`);
   return updated;
+}
+
+/** Triggers do the rest, as they do for a `delete` in SQL. An unknown name is an error, so that a slip is noticed. */
+export async function deleteTenant(
+  call: Call,
+  { tenant }: ParsedInputOf<"tenants.delete">,
+): Promise<OutputOf<"tenants.delete">> {
+  assertCovered(call.reach, tenant);
+  const deleted = await call.db.orm
+    .delete(tenants)
+    .where(and(eq(tenants.tenant, tenant), actingAs(call)))
+    .returning({ tenant: tenants.tenant });
+  forgetTenant(call, tenant);
+  if (deleted.length === 0) throw new WerkbankError("not_found", `tenant: "${tenant}" does not exist`);
+  return { deleted: true };
 }
 
 export async function listTenants(call: Call, input: ParsedInputOf<"tenants.list">): Promise<OutputOf<"tenants.list">> {

@@ -88,6 +88,16 @@ export function define(tenants: Command): void {
     });
   });
 
+  adminCommand(tenants, "delete <name>", "Delete a tenant with all its data", "werkbank tenants delete acme --yes")
+    .option("--yes", "confirm that its jobs, findings, files, schedules and events are to go for good")
+    .action((name: string, options: RemoteOptions & { yes?: boolean }) => {
+      if (!options.yes) throw new Failure(2, `this deletes all data of ${name} and cannot be undone: pass --yes`);
+      return callServer(options, async ({ client }) => {
+        const reply = await client.tenants.delete.mutate({ tenant: name });
+        await printOutcome(options, reply, `Deleted tenant ${name}. Servers remove the rest of its data in batches.`);
+      });
+    });
+
   withPaging(adminCommand(tenants, "list", "List tenants", "werkbank tenants list")).action((options: ListOptions) =>
     callServer(options, (remote) => list(remote, options)),
   );

@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { boolean, check, integer, text } from "drizzle-orm/pg-core";
+import { boolean, check, index, integer, text } from "drizzle-orm/pg-core";
 import { roles } from "../../contract/admin.js";
 import { createdAt, keyText, oneOf, time, werkbank } from "./columns.js";
 
@@ -40,5 +40,20 @@ export const tokens = werkbank.table(
     check("tokens_admin_spans_all_tenants", sql`role <> 'admin' or tenants is null`),
     // A server that does not know this column does not know the role either, and so grants such a token nothing.
     check("tokens_previews_only_for_submitters", sql`not previews_only or role = 'submitter'`),
+  ],
+);
+
+export const deletedTenants = werkbank.table(
+  "deleted_tenants",
+  {
+    name: keyText().primaryKey(),
+    deleted_at: time().notNull(),
+    /** Null once the purge is over. */
+    purge_at: time(),
+  },
+  (table) => [
+    index("deleted_tenants_to_purge")
+      .on(table.purge_at)
+      .where(sql`purge_at is not null`),
   ],
 );

@@ -1,0 +1,53 @@
+-- Transactions commit in another order than they draw their ids, so a reader who went by id would pass over a slow
+-- one's event for good. An event therefore gets its place in the feed only after its commit, from one transaction at
+-- a time. Places then become visible in order, and an open transaction holds up no event but its own.
+
+create function werkbank.publish_events(p_limit integer) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  c_worst_first constant text[] := '{critical, high, medium, low, info}';
+  v_published integer;
+begin
+  if not exists(select from werkbank.event_log where place is null) then return 0; end if;
+  perform pg_advisory_xact_lock(hashtext('werkbank.events'), 0);
+
+  with placed as materialized (
+    select row_id, nextval('werkbank.event_places') as place
+    from (select ctid as row_id from werkbank.event_log where place is null order by id limit p_limit for update skip locked) waiting
+  ), published as (
+    update werkbank.event_log e set place = placed.place from placed where e.ctid = placed.row_id
+    returning e.id, e.tenant, e.at, e.type, e.data -> 'severities' as severities
+  ), owed as (
+    insert into werkbank.webhook_deliveries (tenant, webhook_id, event_id, attempts, due_at)
+    select e.tenant, w.id, e.id, 0, e.at
+    from published e
+    -- OFFSET 0 keeps this a look-up by tenant, whatever the statistics say.
+    cross join lateral (select id, types, min_severity, created_at from werkbank.webhooks where tenant = e.tenant offset 0) w
+    where e.type = any(w.types) and w.created_at <= e.at
+      and (w.min_severity is null or e.severities is null
+        or e.severities ?| c_worst_first[:array_position(c_worst_first, w.min_severity)])
+  )
+  select count(*) into v_published from published;
+  return v_published;
+end $$;
+comment on function werkbank.publish_events is
+  'Internal. Gives a batch of committed events their places in the feed, and queues them for their webhooks. Says how many.';
+
+create function werkbank.remove_old_events(p_days integer, p_limit integer, p_now timestamptz) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_cutoff timestamptz := coalesce(p_now, clock_timestamp()) - make_interval(hours => 24 * p_days);
+  v_ids bigint[] := array(select id from werkbank.event_log where at < v_cutoff order by at limit p_limit for update skip locked);
+begin
+  delete from werkbank.webhook_deliveries where event_id = any(v_ids);
+  delete from werkbank.event_log where id = any(v_ids);
+  return cardinality(v_ids);
+end $$;
+comment on function werkbank.remove_old_events is
+  'Internal. Removes a batch of the events that are older than so many days, delivered or not. Says how many.';

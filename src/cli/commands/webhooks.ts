@@ -1,0 +1,71 @@
+import type { Command } from "commander";
+import { type EventType, eventTypes } from "../../contract/events.js";
+import { severities, type Severity } from "../../contract/findings.js";
+import { Failure } from "../failure.js";
+import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
+import { listOf, oneOf, withExample } from "../options.js";
+import { adminCommand, callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
+import { printOutcome, time } from "../table.js";
+import { printJson, printLines, safeLine, say } from "../terminal.js";
+
+interface CreateOptions extends RemoteOptions {
+  types: EventType[];
+  minSeverity?: Severity;
+}
+
+async function create({ client, tenant }: Remote, url: string, options: CreateOptions): Promise<void> {
+  if (tenant === undefined) throw new Failure(2, "say whose events it gets: pass --tenant, or set WERKBANK_TENANT");
+  const reply = await client.webhooks.create.mutate({ tenant, url, types: options.types, min_severity: options.minSeverity });
+  if (options.json) return printJson(reply);
+  say(`Created the webhook ${reply.id} for ${tenant}. The secret that signs its requests is shown only this once:`);
+  await printLines([safeLine(reply.secret)]);
+}
+
+function list({ client, tenant }: Remote, options: ListOptions): Promise<void> {
+  return printList(options, {
+    noun: "webhooks",
+    fetchPage: (page) => client.webhooks.list.query({ ...page, tenant }),
+    columns: {
+      ID: (webhook) => webhook.id,
+      ...tenantColumn(tenant),
+      ORIGIN: (webhook) => webhook.origin,
+      TYPES: (webhook) => webhook.types.join(","),
+      "MIN SEVERITY": (webhook) => webhook.min_severity,
+      PENDING: (webhook) => webhook.pending,
+      "LAST ATTEMPT": (webhook) => time(webhook.last_attempt_at),
+      OUTCOME: (webhook) => webhook.last_outcome,
+    },
+  });
+}
+
+export function define(webhooks: Command): void {
+  const example = "werkbank webhooks create https://chat.example/hooks/abc --types findings.found --min-severity high";
+  withExample(webhooks, example);
+
+  tenantCommand(webhooks, "create <address>", "Send a tenant's events to an address, and print the secret once", example)
+    .requiredOption("--types <types>", "the types of event, such as findings.found,job.failed", listOf(oneOf(eventTypes)))
+    .option("--min-severity <severity>", "leave out findings below this", oneOf(severities))
+    .action((address: string, options: CreateOptions) => callServer(options, (remote) => create(remote, address, options)));
+
+  withPaging(tenantCommand(webhooks, "list", "List webhooks, with their last outcome", "werkbank webhooks list")).action(
+    (options: ListOptions) => callServer(options, (remote) => list(remote, options)),
+  );
+
+  const test = adminCommand(webhooks, "test <id>", "Send a test event now", "werkbank webhooks test ID_FROM_THE_LIST");
+  test.action((id: string, options: RemoteOptions) =>
+    callServer(options, async ({ client }) => {
+      const reply = await client.webhooks.test.mutate({ id });
+      if (reply.delivered || options.json) await printOutcome(options, reply, `Delivered: ${reply.outcome}.`);
+      if (!reply.delivered) throw new Failure(1, `not delivered: ${reply.outcome}`);
+    }),
+  );
+
+  const remove = adminCommand(webhooks, "delete <id>", "Delete a webhook", "werkbank webhooks delete ID_FROM_THE_LIST");
+  remove.action((id: string, options: RemoteOptions) =>
+    callServer(options, async ({ client }) => {
+      const reply = await client.webhooks.delete.mutate({ id });
+      if (!reply.deleted) throw new Failure(1, "no webhook has that id: see `werkbank webhooks list`");
+      await printOutcome(options, reply, `Deleted the webhook ${id}.`);
+    }),
+  );
+}

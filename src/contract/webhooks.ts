@@ -1,0 +1,45 @@
+import { z } from "zod";
+import { eventTypeSchema } from "./events.js";
+import { boundedList, httpUrl, key, storableText, tenantName, timestamp } from "./fields.js";
+import { severitySchema } from "./findings.js";
+import { pageInput } from "./lists.js";
+import { strictTable } from "./strict-table.js";
+
+export const webhookInput = strictTable({
+  tenant: tenantName,
+  url: storableText.max(2000).pipe(httpUrl),
+  types: boundedList(eventTypeSchema, 100)
+    .refine((types) => types.length > 0, "must name a type of event")
+    .refine(
+      (types) => !types.some((type) => type === "tenant.deleted" || type.startsWith("runner.")),
+      "must not have tenant.deleted or runner.*, which belong to no tenant and so reach no webhook",
+    ),
+  min_severity: severitySchema.nullish(),
+});
+
+export const webhookRef = strictTable({ tenant: tenantName.nullish(), id: key });
+
+export const webhooksListInput = strictTable(pageInput.shape);
+
+export const deliveryOutcome = z.object({
+  delivered: z.boolean(),
+  /** Such as "HTTP 204" or "no answer in 10 s". */
+  outcome: z.string(),
+});
+export type DeliveryOutcome = z.infer<typeof deliveryOutcome>;
+
+export const webhookRecord = z.object({
+  id: z.string(),
+  tenant: z.string(),
+  /** Scheme, host and port. The rest of a chat hook's address is its secret. */
+  origin: z.string(),
+  types: z.array(z.string()),
+  min_severity: severitySchema.nullable(),
+  created_at: timestamp,
+  /** How many events it has yet to accept, counted up to 1,000. */
+  pending: z.int(),
+  last_attempt_at: timestamp.nullable(),
+  last_outcome: z.string().nullable(),
+  last_delivered_at: timestamp.nullable(),
+});
+export type WebhookRecord = z.infer<typeof webhookRecord>;
