@@ -18,13 +18,47 @@ CREATE TABLE "werkbank"."event_log" (
 	"data" jsonb NOT NULL
 );
 --> statement-breakpoint
+CREATE TABLE "werkbank"."deleted_tenants" (
+	"name" text COLLATE "C" PRIMARY KEY NOT NULL,
+	"deleted_at" timestamp with time zone NOT NULL,
+	"purge_at" timestamp with time zone
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."webhook_deliveries" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"webhook_id" text COLLATE "C" NOT NULL,
+	"event_id" bigint NOT NULL,
+	"attempts" integer NOT NULL,
+	"due_at" timestamp with time zone NOT NULL,
+	CONSTRAINT "webhook_deliveries_pkey" PRIMARY KEY("event_id","webhook_id")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."webhooks" (
+	"id" text COLLATE "C" PRIMARY KEY NOT NULL,
+	"tenant" text COLLATE "C" NOT NULL,
+	"url" text NOT NULL,
+	"secret" text NOT NULL,
+	"types" text[] NOT NULL,
+	"min_severity" text,
+	"created_at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+	"last_attempt_at" timestamp with time zone,
+	"last_outcome" text,
+	"last_delivered_at" timestamp with time zone,
+	CONSTRAINT "webhooks_min_severity_known" CHECK (min_severity in ('critical', 'high', 'medium', 'low', 'info'))
+);
+--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" DROP CONSTRAINT "tokens_role_known";--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD COLUMN "max_queued" integer;--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."webhooks" ADD CONSTRAINT "webhooks_tenant_tenants_tenant_fk" FOREIGN KEY ("tenant") REFERENCES "werkbank"."tenants"("tenant") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree ("place") WHERE place is not null;--> statement-breakpoint
 CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id") WHERE place is null;--> statement-breakpoint
 CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
 CREATE INDEX "event_log_by_age" ON "werkbank"."event_log" USING btree ("at");--> statement-breakpoint
+CREATE INDEX "deleted_tenants_to_purge" ON "werkbank"."deleted_tenants" USING btree ("purge_at") WHERE purge_at is not null;--> statement-breakpoint
+CREATE INDEX "webhook_deliveries_due" ON "werkbank"."webhook_deliveries" USING btree ("tenant","webhook_id","due_at","event_id");--> statement-breakpoint
+CREATE INDEX "webhooks_by_tenant" ON "werkbank"."webhooks" USING btree ("tenant");--> statement-breakpoint
+CREATE INDEX "webhooks_for_endings" ON "werkbank"."webhooks" USING btree ("tenant") WHERE 'job.ended' = any(types);--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative" CHECK (max_queued >= 0);--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
@@ -202,6 +236,90 @@ begin
     where stored.seq <> v_base + given.place);
 end $$;
 
+create or replace function werkbank.publish_events(p_limit integer) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  c_worst_first constant text[] := '{critical, high, medium, low, info}';
+  v_published integer;
+begin
+  if not exists(select from werkbank.event_log where place is null) then return 0; end if;
+  perform pg_advisory_xact_lock(hashtext('werkbank.events'), 0);
+
+  with placed as materialized (
+    select row_id, nextval('werkbank.event_places') as place
+    from (select ctid as row_id from werkbank.event_log where place is null order by id limit p_limit for update skip locked) waiting
+  ), published as (
+    update werkbank.event_log e set place = placed.place from placed where e.ctid = placed.row_id
+    returning e.id, e.tenant, e.at, e.type, e.data -> 'severities' as severities
+  ), owed as (
+    insert into werkbank.webhook_deliveries (tenant, webhook_id, event_id, attempts, due_at)
+    select e.tenant, w.id, e.id, 0, e.at
+    from published e
+    -- OFFSET 0 keeps this a look-up by tenant, whatever the statistics say.
+    cross join lateral (select id, types, min_severity, created_at from werkbank.webhooks where tenant = e.tenant offset 0) w
+    where e.type = any(w.types) and w.created_at <= e.at
+      and (w.min_severity is null or e.severities is null
+        or e.severities ?| c_worst_first[:array_position(c_worst_first, w.min_severity)])
+  )
+  select count(*) into v_published from published;
+  return v_published;
+end $$;
+comment on function werkbank.publish_events is
+  'Internal. Gives a batch of committed events their places in the feed, and queues them for their webhooks. Says how many.';
+
+create or replace function werkbank.remove_old_events(p_days integer, p_limit integer, p_now timestamptz) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_cutoff timestamptz := coalesce(p_now, clock_timestamp()) - make_interval(hours => 24 * p_days);
+  v_ids bigint[] := array(select id from werkbank.event_log where at < v_cutoff order by at limit p_limit for update skip locked);
+begin
+  delete from werkbank.webhook_deliveries where event_id = any(v_ids);
+  delete from werkbank.event_log where id = any(v_ids);
+  return cardinality(v_ids);
+end $$;
+comment on function werkbank.remove_old_events is
+  'Internal. Removes a batch of the events that are older than so many days, delivered or not. Says how many.';
+
+create or replace function werkbank.record_job_event(p_tenant text, p_type text, p_id text, p_data jsonb) returns void language plpgsql
+set enable_seqscan = off as $$
+begin
+  perform werkbank.record_event(p_tenant, p_type, p_id, jsonb_build_object('type', j.type, 'target_id', j.target_id) || p_data)
+  from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id;
+end $$;
+comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
+
+create or replace function werkbank.on_job_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if tg_table_name = 'jobs' then
+    perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
+  elsif tg_table_name = 'finished_jobs' then
+    -- Without the error, which is a handler's own text and may hold anything.
+    perform werkbank.record_job_event(new.tenant, 'job.failed', new.id, jsonb_build_object('status', new.status, 'attempts', new.attempts));
+  else
+    perform werkbank.record_job_event(new.tenant, 'job.cancelled', new.id, jsonb_build_object('was_active', new.state = 'active'));
+  end if;
+  return null;
+end $$;
+comment on function werkbank.on_job_written is 'Internal. Records that a job was retried or cancelled, or has failed for good.';
+
+create or replace function werkbank.on_jobs_ended() returns trigger language plpgsql as $$
+begin
+  if exists(select from werkbank.webhooks where 'job.ended' = any(types)) then
+    perform werkbank.record_job_event(e.tenant, 'job.ended', e.id, jsonb_build_object('status', e.status, 'attempts', e.attempts))
+    from ended e
+    where (select true from werkbank.webhooks w where w.tenant = e.tenant and 'job.ended' = any(w.types) limit 1);
+  end if;
+  return null;
+end $$;
+comment on function werkbank.on_jobs_ended is 'Internal. Records the end of each job whose tenant has a webhook for that.';
+
 create or replace function werkbank.changed_fields(p_old jsonb, p_new jsonb) returns jsonb language sql immutable as $$
   select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(p_new) where value is distinct from p_old -> key
 $$;
@@ -268,26 +386,6 @@ begin
 end $$;
 comment on function werkbank.on_schedule_written is 'Internal. Records a change to a schedule. Putting the same one again is none.';
 
-create or replace function werkbank.record_job_event(p_tenant text, p_type text, p_id text, p_data jsonb) returns void language plpgsql
-set enable_seqscan = off as $$
-begin
-  perform werkbank.record_event(p_tenant, p_type, p_id, jsonb_build_object('type', j.type, 'target_id', j.target_id) || p_data)
-  from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id;
-end $$;
-comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
-
-create or replace function werkbank.on_job_written() returns trigger language plpgsql
-security definer set search_path = pg_catalog, pg_temp as $$
-begin
-  if tg_table_name = 'jobs' then
-    perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
-  else
-    perform werkbank.record_job_event(new.tenant, 'job.cancelled', new.id, jsonb_build_object('was_active', new.state = 'active'));
-  end if;
-  return null;
-end $$;
-comment on function werkbank.on_job_written is 'Internal. Records that someone retried or cancelled a job.';
-
 create or replace function werkbank.record_event(p_tenant text, p_type text, p_subject text, p_data jsonb default '{}')
 returns void language plpgsql as $$
 declare
@@ -323,6 +421,13 @@ begin
 end $$;
 comment on function werkbank.record_findings_event is
   'Internal. Records one event for all that a job found or fixed: how many of each severity, and the worst 20.';
+
+create or replace function werkbank.event_json(p_event werkbank.event_log) returns json language sql stable as $$
+  select json_build_object('id', p_event.id::text, 'tenant', p_event.tenant,
+    'at', to_char(p_event.at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'), 'type', p_event.type,
+    'actor', p_event.actor, 'actor_id', p_event.actor_id, 'subject', p_event.subject, 'data', p_event.data)
+$$;
+comment on function werkbank.event_json is 'Internal. An event as the API and webhooks show it.';
 
 create or replace function werkbank.refuse_event_change() returns trigger language plpgsql as $$
 begin
@@ -653,6 +758,192 @@ begin
     from unnest(v_endings));
 end $$;
 
+create or replace function werkbank.withdraw_tenant_from_tokens(p_tenant text) returns void language plpgsql as $$
+begin
+  -- Null would mean every tenant, so a token that loses its last keeps an empty list, and is revoked.
+  update werkbank.tokens
+  set tenants = array_remove(tenants, p_tenant),
+    revoked_at = coalesce(revoked_at, case when array_remove(tenants, p_tenant) = '{}' then clock_timestamp() end)
+  where p_tenant = any(tenants);
+end $$;
+comment on function werkbank.withdraw_tenant_from_tokens is 'Internal. Takes a tenant out of every token, and revokes those that had no other.';
+
+create or replace function werkbank.purge_tenant(p_tenant text, p_limit integer) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_table regclass;
+  v_left integer := p_limit;
+  v_deleted integer;
+  v_has_more boolean;
+begin
+  -- The lock keeps the name from being taken again while this runs.
+  perform from werkbank.deleted_tenants where name = p_tenant for update;
+  if not found then return true; end if;
+
+  -- Found in the catalogue, so that a table which a later version adds cannot be forgotten.
+  for v_table in
+    select c.oid from pg_class c join pg_attribute a on a.attrelid = c.oid and a.attname = 'tenant'
+    where c.relnamespace = 'werkbank'::regnamespace and c.relkind = 'r'
+      -- A blob may have an object in S3, so the servers remove those that discard_blobs has marked.
+      and c.relname not in ('tenants', 'blobs', 'blob_chunks')
+    -- Unfinished jobs go first, so that nothing runs or is swept any more, and last the rows that others refer to.
+    order by c.relname <> 'live_jobs', c.relname = 'jobs', c.relname
+  loop
+    execute format(
+      'delete from %1$s where ctid = any(array(select ctid from %1$s where tenant = $1 limit $2 for update skip locked))', v_table)
+    using p_tenant, v_left;
+    get diagnostics v_deleted = row_count;
+    v_left := v_left - v_deleted;
+    execute format('select exists(select from %s where tenant = $1)', v_table) into v_has_more using p_tenant;
+    if v_has_more then return false; end if;
+  end loop;
+  return werkbank.discard_blobs(p_tenant, p_limit) < p_limit;
+end $$;
+comment on function werkbank.purge_tenant is 'Internal. Removes a batch of a deleted tenant''s rows, and says whether none is left.';
+
+create or replace function werkbank.purge_next_tenant(p_limit integer, p_now timestamptz) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_deleted werkbank.deleted_tenants;
+  v_is_empty boolean;
+begin
+  select * into v_deleted from werkbank.deleted_tenants where purge_at <= v_now order by purge_at limit 1 for update skip locked;
+  if not found then return false; end if;
+
+  v_is_empty := werkbank.purge_tenant(v_deleted.name, p_limit);
+  update werkbank.deleted_tenants set purge_at = case
+      when not v_is_empty then v_now
+      -- For the rows of transactions that were under way.
+      when v_now < deleted_at + interval '10 minutes' then v_now + interval '10 seconds'
+    end
+  where name = v_deleted.name;
+  return not v_is_empty;
+end $$;
+comment on function werkbank.purge_next_tenant is
+  'Internal. Purges a batch of the deleted tenant that has waited longest, and says whether it has more.';
+
+create or replace function werkbank.on_tenant_deleted() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  -- Before the row goes, since a schedule's foreign key would refuse that.
+  if tg_when = 'BEFORE' then
+    delete from werkbank.schedules where tenant = old.tenant;
+    return old;
+  end if;
+  perform werkbank.withdraw_tenant_from_tokens(old.tenant);
+  insert into werkbank.deleted_tenants (name, deleted_at, purge_at) values (old.tenant, clock_timestamp(), clock_timestamp())
+  on conflict (name) do update set deleted_at = excluded.deleted_at, purge_at = excluded.purge_at;
+  perform werkbank.purge_tenant(old.tenant, 5000);
+  -- Under no tenant, so that it outlasts the purge.
+  perform werkbank.record_event(null, 'tenant.deleted', old.tenant);
+  return null;
+end $$;
+comment on function werkbank.on_tenant_deleted is 'Internal. Ends a deleted tenant''s tokens and schedules, and begins to purge its data.';
+
+create or replace function werkbank.on_tenant_name_taken() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform from werkbank.deleted_tenants where name = new.tenant for update;
+  if not found then return null; end if;
+  if not werkbank.purge_tenant(new.tenant, 5000) then
+    raise exception 'tenant: the data of the deleted "%" is still being removed; try again later', new.tenant using errcode = 'WB409';
+  end if;
+  perform werkbank.withdraw_tenant_from_tokens(new.tenant);
+  delete from werkbank.deleted_tenants where name = new.tenant;
+  return null;
+end $$;
+comment on function werkbank.on_tenant_name_taken is 'Internal. Sees to it that a new tenant inherits nothing from a deleted one of its name.';
+
+create or replace function werkbank.due_webhooks(p_now timestamptz) returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+begin
+  -- Steps from the first delivery of one webhook to that of the next, so that no backlog is read.
+  return (
+    with recursive firsts as (
+      (select d.tenant, d.webhook_id, d.due_at from werkbank.webhook_deliveries d order by 1, 2, 3 limit 1)
+      union all
+      select next.* from firsts cross join lateral (
+        select d.tenant, d.webhook_id, d.due_at from werkbank.webhook_deliveries d
+        where (d.tenant, d.webhook_id) > (firsts.tenant, firsts.webhook_id) order by 1, 2, 3 limit 1
+      ) next
+    )
+    select coalesce(json_agg(json_build_object('tenant', tenant, 'id', webhook_id)), '[]') from firsts where due_at <= v_now);
+end $$;
+comment on function werkbank.due_webhooks is 'Internal. The webhooks that have a delivery due.';
+
+create or replace function werkbank.take_deliveries(p_tenant text, p_webhook_id text, p_limit integer, p_hold_secs integer, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_webhook werkbank.webhooks;
+  v_event_ids bigint[];
+begin
+  select * into v_webhook from werkbank.webhooks where id = p_webhook_id;
+  if not found then
+    delete from werkbank.webhook_deliveries where ctid = any(array(
+      select ctid from werkbank.webhook_deliveries where tenant = p_tenant and webhook_id = p_webhook_id
+      order by due_at limit 5000 for update skip locked));
+    return null;
+  end if;
+
+  with taken as (
+    update werkbank.webhook_deliveries set attempts = attempts + 1, due_at = v_now + make_interval(secs => p_hold_secs)
+    where ctid = any(array(
+      select ctid from werkbank.webhook_deliveries where tenant = p_tenant and webhook_id = p_webhook_id and due_at <= v_now
+      order by due_at, event_id limit p_limit for update skip locked))
+    returning event_id
+  )
+  select array_agg(event_id) into v_event_ids from taken;
+  if v_event_ids is null then return null; end if;
+
+  -- Someone may have deleted an event by hand.
+  delete from werkbank.webhook_deliveries d
+  where d.event_id = any(v_event_ids) and d.webhook_id = p_webhook_id
+    and (select e.id from werkbank.event_log e where e.id = d.event_id) is null;
+
+  return json_build_object('url', v_webhook.url, 'secret', v_webhook.secret, 'min_severity', v_webhook.min_severity,
+    'events', to_json(array(select werkbank.event_json(e) from werkbank.event_log e where e.id = any(v_event_ids) order by e.id)));
+end $$;
+comment on function werkbank.take_deliveries is
+  'Internal. Takes some due deliveries of a webhook for sending, or answers null. It drops those of a deleted webhook.';
+
+create or replace function werkbank.settle_deliveries(p_webhook_id text, p_delivered bigint[], p_failed bigint[], p_now timestamptz)
+returns void language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+begin
+  delete from werkbank.webhook_deliveries where event_id = any(p_delivered) and webhook_id = p_webhook_id;
+  -- 5 s, doubled each time up to an hour. Ten doublings pass that, and many more would overflow.
+  update werkbank.webhook_deliveries
+  set due_at = coalesce(p_now, clock_timestamp()) + make_interval(secs => least(5 * 2 ^ least(attempts - 1, 10), 3600))
+  where event_id = any(p_failed) and webhook_id = p_webhook_id;
+end $$;
+comment on function werkbank.settle_deliveries is 'Internal. Drops the deliveries that were accepted, and sets a time for the others.';
+
+create or replace function werkbank.on_webhook_written() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+declare
+  v_webhook werkbank.webhooks := coalesce(new, old);
+begin
+  perform werkbank.record_event(v_webhook.tenant, case tg_op when 'INSERT' then 'webhook.created' else 'webhook.deleted' end,
+    v_webhook.id, jsonb_build_object('types', v_webhook.types, 'min_severity', v_webhook.min_severity));
+  return null;
+end $$;
+comment on function werkbank.on_webhook_written is 'Internal. Records that a webhook was created or deleted, without its address.';
+
 create or replace view werkbank.events as
 select e.tenant, e.at, e.type, e.actor, e.subject, e.data, e.id, e.actor_id
 from werkbank.event_log e
@@ -667,6 +958,18 @@ comment on column werkbank.events.data is 'Details, which depend on the type. Ne
 comment on column werkbank.events.id is 'Names the event. A smaller id may be committed later, so follow events with events.list.';
 comment on column werkbank.events.actor_id is 'Tells apart actors of the same name: token:ID, oidc:…, static:ROLE or database:USER.';
 
+create or replace trigger record_retry after insert on werkbank.jobs
+for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
+
+create or replace trigger record_cancel after update of cancel_requested on werkbank.live_jobs
+for each row when (new.cancel_requested and not old.cancel_requested) execute function werkbank.on_job_written();
+
+create or replace trigger record_failure after insert on werkbank.finished_jobs
+for each row when (new.status in ('failed', 'expired')) execute function werkbank.on_job_written();
+
+create or replace trigger record_endings after insert on werkbank.finished_jobs referencing new table as ended
+for each statement execute function werkbank.on_jobs_ended();
+
 create or replace trigger record_event after insert or update on werkbank.tenants
 for each row execute function werkbank.on_tenant_written();
 
@@ -676,14 +979,20 @@ for each row execute function werkbank.on_token_written();
 create or replace trigger record_event after insert or delete or update of cron, timezone, overlap, paused, job on werkbank.schedules
 for each row execute function werkbank.on_schedule_written();
 
-create or replace trigger record_retry after insert on werkbank.jobs
-for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
-
-create or replace trigger record_cancel after update of cancel_requested on werkbank.live_jobs
-for each row when (new.cancel_requested and not old.cancel_requested) execute function werkbank.on_job_written();
-
 create or replace trigger append_only before update of id, tenant, at, type, actor, actor_id, subject, data on werkbank.event_log
 for each statement execute function werkbank.refuse_event_change();
+
+create or replace trigger delete_schedules before delete on werkbank.tenants
+for each row execute function werkbank.on_tenant_deleted();
+
+create or replace trigger delete_data after delete on werkbank.tenants
+for each row execute function werkbank.on_tenant_deleted();
+
+create or replace trigger inherit_nothing after insert on werkbank.tenants
+for each row execute function werkbank.on_tenant_name_taken();
+
+create or replace trigger record_event after insert or delete on werkbank.webhooks
+for each row execute function werkbank.on_webhook_written();
 
 comment on table werkbank.event_log is 'Internal. Who did what, and what scans found. Read it through the view events.';
 comment on column werkbank.event_log.id is 'Names the event. Ids are drawn before the commit, so they are no cursor.';
@@ -698,6 +1007,27 @@ comment on column werkbank.event_log.data is 'Details, which depend on the type.
 comment on column werkbank.tenants.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
 comment on column werkbank.tokens.role is 'admin, operator, submitter, viewer or runner.';
 comment on column werkbank.tokens.previews_only is 'Whether it may submit and import nothing but previews.';
+comment on table werkbank.deleted_tenants is 'Internal. The names of deleted tenants, under which data may be left.';
+comment on column werkbank.deleted_tenants.name is 'The tenant''s name.';
+comment on column werkbank.deleted_tenants.deleted_at is 'When it was deleted.';
+comment on column werkbank.deleted_tenants.purge_at is 'When the next batch of its data is to be removed. Null once none is left.';
+comment on table werkbank.webhooks is 'Internal. Where events are sent. Its addresses and keys are secrets.';
+comment on column werkbank.webhooks.id is 'Names the webhook in lists and for deleting. No secret.';
+comment on column werkbank.webhooks.tenant is 'The tenant whose events it gets.';
+comment on column werkbank.webhooks.url is 'The receiver''s address, whose path may be a secret.';
+comment on column werkbank.webhooks.secret is 'The key that signs its requests.';
+comment on column werkbank.webhooks.types is 'The types of event that it gets.';
+comment on column werkbank.webhooks.min_severity is 'It hears of no finding below this severity. Null means all.';
+comment on column werkbank.webhooks.created_at is 'When it was created. It gets no earlier event.';
+comment on column werkbank.webhooks.last_attempt_at is 'When a request to it last ended.';
+comment on column werkbank.webhooks.last_outcome is 'How that request ended.';
+comment on column werkbank.webhooks.last_delivered_at is 'When it last accepted a request.';
+comment on table werkbank.webhook_deliveries is 'Internal. The events that a webhook has yet to accept.';
+comment on column werkbank.webhook_deliveries.tenant is 'The tenant that owns the row.';
+comment on column werkbank.webhook_deliveries.webhook_id is 'The id of the webhook.';
+comment on column werkbank.webhook_deliveries.event_id is 'The id of the event.';
+comment on column werkbank.webhook_deliveries.attempts is 'How often it has been taken for sending.';
+comment on column werkbank.webhook_deliveries.due_at is 'When a server may next take it.';
 
 -- From sql/once/tenants-guard.sql
 -- A migration's last lines revoke this right on functions, which does not cover procedures.

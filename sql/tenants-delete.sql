@@ -30,21 +30,20 @@ begin
   -- Found in the catalogue, so that a table which a later version adds cannot be forgotten.
   for v_table in
     select c.oid from pg_class c join pg_attribute a on a.attrelid = c.oid and a.attname = 'tenant'
-    where c.relnamespace = 'werkbank'::regnamespace and c.relkind = 'r'
-      -- A blob may have an object in S3, so the servers remove those that discard_blobs has marked.
-      and c.relname not in ('tenants', 'blobs', 'blob_chunks')
+    where c.relnamespace = 'werkbank'::regnamespace and c.relkind = 'r' and c.relname <> 'tenants'
     -- Unfinished jobs go first, so that nothing runs or is swept any more, and last the rows that others refer to.
     order by c.relname <> 'live_jobs', c.relname = 'jobs', c.relname
   loop
     execute format(
       'delete from %1$s where ctid = any(array(select ctid from %1$s where tenant = $1 limit $2 for update skip locked))', v_table)
-    using p_tenant, v_left;
+    -- A chunk of a blob is half a megabyte.
+    using p_tenant, case v_table::text when 'werkbank.blob_chunks' then least(v_left, 64) else v_left end;
     get diagnostics v_deleted = row_count;
     v_left := v_left - v_deleted;
     execute format('select exists(select from %s where tenant = $1)', v_table) into v_has_more using p_tenant;
     if v_has_more then return false; end if;
   end loop;
-  return werkbank.discard_blobs(p_tenant, p_limit) < p_limit;
+  return true;
 end $$;
 comment on function werkbank.purge_tenant is 'Internal. Removes a batch of a deleted tenant''s rows, and says whether none is left.';
 
@@ -56,7 +55,7 @@ declare
   v_is_empty boolean;
 begin
   select * into v_deleted from werkbank.deleted_tenants where purge_at <= v_now order by purge_at limit 1 for update skip locked;
-  if not found then return false; end if;
+  if not found then return null; end if;
 
   v_is_empty := werkbank.purge_tenant(v_deleted.name, p_limit);
   update werkbank.deleted_tenants set purge_at = case
@@ -68,7 +67,7 @@ begin
   return not v_is_empty;
 end $$;
 comment on function werkbank.purge_next_tenant is
-  'Internal. Purges a batch of the deleted tenant that has waited longest, and says whether it has more.';
+  'Internal. Purges a batch of the deleted tenant that has waited longest, and says whether it has more. Null if none is due.';
 
 create function werkbank.on_tenant_deleted() returns trigger language plpgsql
 security definer set search_path = pg_catalog, pg_temp as $$

@@ -12,8 +12,8 @@ select case
   when exists(
     select from signed_in u
     where pg_has_role(u.name, to_regrole('werkbank_tenant_reader'), 'member') and not exists(
-      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_server'), to_regrole('pg_read_all_data'),
-        (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
+      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_operator'), to_regrole('werkbank_server'),
+        to_regrole('pg_read_all_data'), (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
       where pg_has_role(u.name, sees_all.role, 'member')))
   then array(
     select substr(r.rolname::text, length('werkbank_reader_') + 1) collate "default" from pg_roles r

@@ -1,7 +1,8 @@
-import { boolean, integer, smallint, text } from "drizzle-orm/pg-core";
+import { bigint, boolean, integer, smallint, text } from "drizzle-orm/pg-core";
 import { type FindingKind, severities } from "../contract/findings.js";
 import { executors, type JobStatus, type JobType } from "../contract/job.js";
 import { outcomes, waitReasons } from "../contract/records.js";
+import { overlaps } from "../contract/schedules.js";
 import { json, time, werkbank } from "./schema/columns.js";
 
 export { dastFindings, findings, sbomEntries } from "./schema/findings.js";
@@ -122,5 +123,69 @@ export const runnerStatus = werkbank
     active: integer().notNull(),
     types: text().array(),
     tenants: text().array().notNull(),
+  })
+  .existing();
+
+/** The pieces of each attempt's log. */
+export const jobLogEntries = werkbank
+  .view("job_log_entries", {
+    tenant: text().notNull(),
+    job_id: text().notNull(),
+    attempt: integer().notNull(),
+    seq: integer().notNull(),
+    text: text().notNull(),
+  })
+  .existing();
+
+/** Each attempt whose result had an output or warnings. */
+export const jobOutputs = werkbank
+  .view("job_outputs", {
+    tenant: text().notNull(),
+    job_id: text().notNull(),
+    attempt: integer().notNull(),
+    output: json(),
+    warnings: json().$type<string[]>(),
+  })
+  .existing();
+
+/** Every schedule, without the secrets of its jobs. */
+export const scheduleStatus = werkbank
+  .view("schedule_status", {
+    tenant: text().notNull(),
+    name: text().notNull(),
+    cron: text().notNull(),
+    timezone: text().notNull(),
+    overlap: text({ enum: overlaps }).notNull(),
+    paused: boolean().notNull(),
+    next_run_at: time(),
+    last_job_id: text(),
+    created_at: time().notNull(),
+    jobs: json().$type<Record<string, unknown>[]>().notNull(),
+  })
+  .existing();
+
+/** Every tenant, with its limits. */
+export const tenantStatus = werkbank
+  .view("tenant_status", {
+    tenant: text().notNull(),
+    paused: boolean().notNull(),
+    max_active: integer(),
+    max_queued: integer(),
+    retention_days: integer(),
+    created_at: time().notNull(),
+  })
+  .existing();
+
+/** Who did what, and what scans found. */
+export const events = werkbank
+  .view("events", {
+    tenant: text(),
+    at: time().notNull(),
+    type: text().notNull(),
+    actor: text().notNull(),
+    subject: text(),
+    data: json().$type<Record<string, unknown>>().notNull(),
+    id: bigint({ mode: "bigint" }).notNull(),
+    actor_id: text().notNull(),
   })
   .existing();

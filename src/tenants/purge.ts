@@ -9,7 +9,12 @@ const batchesBeforeReuse = 20;
 export async function purgeDeletedTenants(call: Call): Promise<{ batches: number }> {
   const purge = sql`to_json(werkbank.purge_next_tenant(${batchRows}::integer, ${nowParam(call)}))`;
   let batches = 0;
-  while (batches < batchesInUpkeep && (await selectJson<boolean>(call, purge))) batches++;
+  for (let turn = 0; turn < batchesInUpkeep; turn++) {
+    const hasMore = await selectJson<boolean | null>(call, purge);
+    if (hasMore === null) break;
+    // The last looks at an empty tenant are not counted, since each count is a line in the server's log.
+    if (hasMore) batches++;
+  }
   return { batches };
 }
 

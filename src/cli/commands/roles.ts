@@ -1,12 +1,13 @@
 import type { Command } from "commander";
-import { withExample } from "../options.js";
+import { listOf, withExample } from "../options.js";
 import { write } from "../terminal.js";
 
 export function define(command: Command): void {
-  withExample(command, 'werkbank roles --sql | psql "$DATABASE_URL"')
+  withExample(command, 'werkbank roles --sql | psql "$DATABASE_URL"', "werkbank roles --sql --tenant acme")
     .requiredOption("--sql", "print the SQL; nothing is changed until you run it")
-    .action(async () => {
+    .option("--tenant <names>", "also create werkbank_reader_<name>, which reads that tenant alone", listOf(String))
+    .action(async (options: { tenant?: string[] }) => {
       const { rolesSql } = await import("../../db/roles.js");
-      await write(rolesSql());
+      await write(rolesSql({ tenants: options.tenant }));
     });
 }
