@@ -74,8 +74,8 @@ select case
   when exists(
     select from signed_in u
     where pg_has_role(u.name, to_regrole('werkbank_tenant_reader'), 'member') and not exists(
-      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_server'), to_regrole('pg_read_all_data'),
-        (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
+      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_operator'), to_regrole('werkbank_server'),
+        to_regrole('pg_read_all_data'), (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
       where pg_has_role(u.name, sees_all.role, 'member')))
   then array(
     select substr(r.rolname::text, length('werkbank_reader_') + 1) collate "default" from pg_roles r
@@ -662,6 +662,40 @@ begin
   return 'appended';
 end $$;
 
+create or replace function werkbank.set_tenant_paused(p_tenant text, p_paused boolean) returns boolean language plpgsql as $$
+begin
+  update werkbank.tenants set paused = p_paused where tenant = p_tenant and paused <> p_paused;
+  if found then return true; end if;
+  if not exists(select from werkbank.tenants where tenant = p_tenant) then
+    raise exception 'tenant: "%" does not exist', p_tenant using errcode = 'WB404';
+  end if;
+  return false;
+end $$;
+comment on function werkbank.set_tenant_paused is 'Internal. Pauses or resumes a tenant, and says whether that changed it.';
+
+create or replace function werkbank.pause(tenant text) returns boolean language sql
+security definer set search_path = pg_catalog, pg_temp as $$
+  select werkbank.set_tenant_paused(tenant, true)
+$$;
+comment on function werkbank.pause is
+  'Leases no more of a tenant''s jobs. Active ones run to their end. False if it was paused already. An unknown tenant raises SQLSTATE WB404.';
+
+create or replace function werkbank.resume(tenant text) returns boolean language sql
+security definer set search_path = pg_catalog, pg_temp as $$
+  select werkbank.set_tenant_paused(tenant, false)
+$$;
+comment on function werkbank.resume is 'Undoes pause. False if the tenant was not paused. An unknown tenant raises SQLSTATE WB404.';
+
+create or replace function werkbank.delete_tenant(tenant text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  delete from werkbank.tenants t where t.tenant = delete_tenant.tenant;
+  if not found then raise exception 'tenant: "%" does not exist', delete_tenant.tenant using errcode = 'WB404'; end if;
+  return true;
+end $$;
+comment on function werkbank.delete_tenant is
+  'Deletes a tenant for good. Its tokens lose their reach at once, and servers remove its data in batches. An unknown tenant raises SQLSTATE WB404.';
+
 create or replace function werkbank.apply_retention(p_after json, p_limit integer, p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -784,21 +818,20 @@ begin
   -- Found in the catalogue, so that a table which a later version adds cannot be forgotten.
   for v_table in
     select c.oid from pg_class c join pg_attribute a on a.attrelid = c.oid and a.attname = 'tenant'
-    where c.relnamespace = 'werkbank'::regnamespace and c.relkind = 'r'
-      -- A blob may have an object in S3, so the servers remove those that discard_blobs has marked.
-      and c.relname not in ('tenants', 'blobs', 'blob_chunks')
+    where c.relnamespace = 'werkbank'::regnamespace and c.relkind = 'r' and c.relname <> 'tenants'
     -- Unfinished jobs go first, so that nothing runs or is swept any more, and last the rows that others refer to.
     order by c.relname <> 'live_jobs', c.relname = 'jobs', c.relname
   loop
     execute format(
       'delete from %1$s where ctid = any(array(select ctid from %1$s where tenant = $1 limit $2 for update skip locked))', v_table)
-    using p_tenant, v_left;
+    -- A chunk of a blob is half a megabyte.
+    using p_tenant, case v_table::text when 'werkbank.blob_chunks' then least(v_left, 64) else v_left end;
     get diagnostics v_deleted = row_count;
     v_left := v_left - v_deleted;
     execute format('select exists(select from %s where tenant = $1)', v_table) into v_has_more using p_tenant;
     if v_has_more then return false; end if;
   end loop;
-  return werkbank.discard_blobs(p_tenant, p_limit) < p_limit;
+  return true;
 end $$;
 comment on function werkbank.purge_tenant is 'Internal. Removes a batch of a deleted tenant''s rows, and says whether none is left.';
 
@@ -810,7 +843,7 @@ declare
   v_is_empty boolean;
 begin
   select * into v_deleted from werkbank.deleted_tenants where purge_at <= v_now order by purge_at limit 1 for update skip locked;
-  if not found then return false; end if;
+  if not found then return null; end if;
 
   v_is_empty := werkbank.purge_tenant(v_deleted.name, p_limit);
   update werkbank.deleted_tenants set purge_at = case
@@ -822,7 +855,7 @@ begin
   return not v_is_empty;
 end $$;
 comment on function werkbank.purge_next_tenant is
-  'Internal. Purges a batch of the deleted tenant that has waited longest, and says whether it has more.';
+  'Internal. Purges a batch of the deleted tenant that has waited longest, and says whether it has more. Null if none is due.';
 
 create or replace function werkbank.on_tenant_deleted() returns trigger language plpgsql
 security definer set search_path = pg_catalog, pg_temp as $$
@@ -957,6 +990,62 @@ comment on column werkbank.events.subject is 'The id or name of what it is about
 comment on column werkbank.events.data is 'Details, which depend on the type. Never a secret.';
 comment on column werkbank.events.id is 'Names the event. A smaller id may be committed later, so follow events with events.list.';
 comment on column werkbank.events.actor_id is 'Tells apart actors of the same name: token:ID, oidc:…, static:ROLE or database:USER.';
+
+create or replace view werkbank.job_log_entries as
+select l.tenant, l.job_id, l.attempt, l.seq, l.text
+from werkbank.job_logs l
+where coalesce(l.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.job_log_entries is 'The pieces of each attempt''s log, as its runner sent them.';
+comment on column werkbank.job_log_entries.tenant is 'The tenant that owns the row.';
+comment on column werkbank.job_log_entries.job_id is 'The id of the job.';
+comment on column werkbank.job_log_entries.attempt is 'The attempt''s number, from 1.';
+comment on column werkbank.job_log_entries.seq is 'Orders the pieces of one attempt.';
+comment on column werkbank.job_log_entries.text is 'The text, which may hold several lines or part of one.';
+
+create or replace view werkbank.job_outputs as
+select a.tenant, a.job_id, a.attempt, a.result -> 'output' as output, a.result -> 'warnings' as warnings
+from (
+  select tenant, job_id, attempt, result from werkbank.earlier_attempts
+  union all
+  select tenant, id, attempts, result from werkbank.finished_jobs
+) a
+where a.result ?| '{output, warnings}' and coalesce(a.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.job_outputs is 'Each attempt whose result had an output or warnings.';
+comment on column werkbank.job_outputs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.job_outputs.job_id is 'The id of the job.';
+comment on column werkbank.job_outputs.attempt is 'The attempt''s number, from 1.';
+comment on column werkbank.job_outputs.output is 'What the handler returned as its output.';
+comment on column werkbank.job_outputs.warnings is 'A list of texts, such as what a scan could not cover.';
+
+create or replace view werkbank.schedule_status as
+select s.tenant, s.name, s.cron, s.timezone, s.overlap, s.paused, s.next_run_at, s.last_job_id, s.created_at,
+  -- An input's URL may be signed, and is then as secret as the environment.
+  jsonb_build_array((s.job - 'inputs') #- '{runtime, env}') as jobs
+from werkbank.schedules s
+where coalesce(s.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.schedule_status is 'Every schedule, without the secrets of its jobs.';
+comment on column werkbank.schedule_status.tenant is 'The tenant that owns the row.';
+comment on column werkbank.schedule_status.name is 'The schedule''s name, unique within its tenant.';
+comment on column werkbank.schedule_status.cron is 'When it fires.';
+comment on column werkbank.schedule_status.timezone is 'The time zone in which cron is read.';
+comment on column werkbank.schedule_status.overlap is 'skip or allow: whether it fires while its last run is not final.';
+comment on column werkbank.schedule_status.paused is 'While true, it does not fire.';
+comment on column werkbank.schedule_status.next_run_at is 'When it fires next. Null while it is paused.';
+comment on column werkbank.schedule_status.last_job_id is 'The id of the job that it made last.';
+comment on column werkbank.schedule_status.created_at is 'When it was created.';
+comment on column werkbank.schedule_status.jobs is 'A list of the jobs that each run makes, without their inputs and runtime.env.';
+
+create or replace view werkbank.tenant_status as
+select t.tenant, t.paused, t.max_active, t.max_queued, t.retention_days, t.created_at
+from werkbank.tenants t
+where coalesce(t.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.tenant_status is 'Every tenant, with its limits.';
+comment on column werkbank.tenant_status.tenant is 'The tenant''s name.';
+comment on column werkbank.tenant_status.paused is 'While true, none of its jobs is leased.';
+comment on column werkbank.tenant_status.max_active is 'How many of its jobs may be active at once. Null means no limit.';
+comment on column werkbank.tenant_status.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
+comment on column werkbank.tenant_status.retention_days is 'Final jobs are removed this many days after they end. Null keeps them.';
+comment on column werkbank.tenant_status.created_at is 'When the tenant was created.';
 
 create or replace trigger record_retry after insert on werkbank.jobs
 for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
