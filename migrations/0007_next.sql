@@ -1003,13 +1003,15 @@ comment on column werkbank.job_log_entries.seq is 'Orders the pieces of one atte
 comment on column werkbank.job_log_entries.text is 'The text, which may hold several lines or part of one.';
 
 create or replace view werkbank.job_outputs as
-select a.tenant, a.job_id, a.attempt, a.result -> 'output' as output, a.result -> 'warnings' as warnings
+select a.tenant, a.job_id, a.attempt, shown.output, shown.warnings
 from (
   select tenant, job_id, attempt, result from werkbank.earlier_attempts
   union all
   select tenant, id, attempts, result from werkbank.finished_jobs
 ) a
-where a.result ?| '{output, warnings}' and coalesce(a.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+cross join lateral (select nullif(a.result -> 'output', 'null') as output, nullif(a.result -> 'warnings', '[]') as warnings) shown
+where coalesce(shown.output, shown.warnings) is not null
+  and coalesce(a.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
 comment on view werkbank.job_outputs is 'Each attempt whose result had an output or warnings.';
 comment on column werkbank.job_outputs.tenant is 'The tenant that owns the row.';
 comment on column werkbank.job_outputs.job_id is 'The id of the job.';

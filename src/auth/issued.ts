@@ -49,7 +49,8 @@ function lookUpAndRemember(db: Database, hash: string): Promise<UsableToken> {
   const token: Promise<UsableToken> = lookUp(db, hash).then(
     (row) => {
       // A revocation may have dropped the entry meanwhile, and it must stay dropped.
-      if (recent.get(hash) === token) recent.set(hash, token, askedAt + Math.min(trustMs, row.expires_in_ms ?? trustMs));
+      if (recent.get(hash) === token)
+        recent.set(hash, token, askedAt + Math.min(trustMs, row.expires_in_ms ?? trustMs));
       return row;
     },
     (error: unknown) => {

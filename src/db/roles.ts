@@ -24,12 +24,7 @@ export const promisedRelations = [
 
 export const enqueuerFunctions = ["enqueue(jsonb)", "cancel(text, text)"] as const;
 
-export const operatorFunctions = [
-  "cancel(text, text)",
-  "pause(text)",
-  "resume(text)",
-  "delete_tenant(text)",
-] as const;
+export const operatorFunctions = ["cancel(text, text)", "pause(text)", "resume(text)", "delete_tenant(text)"] as const;
 
 export const promisedFunctions: readonly string[] = [...new Set([...enqueuerFunctions, ...operatorFunctions])];
 

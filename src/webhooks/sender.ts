@@ -98,9 +98,16 @@ export function createWebhookSender({
     hosts,
     async deliver(call) {
       await publishEvents(call, 20);
-      const due = await selectJson<{ tenant: string; id: string }[]>(call, sql`werkbank.due_webhooks(${nowParam(call)})`);
+      const due = await selectJson<{ tenant: string; id: string }[]>(
+        call,
+        sql`werkbank.due_webhooks(${nowParam(call)})`,
+      );
       for (const { tenant, id } of due) {
-        if (!loops.has(id)) loops.set(id, sendAllDue(call, tenant, id).finally(() => loops.delete(id)));
+        if (!loops.has(id))
+          loops.set(
+            id,
+            sendAllDue(call, tenant, id).finally(() => loops.delete(id)),
+          );
       }
       const ended = counts;
       counts = { delivered: 0, failed: 0 };

@@ -86,7 +86,12 @@ export async function listWebhooks(
   const reached = withinReach(webhooks.tenant, await someTenants(call, input.tenant));
   const listing = { time: webhooks.created_at, name: webhooks.id, where: reached };
   const page = await newestPage(input, listing, ({ key, where, order, limit }) =>
-    orm.select({ item, key }).from(webhooks).where(where).orderBy(...order).limit(limit),
+    orm
+      .select({ item, key })
+      .from(webhooks)
+      .where(where)
+      .orderBy(...order)
+      .limit(limit),
   );
   return { ...page, items: page.items.map(({ url, ...webhook }) => ({ ...webhook, origin: new URL(url).origin })) };
 }

@@ -16,5 +16,7 @@ test("under a publication of all tables, jobs run and leases expire", async () =
   await fill("acme");
   const { job_id } = await start("globex", { max_attempts: 1 });
   await server.sql`update werkbank.live_jobs set lease_expires_at = now() where tenant = 'globex'`;
-  await expect.poll(() => server.admin.jobs.get.query({ tenant: "globex", job_id }), deadline).toMatchObject({ status: "expired" });
+  await expect
+    .poll(() => server.admin.jobs.get.query({ tenant: "globex", job_id }), deadline)
+    .toMatchObject({ status: "expired" });
 });

@@ -53,18 +53,23 @@ const tenantsIn = async (sql: postgres.Sql, name: string) => {
   return ["acme", "globex", "Plant-7"].filter((tenant) => text.includes(tenant));
 };
 
-test.each(promisedRelations)("in %s a reader for one tenant finds its rows, and no other's by any condition", async (name) => {
-  const sql = await signIn("in role werkbank_reader_acme");
-  expect(await tenantsIn(sql, name)).toEqual(["acme"]);
-  expect(await tenantsIn(database.sql, name)).toHaveLength(3);
+test.each(promisedRelations)(
+  "in %s a reader for one tenant finds its rows, and no other's by any condition",
+  async (name) => {
+    const sql = await signIn("in role werkbank_reader_acme");
+    expect(await tenantsIn(sql, name)).toEqual(["acme"]);
+    expect(await tenantsIn(database.sql, name)).toHaveLength(3);
 
-  // Postgres runs the cheapest condition first, unless the relation is a barrier. This one fails on what it must not see.
-  await sql`
+    // Postgres runs the cheapest condition first, unless the relation is a barrier. This one fails on what it must not see.
+    await sql`
     create function pg_temp.peek(seen text) returns boolean language plpgsql cost 0.0001 as $$
     begin if seen like '%globex%' then raise exception 'saw %', seen; end if; return true; end $$`;
-  const columns = await sql`select attname from pg_attribute where attrelid = ${`werkbank.${name}`}::regclass and attnum > 0 and not attisdropped`;
-  for (const { attname } of columns) await sql`select from werkbank.${sql(name)} where pg_temp.peek(${sql(attname)}::text)`;
-});
+    const columns =
+      await sql`select attname from pg_attribute where attrelid = ${`werkbank.${name}`}::regclass and attnum > 0 and not attisdropped`;
+    for (const { attname } of columns)
+      await sql`select from werkbank.${sql(name)} where pg_temp.peek(${sql(attname)}::text)`;
+  },
+);
 
 test("roles add up, a name with capitals and a hyphen works, and the group alone reads nothing", async () => {
   const sql = await signIn(`in role werkbank_reader_acme, "werkbank_reader_Plant-7"`);
@@ -126,7 +131,11 @@ test("applying the roles again changes nothing, and a migration that replaces a 
   await psql(owner.url, rolesSql());
   await psql(database.url, rolesSql({ tenants: ["acme"] }));
   const [{ query }] = await database.sql<[{ query: string }]>`select pg_get_viewdef('werkbank.active_leases') as query`;
-  const ending = readMigrations().at(-1)!.text.split("\n\n").at(-1)!.replace(/^insert into werkbank.migrations.*/m, "");
+  const ending = readMigrations()
+    .at(-1)!
+    .text.split("\n\n")
+    .at(-1)!
+    .replace(/^insert into werkbank.migrations.*/m, "");
   await psql(owner.url, `create or replace view werkbank.active_leases as ${query}\n${ending}`);
   expect(await pgDump(database.url, "--schema-only")).toBe(before);
 });

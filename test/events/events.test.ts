@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { pages } from "../../src/client/pages.js";
+import { allPages } from "../../src/client/pages.js";
 import { runCli, spawnCli } from "../support/cli.js";
 import { startServer } from "../support/server.js";
 import { deadline, useServer } from "./harness.js";
@@ -14,9 +14,11 @@ test("changes to tenants, tokens and schedules name who made them, and a call th
   const tenant = await newTenant();
   const { id, client } = await signIn({ role: "operator", tenants: [tenant], name: "alice" });
   const schedule = { name: "nightly", cron: "0 2 1 1 *", job };
-  for (let again = 0; again < 2; again++) await server.admin.tenants.update.mutate({ tenant, paused: true, max_active: 2 });
+  for (let again = 0; again < 2; again++)
+    await server.admin.tenants.update.mutate({ tenant, paused: true, max_active: 2 });
   await server.admin.tenants.update.mutate({ tenant, paused: false });
-  for (const change of [{}, {}, { cron: "0 3 1 1 *", paused: true }]) await client.schedules.put.mutate({ ...schedule, ...change });
+  for (const change of [{}, {}, { cron: "0 3 1 1 *", paused: true }])
+    await client.schedules.put.mutate({ ...schedule, ...change });
   await client.schedules.delete.mutate({ name: "nightly" });
   for (let again = 0; again < 2; again++) await server.admin.tokens.revoke.mutate({ id });
 
@@ -82,7 +84,10 @@ test("the feed misses no event that commits late, and an open transaction holds 
   await record(tenant, "quick");
   const first = await server.admin.events.list.query({ tenant });
   expect(first.items.map((event) => event.subject)).toEqual([tenant, "quick"]);
-  expect(await server.admin.events.list.query({ tenant, cursor: first.next_cursor })).toEqual({ items: [], next_cursor: null });
+  expect(await server.admin.events.list.query({ tenant, cursor: first.next_cursor })).toEqual({
+    items: [],
+    next_cursor: null,
+  });
 
   await slow`commit`;
   expect(await eventsOf(tenant, { cursor: first.next_cursor })).toMatchObject([{ subject: "slow" }]);
@@ -124,8 +129,9 @@ test("a credential sees the events of its own tenants, in either order, and a sh
   for (let n = 0; n < 12; n++) await record([a, b, c][n % 3]!, `job-${n}`);
   async function read(order) {
     const items = [];
-    for await (const item of pages((cursor) => client.events.list.query({ cursor, order, limit: 3 }))) items.push(item);
-    return items.flat();
+    for await (const item of allPages(({ cursor }) => client.events.list.query({ cursor, order, limit: 3 })))
+      items.push(item);
+    return items;
   }
   const events = await read("oldest");
   expect(events.slice(5).map((event) => event.subject)).toEqual([0, 1, 3, 4, 6, 7, 9, 10].map((n) => `job-${n}`));
@@ -151,7 +157,9 @@ test("`events list` shows the newest first, and follows from now or from a curso
   const tenant = await newTenant();
   const env = { WERKBANK_URL: server.url, WERKBANK_TOKEN: server.adminToken, WERKBANK_TENANT: tenant };
   await record(tenant, "old\u001b[2J");
-  expect((await runCli(["events", "list"], { env })).stdout).toMatch(/job\.cancelled.*old\\u001b.*\n.*tenant\.created +admin/);
+  expect((await runCli(["events", "list"], { env })).stdout).toMatch(
+    /job\.cancelled.*old\\u001b.*\n.*tenant\.created +admin/,
+  );
 
   const [created] = await eventsOf(tenant);
   const followers = [["--follow"], ["--cursor", created!.cursor]].map((flags) =>
@@ -161,6 +169,12 @@ test("`events list` shows the newest first, and follows from now or from a curso
   await Promise.all(followers.map((follower) => follower.waitFor(/Following/)));
   await record(tenant, "new");
   await Promise.all(followers.map((follower) => follower.waitFor(/"new".*\n/)));
-  const subjects = followers.map((follower) => follower.stdout().trim().split("\n").map((line) => JSON.parse(line).subject));
+  const subjects = followers.map((follower) =>
+    follower
+      .stdout()
+      .trim()
+      .split("\n")
+      .map((line) => JSON.parse(line).subject),
+  );
   expect(subjects).toEqual([["new"], ["old\u001b[2J", "new"]]);
 });

@@ -29,7 +29,11 @@ export function helpersOf(server: TestServer) {
 
   async function start(tenant: string, job: object = {}) {
     await server.admin.jobs.enqueue.mutate({ tenant, type: "dast", target_id: "shop", ...job });
-    const lease = await server.admin.jobs.lease.mutate({ tenant, runner_id: `runner-of-${tenant}`, executor: "docker" });
+    const lease = await server.admin.jobs.lease.mutate({
+      tenant,
+      runner_id: `runner-of-${tenant}`,
+      executor: "docker",
+    });
     return { tenant, job_id: lease!.job.id, lease_token: lease!.lease_token };
   }
 

@@ -5,7 +5,9 @@ import { text } from "node:stream/consumers";
 import { expect, onTestFinished } from "vitest";
 
 /** A webhook's receiver on loopback. `answer` may be replaced, and need not answer at all. */
-export async function startReceiver(answer = (response: http.ServerResponse): unknown => response.writeHead(204).end()) {
+export async function startReceiver(
+  answer = (response: http.ServerResponse): unknown => response.writeHead(204).end(),
+) {
   const requests: { url: string; headers: Record<string, string>; body: string; payload: any }[] = [];
   const server = http.createServer((request, response) => {
     void text(request).then((body) => {

@@ -78,7 +78,10 @@ test("job.ended is recorded only for a tenant that subscribes to it, and a backl
   expect(payloads[0].data).toMatchObject({ status: "succeeded", target_id: "shop" });
   expect(await server.admin.webhooks.delete.mutate({ id })).toEqual({ deleted: true });
   await run(tenant, {}, { id: "later" });
-  expect([await eventsOf(other, { types: ["job.ended"] }), await eventsOf(tenant, { subject: "later" })]).toEqual([[], []]);
+  expect([await eventsOf(other, { types: ["job.ended"] }), await eventsOf(tenant, { subject: "later" })]).toEqual([
+    [],
+    [],
+  ]);
 });
 
 test("a refused event is tried again under its id, first within seconds and then ever less often", async () => {
@@ -115,11 +118,14 @@ test("receivers that never answer delay no other, and a deleted webhook's backlo
   await dead.heard(15);
   await server.admin.tenants.update.mutate({ tenant, paused: false });
   await live.heard(1);
-  expect(await server.sql`select from werkbank.webhooks where id = any(${ids}) and last_outcome is not null`).toEqual([]);
+  expect(await server.sql`select from werkbank.webhooks where id = any(${ids}) and last_outcome is not null`).toEqual(
+    [],
+  );
 
   for (const id of ids) await server.admin.webhooks.delete.mutate({ id });
   dead.close();
-  const owed = () => server.sql`update werkbank.webhook_deliveries set due_at = now() where tenant = ${tenant} returning 1`;
+  const owed = () =>
+    server.sql`update werkbank.webhook_deliveries set due_at = now() where tenant = ${tenant} returning 1`;
   await expect.poll(owed, deadline).toHaveLength(0);
 });
 
@@ -139,7 +145,10 @@ test("what a stopped server had taken is sent by another, unless that one does n
   ] as const) {
     await sql`update werkbank.webhook_deliveries set due_at = now()`;
     const next = await startServer({ databaseUrl, webhookHosts: [...hosts] });
-    await expect.poll(() => listed("acme", next), deadline).toMatchObject({ last_outcome: outcome }).finally(next.close);
+    await expect
+      .poll(() => listed("acme", next), deadline)
+      .toMatchObject({ last_outcome: outcome })
+      .finally(next.close);
     expect(receiver.requests).toHaveLength(requests);
   }
 });
@@ -149,7 +158,8 @@ test("only allowed hosts are taken, none by default, and no redirect is followed
   const allowed = await startReceiver((response) => response.writeHead(307, { location: elsewhere.url }).end());
   const [strict, bare] = [await startServer({ webhookHosts: [allowed.host] }), await startServer()];
   onTestFinished(async () => void (await Promise.all([strict.close(), bare.close()])));
-  const create = ({ admin }, url: string) => admin.webhooks.create.mutate({ tenant: "acme", url, types: ["job.failed"] });
+  const create = ({ admin }, url: string) =>
+    admin.webhooks.create.mutate({ tenant: "acme", url, types: ["job.failed"] });
   await expect(create(bare, allowed.url)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");
   await expect(create(strict, elsewhere.url)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");
   await expect(create(strict, `http://${allowed.host}@${elsewhere.host}/`)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");

@@ -45,7 +45,11 @@ test.each([
   expect(await shared.client.jobs.list.query({})).toEqual(kept);
 
   expect(await eventsOf(tenant)).toMatchObject([{ type: "tenant.created" }]);
-  const { items } = await server.admin.events.list.query({ types: ["token.revoked", "tenant.deleted"], order: "newest", limit: 2 });
+  const { items } = await server.admin.events.list.query({
+    types: ["token.revoked", "tenant.deleted"],
+    order: "newest",
+    limit: 2,
+  });
   expect(items).toMatchObject([
     { type: "tenant.deleted", tenant: null, subject: tenant },
     { type: "token.revoked", tenant: null, subject: own.id },
@@ -57,7 +61,9 @@ test("a deleted tenant takes no job, and its runners lose their leases", async (
   const held = await start(tenant);
   // In SQL, so that the server still remembers the tenant.
   await server.sql`select werkbank.delete_tenant(${tenant})`;
-  await expect(server.admin.jobs.enqueue.mutate({ tenant, type: "dast", target_id: "shop" })).rejects.toThrow("does not exist");
+  await expect(server.admin.jobs.enqueue.mutate({ tenant, type: "dast", target_id: "shop" })).rejects.toThrow(
+    "does not exist",
+  );
   await expect(server.admin.jobs.heartbeat.mutate(held)).rejects.toMatchObject({ data: { reason: "lease_lost" } });
   await expect(server.admin.tenants.delete.mutate({ tenant })).rejects.toThrow("does not exist");
 });
@@ -95,7 +101,8 @@ test("with no server, a name is refused while much of its data is left, and late
 test("every table that can grow finds a tenant's rows by an index", async () => {
   const unindexed: string[] = [];
   for (const { name, oid, attnum } of await tenantTables()) {
-    const indexes = await server.sql`select from pg_index where indrelid = ${oid} and indkey[0] = ${attnum} and indpred is null`;
+    const indexes =
+      await server.sql`select from pg_index where indrelid = ${oid} and indkey[0] = ${attnum} and indpred is null`;
     if (indexes.length === 0) unindexed.push(name);
   }
   // Each sweep empties these two.
@@ -105,7 +112,10 @@ test("every table that can grow finds a tenant's rows by an index", async () => 
 test("`tenants delete` wants to be told twice", async () => {
   const tenant = await newTenant();
   const env = { WERKBANK_URL: server.url, WERKBANK_TOKEN: server.adminToken };
-  expect(await runCli(["tenants", "delete", tenant], { env })).toMatchObject({ code: 2, stderr: expect.stringContaining("--yes") });
+  expect(await runCli(["tenants", "delete", tenant], { env })).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("--yes"),
+  });
   expect(await tablesWith(tenant)).toContain("tenants");
   expect(await runCli(["tenants", "delete", tenant, "--yes"], { env })).toMatchObject({ code: 0 });
   expect(await tablesWith(tenant)).toEqual([]);

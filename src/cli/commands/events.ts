@@ -72,5 +72,7 @@ export function define(events: Command): void {
     .option("--since <time>", "only those from this time on, such as 2027-01-04T00:00:00Z")
     .addOption(new Option("--follow", "print events as they come, oldest first").conflicts(["limit", "all"]))
     .addOption(new Option("--cursor <cursor>", "follow from the event that had this cursor").implies({ follow: true }))
-    .action((options: EventOptions) => callServer(options, (remote) => (options.follow ? follow : list)(remote, options)));
+    .action((options: EventOptions) =>
+      callServer(options, (remote) => (options.follow ? follow : list)(remote, options)),
+    );
 }

@@ -15,7 +15,12 @@ interface CreateOptions extends RemoteOptions {
 
 async function create({ client, tenant }: Remote, url: string, options: CreateOptions): Promise<void> {
   if (tenant === undefined) throw new Failure(2, "say whose events it gets: pass --tenant, or set WERKBANK_TENANT");
-  const reply = await client.webhooks.create.mutate({ tenant, url, types: options.types, min_severity: options.minSeverity });
+  const reply = await client.webhooks.create.mutate({
+    tenant,
+    url,
+    types: options.types,
+    min_severity: options.minSeverity,
+  });
   if (options.json) return printJson(reply);
   say(`Created the webhook ${reply.id} for ${tenant}. The secret that signs its requests is shown only this once:`);
   await printLines([safeLine(reply.secret)]);
@@ -42,14 +47,25 @@ export function define(webhooks: Command): void {
   const example = "werkbank webhooks create https://chat.example/hooks/abc --types findings.found --min-severity high";
   withExample(webhooks, example);
 
-  tenantCommand(webhooks, "create <address>", "Send a tenant's events to an address, and print the secret once", example)
-    .requiredOption("--types <types>", "the types of event, such as findings.found,job.failed", listOf(oneOf(eventTypes)))
+  tenantCommand(
+    webhooks,
+    "create <address>",
+    "Send a tenant's events to an address, and print the secret once",
+    example,
+  )
+    .requiredOption(
+      "--types <types>",
+      "the types of event, such as findings.found,job.failed",
+      listOf(oneOf(eventTypes)),
+    )
     .option("--min-severity <severity>", "leave out findings below this", oneOf(severities))
-    .action((address: string, options: CreateOptions) => callServer(options, (remote) => create(remote, address, options)));
+    .action((address: string, options: CreateOptions) =>
+      callServer(options, (remote) => create(remote, address, options)),
+    );
 
-  withPaging(tenantCommand(webhooks, "list", "List webhooks, with their last outcome", "werkbank webhooks list")).action(
-    (options: ListOptions) => callServer(options, (remote) => list(remote, options)),
-  );
+  withPaging(
+    tenantCommand(webhooks, "list", "List webhooks, with their last outcome", "werkbank webhooks list"),
+  ).action((options: ListOptions) => callServer(options, (remote) => list(remote, options)));
 
   const test = adminCommand(webhooks, "test <id>", "Send a test event now", "werkbank webhooks test ID_FROM_THE_LIST");
   test.action((id: string, options: RemoteOptions) =>
