@@ -1,3 +1,4 @@
+import { eventsRouter } from "./routers/events.js";
 import { findingsRouter } from "./routers/findings.js";
 import { jobsRouter } from "./routers/jobs.js";
 import { queueRouter } from "./routers/queue.js";
@@ -18,4 +19,5 @@ export const appRouter = router({
   schedules: schedulesRouter,
   tenants: tenantsRouter,
   tokens: tokensRouter,
+  events: eventsRouter,
 });

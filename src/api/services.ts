@@ -1,13 +1,16 @@
 import type { Logger } from "pino";
 import type { Credential } from "../auth/credential.js";
 import type { Database } from "../db/connection.js";
+import { describeFault } from "../db/errors.js";
 import { createQueueState, type QueueState } from "../queue/context.js";
 import type { QueueObserver } from "../queue/observer.js";
+import { createWebhookSender, type WebhookSender } from "../webhooks/sender.js";
 import { FaultLog } from "./faults.js";
 
 /** Plain data, since the thread for large bodies gets a copy. */
 export interface ServiceOptions {
   graceSecs?: number;
+  webhookHosts?: readonly string[];
 }
 
 /** What the calls of one server share. */
@@ -16,6 +19,7 @@ export interface Services {
   queue: QueueState;
   logger: Logger;
   faults: FaultLog;
+  webhooks: WebhookSender;
 }
 
 export function createServices(
@@ -28,6 +32,10 @@ export function createServices(
     queue: createQueueState(db, { graceSecs: options.graceSecs, observer }),
     logger,
     faults: new FaultLog(logger),
+    webhooks: createWebhookSender({
+      hosts: options.webhookHosts,
+      onError: (error) => logger.error({ task: "webhooks", error: describeFault(error) }, "maintenance failed"),
+    }),
   };
 }
 

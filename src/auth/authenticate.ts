@@ -1,18 +1,19 @@
 import { timingSafeEqual } from "node:crypto";
-import { sql } from "drizzle-orm";
+import { eq } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
 import type { Database } from "../db/connection.js";
 import { toNamedError } from "../db/errors.js";
+import { tokens } from "../db/schema/tenants.js";
 import type { Credential } from "./credential.js";
 import { hashToken, issuedTokenPattern, verifyIssuedToken } from "./issued.js";
 import { createJwtVerifier } from "./oidc.js";
-import type { OidcOptions } from "./signing-keys.js";
+import type { OidcOptions } from "./oidc-options.js";
 
 export interface AuthenticatorOptions {
   db: Database;
   adminToken?: string;
   runnerToken?: string;
-  oidc?: OidcOptions;
+  oidc?: OidcOptions | OidcOptions[];
 }
 
 export interface Authenticator {
@@ -43,9 +44,10 @@ export function createAuthenticator({ db, adminToken, runnerToken, oidc }: Authe
     throw new WerkbankError("invalid", "the admin token and the runner token must differ");
   }
   const statics = [...staticCredential("admin", adminToken), ...staticCredential("runner", runnerToken)];
-  const verifyJwt = oidc && createJwtVerifier(oidc);
+  const issuers = [oidc ?? []].flat();
+  const verifyJwt = issuers.length > 0 ? createJwtVerifier(issuers) : undefined;
   // Tokens are never deleted, so once this is true it stays so.
-  let runnersKnown = Boolean(runnerToken || oidc);
+  let runnersKnown = Boolean(runnerToken || verifyJwt);
 
   return {
     async authenticate(header) {
@@ -62,8 +64,11 @@ export function createAuthenticator({ db, adminToken, runnerToken, oidc }: Authe
 
     async runnersCanSignIn() {
       if (runnersKnown) return true;
-      const rows = await db
-        .rows(sql`select from werkbank.tokens where role = 'runner' limit 1`)
+      const rows = await db.orm
+        .select({ id: tokens.id })
+        .from(tokens)
+        .where(eq(tokens.role, "runner"))
+        .limit(1)
         .catch((error: unknown) => {
           throw toNamedError(error);
         });

@@ -1,52 +1,17 @@
-import { errors, type JWTPayload, jwtVerify } from "jose";
-import { z } from "zod";
+import { decodeJwt, errors, type JWTPayload, jwtVerify } from "jose";
 import { WerkbankError } from "../contract/errors.js";
-import { storableText, tenantName } from "../contract/fields.js";
+import { accountCredential, pipelineCredential } from "./claims.js";
 import type { Credential } from "./credential.js";
-import { createSigningKeys, type OidcOptions } from "./signing-keys.js";
+import { type OidcOptions, oidcProblem } from "./oidc-options.js";
+import { createSigningKeys } from "./signing-keys.js";
 
 const algorithms = "RS256 RS384 RS512 PS256 PS384 PS512 ES256 ES384 ES512 EdDSA Ed25519".split(" ");
 const clockToleranceSecs = 5;
 
-/** Never `admin`: that spans all tenants, and a JWT has one. */
-const grantable = ["operator", "viewer", "runner"] as const;
-
 /** Keycloak's other tokens, some signed with the access token's key, by their `typ` claim. */
 const otherTokenTypes = new Set<unknown>(["ID", "Logout", "Refresh", "Offline"]);
 
-/** A Keycloak mapper marked as multivalued writes a list. */
-const tenantClaim = z.union([tenantName, z.tuple([tenantName]).transform(([tenant]) => tenant)]);
-const nameClaim = storableText.min(1).max(1000);
-
-function member(value: unknown, name: string): unknown {
-  return typeof value === "object" && value !== null ? Reflect.get(value, name) : undefined;
-}
-
-function firstName(...claims: unknown[]): string | undefined {
-  return claims.map((claim) => nameClaim.safeParse(claim).data).find((name) => name !== undefined);
-}
-
-function toCredential(claims: JWTPayload, audience: string): Credential {
-  if (otherTokenTypes.has(claims.typ)) throw new WerkbankError("unauthorized", "the token is not an access token");
-  // Its issuer meant it to be useless without a proof of possession, which Werkbank does not check.
-  if (claims.cnf !== undefined) throw new WerkbankError("unauthorized", "the token is bound to a key (DPoP or mTLS)");
-  const tenant = tenantClaim.safeParse(claims.tenant_id).data;
-  if (tenant === undefined) throw new WerkbankError("forbidden", "the token's tenant_id claim must name one tenant");
-
-  const granted = [claims.realm_access, member(claims.resource_access, audience), claims]
-    .map((holder) => member(holder, "roles"))
-    .flat();
-  const roles = grantable.filter((role) => granted.includes(`werkbank-${role}`));
-  if (roles.length === 0) {
-    const names = grantable.map((role) => `werkbank-${role}`).join(", ");
-    throw new WerkbankError("forbidden", `the token has none of the roles ${names}`);
-  }
-
-  // In Keycloak `sub` comes from a mapper, which a client may lack.
-  const subject = firstName(claims.sub, claims.preferred_username, claims.client_id, claims.azp) ?? "unnamed";
-  const name = firstName(claims.preferred_username, claims.email) ?? subject;
-  return { id: `oidc:${tenant}:${subject}`, name, roles, reach: [tenant] };
-}
+type Verifier = (token: string) => Promise<Credential>;
 
 function describeRefusal(error: unknown): string {
   if (error instanceof errors.JWTExpired) return "the token has expired";
@@ -61,17 +26,50 @@ function describeRefusal(error: unknown): string {
   return "the token is not a valid JWT";
 }
 
-export function createJwtVerifier(options: OidcOptions): (token: string) => Promise<Credential> {
-  const { issuer, audience } = options;
-  // jose skips the check of a claim whose expected value is undefined.
-  if (!issuer || !audience) throw new WerkbankError("invalid", "oidc: needs both an issuer and an audience");
+function verifierFor(options: OidcOptions, isFirst: boolean): Verifier {
+  const { issuer, audience, pipelines } = options;
   const keys = createSigningKeys(options);
   const pinned = { issuer, audience, algorithms, requiredClaims: ["exp"], clockTolerance: clockToleranceSecs };
+  // The first issuer's credentials have the ids that older servers give them, so a lease can be repeated on either.
+  const realm = isFirst && !pipelines ? "oidc" : `oidc(${issuer})`;
   return async (token) => {
-    const { payload } = await jwtVerify(token, keys, pinned).catch((error: unknown) => {
+    const { payload: claims } = await jwtVerify(token, keys, pinned).catch((error: unknown) => {
       // No cause is kept: jose's errors carry the token's claims.
       throw error instanceof WerkbankError ? error : new WerkbankError("unauthorized", describeRefusal(error));
     });
-    return toCredential(payload, audience);
+    if (otherTokenTypes.has(claims.typ)) throw new WerkbankError("unauthorized", "the token is not an access token");
+    // Its issuer meant it to be useless without a proof of possession, which Werkbank does not check.
+    if (claims.cnf !== undefined) throw new WerkbankError("unauthorized", "the token is bound to a key (DPoP or mTLS)");
+    return pipelines ? pipelineCredential(claims, pipelines, realm) : accountCredential(claims, options, realm);
+  };
+}
+
+function uncheckedClaims(token: string): JWTPayload {
+  try {
+    return decodeJwt(token);
+  } catch (error) {
+    throw new WerkbankError("unauthorized", describeRefusal(error));
+  }
+}
+
+/** A token's own claims only choose among the listed issuers. It is then checked against that one's keys alone. */
+export function createJwtVerifier(given: OidcOptions | OidcOptions[]): Verifier {
+  const all = [given].flat();
+  const issuers = all.map((options, index) => {
+    const { issuer, audience } = options;
+    const isRepeat = all.findIndex((other) => other.issuer === issuer && other.audience === audience) < index;
+    const problem = isRepeat ? "is listed twice with one audience" : oidcProblem(options);
+    if (problem) throw new WerkbankError("invalid", `oidc: ${issuer ? `${issuer} ` : ""}${problem}`);
+    return { issuer, audience, verify: verifierFor(options, index === 0) };
+  });
+  return async (token) => {
+    const { iss, aud } = uncheckedClaims(token);
+    const named = issuers.filter(({ issuer }) => issuer === iss);
+    const chosen = named.find(({ audience }) => [aud].flat().includes(audience)) ?? named[0];
+    if (chosen) return chosen.verify(token);
+    throw new WerkbankError(
+      "unauthorized",
+      `the token's iss claim is ${iss === undefined ? "missing" : "not accepted"}`,
+    );
   };
 }

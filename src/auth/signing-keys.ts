@@ -2,13 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { createRemoteJWKSet, customFetch, errors, type JWTVerifyGetKey } from "jose";
 import { z } from "zod";
 import { WerkbankError } from "../contract/errors.js";
-
-export interface OidcOptions {
-  issuer: string;
-  audience: string;
-  /** Found by discovery when absent. */
-  jwksUrl?: string;
-}
+import type { OidcOptions } from "./oidc-options.js";
 
 const timeoutMs = 5000;
 const fetchGapMs = 1000;

@@ -4,7 +4,7 @@ import type { FaultLog } from "../api/faults.js";
 import { LargeCalls, threadConnections } from "../api/large-calls.js";
 import { createServices, type ServiceOptions } from "../api/services.js";
 import { createAuthenticator } from "../auth/authenticate.js";
-import type { OidcOptions } from "../auth/signing-keys.js";
+import type { OidcOptions } from "../auth/oidc-options.js";
 import { WerkbankError } from "../contract/errors.js";
 import { defaultPoolSize, openDatabase } from "../db/connection.js";
 import { describeFault, toNamedError } from "../db/errors.js";
@@ -22,7 +22,12 @@ export interface HandlerOptions extends QueueOptions {
   basePath?: string;
   adminToken?: string;
   runnerToken?: string;
-  oidc?: OidcOptions;
+  /** One issuer, or several. */
+  oidc?: OidcOptions | OidcOptions[];
+  /** The hosts that webhooks may go to, such as `hooks.slack.com` or `*.plant.example`. Default: none. */
+  webhookHosts?: readonly string[];
+  /** How long events are kept. Default 365. */
+  eventRetentionDays?: number;
   /** Default: JSON lines on stdout. */
   logger?: Logger;
 }
@@ -45,7 +50,7 @@ export interface OpenHandler extends Handler {
 export async function openHandler(options: HandlerOptions): Promise<OpenHandler> {
   const { databaseUrl, poolSize = defaultPoolSize, pooler, adminToken, runnerToken, oidc, logger = pino() } = options;
   const basePath = toBasePath(options.basePath);
-  const serviceOptions: ServiceOptions = { graceSecs: options.graceSecs };
+  const serviceOptions: ServiceOptions = { graceSecs: options.graceSecs, webhookHosts: options.webhookHosts };
   const forThread = threadConnections(poolSize);
   const db = openDatabase({ databaseUrl, pooler, poolSize: poolSize - forThread });
   const stops = [(): Promise<void> => db.close()];
@@ -70,8 +75,15 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
     if (listenUrl) stops.push(listenForJobs(listenUrl, queue.waiters, onListenerFault));
 
     const call = { db, queue, reach: null, actor: { id: "server", name: "server" } };
-    const maintenance = await startMaintenance(call, upkeepTasks(), logger);
-    stops.push(() => maintenance.stop());
+    const maintenance = await startMaintenance(
+      call,
+      upkeepTasks(services.webhooks, options.eventRetentionDays),
+      logger,
+    );
+    stops.push(
+      () => maintenance.stop(),
+      () => services.webhooks.close(),
+    );
 
     const route = routeTable({ services, auth, metrics, maintenance, largeCalls });
     const requests = serveRequests(route, basePath, services);

@@ -2,11 +2,14 @@ import { setMaxListeners } from "node:events";
 import type { Logger } from "pino";
 import { pause } from "../contract/backoff.js";
 import { describeFault } from "../db/errors.js";
+import { removeOldEvents } from "../events/feed.js";
 import type { QueueCall } from "../queue/context.js";
 import { takeTurns } from "../queue/pool-shares.js";
 import { applyRetention } from "../queue/retention.js";
 import { sweep } from "../queue/sweep.js";
 import { fireSchedules } from "../schedules/fire.js";
+import { purgeDeletedTenants } from "../tenants/purge.js";
+import type { WebhookSender } from "../webhooks/sender.js";
 
 const everyMs = 1000;
 
@@ -16,10 +19,13 @@ export type UpkeepTasks = Record<string, (call: QueueCall) => Promise<object>>;
 /** The task that ends overdue attempts. */
 export const expiryTask = "sweep";
 
-export function upkeepTasks(): UpkeepTasks {
+export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number): UpkeepTasks {
   return {
     [expiryTask]: sweep,
     schedules: fireSchedules,
+    webhooks: (call) => webhooks.deliver(call),
+    events: (call) => removeOldEvents(call, eventRetentionDays),
+    deleted_tenants: purgeDeletedTenants,
     retention: applyRetention,
   };
 }

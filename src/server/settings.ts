@@ -1,10 +1,13 @@
 import { pino } from "pino";
 import { z } from "zod";
+import type { OidcOptions } from "../auth/oidc-options.js";
 import { WerkbankError } from "../contract/errors.js";
 import { httpUrl } from "../contract/fields.js";
+import { hostRuleSchema } from "../contract/hosts.js";
 import { parse } from "../contract/parse.js";
 import type { QueueOptions } from "../queue/create-queue.js";
 import type { ServerOptions } from "./create-server.js";
+import { readOidcConfig } from "./oidc-config.js";
 import { type Environment, readSecret } from "./secret.js";
 
 function wholeNumber(min: number, max: number): z.ZodType<number, string> {
@@ -25,9 +28,17 @@ const serverSettings = z
     WERKBANK_PORT: wholeNumber(0, 65_535),
     WERKBANK_GRACE_SECS: wholeNumber(0, 86_400),
     WERKBANK_LOG_LEVEL: z.enum(["debug", "info", "warn", "error"], "must be debug, info, warn or error"),
+    WERKBANK_WEBHOOK_HOSTS: z
+      .string()
+      .transform((text) => text.split(/[\s,]+/).filter(Boolean))
+      .pipe(z.array(hostRuleSchema)),
+    WERKBANK_EVENT_RETENTION_DAYS: wholeNumber(1, 36_500),
     WERKBANK_OIDC_ISSUER: httpUrl,
     WERKBANK_OIDC_AUDIENCE: z.string(),
     WERKBANK_OIDC_JWKS_URL: httpUrl,
+    WERKBANK_OIDC_TENANT_CLAIM: z.string(),
+    WERKBANK_OIDC_ROLES_CLAIM: z.string(),
+    WERKBANK_OIDC_CONFIG: z.string(),
   })
   .partial();
 
@@ -47,10 +58,12 @@ export function readDatabaseSettings(env: Environment): QueueOptions {
   return { databaseUrl, poolSize, pooler, listenUrl: readSecret(env, "WERKBANK_LISTEN_URL") };
 }
 
-function oidcOf(settings: z.output<typeof serverSettings>): ServerOptions["oidc"] {
+function oidcOf(settings: z.output<typeof serverSettings>): OidcOptions[] {
   const { WERKBANK_OIDC_ISSUER: issuer, WERKBANK_OIDC_AUDIENCE: audience, WERKBANK_OIDC_JWKS_URL: jwksUrl } = settings;
-  if (issuer && audience) return { issuer, audience, jwksUrl };
-  if (!issuer && !audience && !jwksUrl) return undefined;
+  const { WERKBANK_OIDC_TENANT_CLAIM: tenantClaim, WERKBANK_OIDC_ROLES_CLAIM: rolesClaim } = settings;
+  const listed = settings.WERKBANK_OIDC_CONFIG ? readOidcConfig(settings.WERKBANK_OIDC_CONFIG) : [];
+  if (issuer && audience) return [{ issuer, audience, jwksUrl, tenantClaim, rolesClaim }, ...listed];
+  if (!(issuer ?? audience ?? jwksUrl ?? tenantClaim ?? rolesClaim)) return listed;
   throw new WerkbankError("invalid", "OIDC needs both WERKBANK_OIDC_ISSUER and WERKBANK_OIDC_AUDIENCE");
 }
 
@@ -63,6 +76,8 @@ export function readServerSettings(env: Environment): ServerOptions {
     host: settings.WERKBANK_HOST,
     port: settings.WERKBANK_PORT,
     graceSecs: settings.WERKBANK_GRACE_SECS,
+    webhookHosts: settings.WERKBANK_WEBHOOK_HOSTS,
+    eventRetentionDays: settings.WERKBANK_EVENT_RETENTION_DAYS,
     adminToken: readSecret(env, "WERKBANK_ADMIN_TOKEN"),
     runnerToken: readSecret(env, "WERKBANK_RUNNER_TOKEN"),
     oidc: oidcOf(settings),

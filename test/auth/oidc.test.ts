@@ -135,7 +135,8 @@ describe.concurrent("keys", () => {
   keyTest("discovery must name the configured issuer", async ({ issuer }) => {
     const verify = createJwtVerifier({ ...issuer.options, issuer: `${issuer.options.issuer}/` });
     const cause = { message: expect.stringContaining("another issuer") };
-    await expect(verify(await issuer.sign())).rejects.toMatchObject({ code: "unavailable", cause });
+    const token = await issuer.sign({ iss: `${issuer.options.issuer}/` });
+    await expect(verify(token)).rejects.toMatchObject({ code: "unavailable", cause });
   });
 });
 

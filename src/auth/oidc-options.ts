@@ -1,0 +1,60 @@
+/** Never `admin`: that spans all tenants, and a JWT has one. */
+export const grantableRoles = ["operator", "submitter", "viewer", "runner"] as const;
+export type GrantableRole = (typeof grantableRoles)[number];
+
+/** One issuer, and what its tokens may do. */
+export interface OidcOptions {
+  issuer: string;
+  audience: string;
+  /** Found by discovery when absent. */
+  jwksUrl?: string;
+  /** The tenant of all of this issuer's tokens, in place of a claim. */
+  tenant?: string;
+  /** Default `tenant_id`. */
+  tenantClaim?: string;
+  /** The tenant for each value of that claim. With this, no other value names one. */
+  tenants?: Record<string, string>;
+  /** Default: Keycloak's claims, and `roles`. */
+  rolesClaim?: string;
+  /** The role for each value of that claim, in place of `werkbank-operator` and so on. */
+  roles?: Record<string, GrantableRole>;
+  /** Makes this the issuer of GitHub's or GitLab's id tokens. The first rule that fits a token says what it may do. */
+  pipelines?: PipelineRule[];
+}
+
+export interface PipelineRule {
+  /** GitHub's `repository_id` or GitLab's `project_id`. A name would not do, since another may take it over. */
+  repositoryId: string;
+  /** Such as `refs/heads/main` or `refs/tags/v*`. Default: any. */
+  ref?: string;
+  /** Further claims that must have these values. */
+  claims?: Record<string, string>;
+  tenant: string;
+  role: GrantableRole;
+  previewsOnly?: boolean;
+}
+
+export function hasOwnMapping({ tenant, tenantClaim, tenants, rolesClaim, roles }: OidcOptions): boolean {
+  return (tenant ?? tenantClaim ?? tenants ?? rolesClaim ?? roles) !== undefined;
+}
+
+function ruleProblem({ repositoryId, ref, role, previewsOnly }: PipelineRule): string | undefined {
+  if (!/^\d+$/.test(repositoryId)) return "needs the repository's id, which is a number, and not its name";
+  if (ref !== undefined && !ref.startsWith("refs/")) return "needs a whole ref, such as refs/heads/main";
+  if (!grantableRoles.includes(role)) return `needs one of the roles ${grantableRoles.join(", ")}`;
+  return previewsOnly && role !== "submitter" ? "can be limited to previews only with the role submitter" : undefined;
+}
+
+/** Why these options would not grant what they seem to, if there is a reason. */
+export function oidcProblem(options: OidcOptions): string | undefined {
+  const { issuer, audience, tenant, tenantClaim, tenants, pipelines } = options;
+  // jose skips the check of a claim whose expected value is undefined.
+  if (!issuer || !audience) return "needs both an issuer and an audience";
+  if (tenant && (tenantClaim || tenants)) return "has one fixed tenant, and so can take none from a claim";
+  if (pipelines && hasOwnMapping(options)) return "has pipelines, whose rules alone give the tenant and the role";
+  for (const [index, rule] of (pipelines ?? []).entries()) {
+    const problem = ruleProblem(rule);
+    if (problem) return `pipelines[${index}] ${problem}`;
+  }
+  return undefined;
+}

@@ -1,0 +1,63 @@
+import { readFileSync } from "node:fs";
+import { parse as parseToml, TomlError } from "smol-toml";
+import { z } from "zod";
+import { grantableRoles, type OidcOptions, oidcProblem } from "../auth/oidc-options.js";
+import { decodeText, pastedCharacterHint, tomlReason } from "../contract/decode.js";
+import { messageOf, WerkbankError } from "../contract/errors.js";
+import { httpUrl, tenantName } from "../contract/fields.js";
+import { parse } from "../contract/parse.js";
+import { strictTable } from "../contract/strict-table.js";
+
+const text = z.string().min(1, "must not be empty");
+/** CI hosts write numbers and booleans as text, and people write them as they are. */
+const claimValue = z
+  .union([text, z.int(), z.boolean()], "must be a text, a whole number, true or false")
+  .transform(String);
+const role = z.enum(grantableRoles, `must be one of ${grantableRoles.join(", ")}`);
+
+const pipelineSchema = strictTable({
+  repository_id: claimValue,
+  ref: text.optional(),
+  claims: z.record(z.string(), claimValue).optional(),
+  tenant: tenantName,
+  role,
+  previews_only: z.boolean().optional(),
+}).transform(({ repository_id, previews_only, ...rest }) => ({
+  ...rest,
+  repositoryId: repository_id,
+  previewsOnly: previews_only,
+}));
+
+const issuerSchema = strictTable({
+  issuer: httpUrl,
+  audience: text,
+  jwks_url: httpUrl.optional(),
+  tenant: tenantName.optional(),
+  tenant_claim: text.optional(),
+  tenants: z.record(z.string(), tenantName).optional(),
+  roles_claim: text.optional(),
+  roles: z.record(z.string(), role).optional(),
+  pipelines: z.array(pipelineSchema).optional(),
+}).transform(({ jwks_url, tenant_claim, roles_claim, ...rest }, context): OidcOptions => {
+  const options = { ...rest, jwksUrl: jwks_url, tenantClaim: tenant_claim, rolesClaim: roles_claim };
+  const problem = oidcProblem(options);
+  if (problem) context.addIssue(problem);
+  return options;
+});
+
+const configSchema = strictTable({ issuers: z.array(issuerSchema) });
+
+/** The issuers in the TOML file that WERKBANK_OIDC_CONFIG names. */
+export function readOidcConfig(path: string): OidcOptions[] {
+  let content = "";
+  try {
+    content = decodeText(readFileSync(path), "refuse").replace(/\r\n?/g, "\n");
+    return parse(configSchema, parseToml(content)).issuers;
+  } catch (cause) {
+    const reason =
+      cause instanceof TomlError
+        ? `line ${cause.line}: ${tomlReason(cause)}${pastedCharacterHint(content, cause.line)}`
+        : messageOf(cause);
+    throw new WerkbankError("invalid", `WERKBANK_OIDC_CONFIG: ${path}: ${reason}`, { cause });
+  }
+}
