@@ -30,7 +30,7 @@ test("a connection that cannot be secured or set up is an outage, and the log ge
     "channel_binding=require": "channel_binding is require",
     "require_auth=md5": "requested SASL",
     "statement_timeout=soon": 'invalid value for parameter "statement_timeout"',
-    "schema=public": 'unrecognized configuration parameter "schema"',
+    "no_such_setting=1": 'unrecognized configuration parameter "no_such_setting"',
   };
   for (const [query, cause] of Object.entries(causes)) {
     const queue = createQueue({ databaseUrl: `${cluster.url}?${query}` });

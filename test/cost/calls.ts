@@ -1,0 +1,146 @@
+import { job, newName, request, type Scene, tenant } from "./scene.js";
+import { scanResult } from "./site.js";
+
+const success = { result: { status: "succeeded" } };
+const page = { tenant, limit: 5 };
+const finding = { tenant, target_id: "shop", fingerprint: "f1" };
+const key = { concurrency_key: "measured" };
+const chain = [
+  { ...job, ...key, keep_key: true, step: "provision" },
+  { ...job, ...key, keep_key: true, step: "test", needs: ["provision"] },
+  { ...job, ...key, keep_key: true, step: "clean", after: ["test"] },
+];
+
+type Input = object | ((scene: Scene) => Promise<object>);
+
+/** Arranges something, and then gives an input that does not depend on it. */
+const after = (arrange: (scene: Scene) => Promise<unknown>, input: object) => async (scene: Scene) => (
+  await arrange(scene),
+  input
+);
+const newTenant = async ({ site }: Scene) => ({
+  tenant: (await site.call("tenants.create", { tenant: newName() })).tenant,
+});
+const newWebhook = async ({ site, later }: Scene) => {
+  const { id } = await site.call("webhooks.create", { tenant, url: `${site.url}/hook`, types: ["token.created"] });
+  return (later("webhooks.delete", { tenant, id }), { tenant, id });
+};
+
+/** The input of each measured call. A name is a procedure, and after a comma what sets this case apart. */
+export const calls: Record<string, Input> = {
+  "jobs.enqueue": job,
+  "jobs.enqueue, with a key and a need": async ({ queued }) => ({ ...job, ...key, needs: [(await queued()).job_id] }),
+  "jobs.enqueue, with dedupe": after(({ queued }) => queued({ dedupe: { key: "main", keep: "last" } }), {
+    ...job,
+    dedupe: { key: "main", keep: "last" },
+  }),
+  "jobs.enqueueMany": { jobs: [job, job] },
+  "jobs.enqueueMany, a chain": { jobs: chain },
+  "jobs.cancel": ({ queued }) => queued(),
+  "jobs.cancel, with a dependant": async ({ queued }) => {
+    const first = await queued();
+    return (await queued({ needs: [first.job_id] }), first);
+  },
+  "jobs.cancelMany": after(({ queued }) => queued(), { tenant, where: { target_id: "shop" } }),
+  "jobs.retry": ({ ended }) => ended(),
+  "jobs.retryMany": async ({ ended, later }) => {
+    later("jobs.cancelMany", { tenant, where: { target_id: "shop" } });
+    return { tenant, where: { ids: [(await ended()).job_id] } };
+  },
+
+  "jobs.lease": after(({ queued }) => queued(), request),
+  "jobs.lease, for any tenant": after(({ queued }) => queued({ type: "x-any" }), {
+    ...request,
+    tenant: undefined,
+    types: ["x-any"],
+  }),
+  "jobs.lease, of a job with a key": after(({ queued }) => queued(key), request),
+  "jobs.lease, of a chain": after(
+    async ({ site, track }) => track(await site.call("jobs.enqueueMany", { jobs: chain })),
+    request,
+  ),
+  "jobs.lease, with a request id": async ({ queued }) => (await queued(), { ...request, request_id: newName() }),
+  "jobs.lease, in vain": { ...request, executor: "shell" },
+  "jobs.leaseMany": after(({ queued }) => queued().then(() => queued(key)), { ...request, max: 2 }),
+  "jobs.heartbeat": ({ active }) => active(),
+  "jobs.heartbeatMany": async ({ active }) => ({ items: [await active(), await active()] }),
+  "jobs.appendLog": async ({ active }) => ({ ...(await active()), seq: 0, text: "scanning\n" }),
+  "jobs.release": ({ active }) => active(key),
+  "jobs.complete": async ({ active }) => ({ ...(await active()), ...success }),
+  "jobs.complete, with a job behind its key and a dependant": async ({ active, queued }) => {
+    const lease = await active(key);
+    await queued(key);
+    await queued({ needs: [lease.job_id] });
+    return { ...lease, ...success };
+  },
+  "jobs.complete, with findings": async ({ active }) => ({
+    ...(await active()),
+    result: scanResult(5, "zlib", "critical"),
+  }),
+  "jobs.complete, of a preview": async ({ active }) => ({
+    ...(await active({ preview: true })),
+    result: scanResult(6, "zlib"),
+  }),
+  "jobs.completeMany": async ({ active }) => ({ items: [{ ...(await active()), ...success }] }),
+  "jobs.exchange": async ({ active, queued }) => {
+    const items = [{ ...(await active()), ...success }];
+    return (await queued(), { items, lease: { ...request, max: 1 } });
+  },
+  "jobs.needed": async ({ ended, active }) => active({ after: [(await ended()).job_id] }),
+
+  "jobs.get": ({ scanned }) => scanned(),
+  "jobs.wait": async ({ ended }) => ({ ...(await ended()), wait_secs: 1 }),
+  "jobs.explain": ({ queued }) => queued(),
+  "jobs.explain, behind a key": ({ active, queued }) => active(key).then(() => queued(key)),
+  "jobs.logs": ({ ended }) => ended(),
+  "jobs.list": page,
+  "jobs.list, of all tenants": { limit: 5 },
+  "jobs.list, queued": { ...page, status: "queued" },
+  "jobs.list, active": { ...page, status: ["leased", "running"] },
+  "jobs.list, expired": { ...page, status: "expired" },
+  "jobs.list, by target": { ...page, target_id: "absent" },
+  "jobs.list, by type": { ...page, type: "x-absent" },
+  "jobs.list, by id": { ...page, ids: ["absent"] },
+  "runners.list": page,
+  "queue.stats": { tenant },
+
+  "findings.list": page,
+  "findings.list, by target": { ...page, target_id: "shop" },
+  "findings.list, by job": async ({ scanned }) => ({ ...page, ...(await scanned()) }),
+  "findings.list, open and critical": { ...page, status: "open", severity: "critical" },
+  "findings.list, by search": { ...page, search: "absent" },
+  "findings.history": finding,
+  "findings.triage": { ...finding, status: "accepted_risk" },
+  "findings.untriage": after(({ site }) => site.call("findings.triage", { ...finding, status: "open" }), finding),
+  "findings.triageMany": { tenant, where: { target_id: "shop" }, status: "open" },
+  "findings.import": { tenant, target_id: "shop", result: scanResult(5, "zlib", "critical") },
+  "sbom.list": page,
+  "sbom.list, by target": { ...page, target_id: "shop" },
+  "sbom.list, by name": { ...page, name: "absent" },
+  "targets.list": page,
+  "targets.forget": async ({ site }) => {
+    const target = { tenant, target_id: newName() };
+    return (await site.call("findings.import", { ...target, result: scanResult(5, "zlib") }), target);
+  },
+
+  "schedules.put": async ({ schedule }) => ({ ...(await schedule()), cron: "0 0 2 1 *", job }),
+  "schedules.run": ({ schedule }) => schedule(),
+  "schedules.list": after(({ schedule }) => schedule(), page),
+  "schedules.delete": ({ schedule }) => schedule(),
+
+  "tenants.create": async () => ({ tenant: newName() }),
+  "tenants.update": { tenant, retention_days: 30 },
+  "tenants.delete": newTenant,
+  "tenants.list": { limit: 2 },
+  "tokens.create": { role: "viewer", tenants: [tenant] },
+  "tokens.revoke": async ({ site }) => ({
+    id: (await site.call("tokens.create", { role: "viewer", tenants: "*" })).id,
+  }),
+  "tokens.list": { limit: 2 },
+  "tokens.whoami": {},
+  "events.list": page,
+  "webhooks.create": async ({ site }) => ({ tenant, url: `${site.url}/hook`, types: ["schedule.failing"] }),
+  "webhooks.list": page,
+  "webhooks.test": newWebhook,
+  "webhooks.delete": newWebhook,
+};

@@ -1,0 +1,27 @@
+import type { AxisName } from "./axes.js";
+
+/** An index that gains a level costs a flat read up to twice as much, and small tables are read whole. */
+export const isFlat = (before: number, after: number) => after <= 2 * before + 25;
+/** For ten times the size. What is quadratic reads a hundred times as much. */
+export const isLinear = (before: number, after: number) => after <= 20 * before + 250;
+
+/** An axis in the measured tenant itself, or in a neighbour. */
+export type Stage = `${"own" | "another's"} ${AxisName}`;
+
+const own = (...names: AxisName[]) => names.map((name): Stage => `own ${name}`);
+const anyones = (...names: AxisName[]) => [...own(...names), ...names.map((name): Stage => `another's ${name}`)];
+const unfinished: AxisName[] = ["backlog", "lanes", "keys", "needs"];
+
+/** What must read more as something grows, and why. It may grow in proportion, and no faster. All else is flat. */
+export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] = [
+  {
+    probes: ["queue.stats", "relation queue_depth"],
+    stages: own(...unfinished),
+    because: "It counts the tenant's unfinished jobs. A counter would be a row that every enqueue and lease waits for.",
+  },
+  {
+    probes: ["route /metrics"],
+    stages: anyones(...unfinished, "tenants"),
+    because: "It counts the unfinished jobs of all tenants.",
+  },
+];

@@ -1,0 +1,86 @@
+import { expect } from "vitest";
+import { calls } from "./calls.js";
+import { job, type Scene, tenant } from "./scene.js";
+
+/** Arranges what it needs, and returns the work to be measured. */
+type Probe = (scene: Scene) => Promise<() => Promise<unknown>>;
+
+const soon = (secs: number) => new Date(Date.now() + secs * 1000);
+
+const ofCall =
+  (name: string, input: (typeof calls)[string]): Probe =>
+  async (scene) => {
+    const given = typeof input === "function" ? await input(scene) : input;
+    const procedure = name.split(",")[0]!;
+    return async () => {
+      const reply = await scene.site.call(procedure, given);
+      if (!/^jobs\.(enqueue|lease|exchange|retry$)/.test(procedure)) return;
+      const leases = scene.track(reply);
+      if (/lease|exchange/.test(procedure)) expect(leases > 0, `${name} gets a job`).toBe(!name.includes("in vain"));
+    };
+  };
+
+/** Each promised relation, with the condition by which a DBA looks something up in it. */
+export const relations: Record<string, string> = {
+  job_status: "id = 'absent'",
+  job_attempts: "job_id = 'absent'",
+  job_findings: "job_id = 'absent'",
+  queue_depth: "true",
+  active_leases: "true",
+  waiting_jobs: "id = 'absent'",
+  runner_status: "runner_id = 'measured'",
+  findings: "target_id = 'shop'",
+  dast_findings: "target_id = 'shop'",
+  sbom_entries: "target_id = 'shop'",
+};
+
+const ofRelation =
+  (name: string, condition: string): Probe =>
+  async ({ site, active, queued }) => {
+    await active();
+    await queued();
+    const ofTenant = name === "runner_status" ? "true" : `tenant = '${tenant}'`;
+    return () => site.sql.unsafe(`select * from werkbank.${name} where ${ofTenant} and ${condition}`);
+  };
+
+/** Each upkeep task, with a little work to do. What is arranged returns the time at which the task then runs. */
+export const tasks: Record<string, (scene: Scene) => Promise<Date | undefined>> = {
+  sweep: ({ active }) =>
+    active({ max_attempts: 1, concurrency_key: "lost" }, { lease_ttl_secs: 1 }).then(() => soon(2)),
+  schedules: ({ schedule }) => schedule("* * * * * *").then(() => soon(2)),
+  retention: async () => undefined,
+};
+
+const ofTask =
+  (name: string, arrange: (typeof tasks)[string]): Probe =>
+  async (scene) => {
+    const now = await arrange(scene);
+    return () => scene.site.runTask(name, now);
+  };
+
+const ofRoute =
+  (path: string): Probe =>
+  async ({ site }) =>
+  async () => {
+    const response = await fetch(site.url + path, { headers: { authorization: `Bearer ${site.token}` } });
+    expect(response.status, await response.text()).toBe(200);
+  };
+
+const named = <Value>(prefix: string, table: Record<string, Value>, toProbe: (name: string, value: Value) => Probe) =>
+  Object.fromEntries(Object.entries(table).map(([name, value]) => [prefix + name, toProbe(name, value)]));
+
+export const probes: Record<string, Probe> = {
+  ...named("", calls, ofCall),
+  ...named("relation ", relations, ofRelation),
+  ...named("task ", tasks, ofTask),
+  "route /metrics": ofRoute("/metrics"),
+  "route /api/v1/health": ofRoute("/api/v1/health"),
+  "function enqueue":
+    async ({ site, track }) =>
+    async () =>
+      track(await site.sql`select werkbank.enqueue(${JSON.stringify(job)}::text::jsonb) as id`),
+  "function cancel": async ({ site, queued }) => {
+    const { job_id } = await queued();
+    return () => site.sql`select werkbank.cancel(${tenant}, ${job_id})`;
+  },
+};
