@@ -7,3 +7,16 @@ export function normaliseEndpoint(endpoint: string): string {
   const names = [...new Set(url.searchParams.keys())].sort().map(encodeURIComponent);
   return `${url.protocol}//${url.host.toLowerCase()}${path}${names.length > 0 ? "?" : ""}${names.join("&")}`;
 }
+
+/** A network scanner's endpoint, such as `db.example:5432/tcp`. */
+export function portEndpoint(host: string, port: number, protocol: string): string {
+  return `${host.includes(":") ? `[${host}]` : host}:${port}/${protocol}`;
+}
+
+/** The parts of a URL, of what `portEndpoint` writes, or of a bare host. */
+export function hostAndPort(endpoint: string): { host: string; port: number | undefined; protocol: string } {
+  const url = endpoint.includes("://") ? URL.parse(endpoint) : null;
+  const [, name, port, protocol] = (url ? null : /^(\[.*\]|[^:]*):(\d+)(?:\/(\w+))?$/.exec(endpoint)) ?? [];
+  const host = (url?.hostname ?? name ?? endpoint).replace(/^\[(.*)\]$/, "$1").toLowerCase();
+  return { host, port: port === undefined ? undefined : Number(port), protocol: protocol ?? "tcp" };
+}

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { longList, mendedText } from "./fields.js";
+import { key, longList, mendedText } from "./fields.js";
 import {
   dastFindingSchema,
   findingSchema,
@@ -33,14 +33,18 @@ const places = longList(mendedText(limits.textBytes), limits.resultItems);
 
 /**
  * A scanner that covered only a part of its target. It is kept out of `scanned`, so that a handler or a server that
- * does not know this list closes nothing. It closes a finding only if every condition given here allows it.
+ * does not know this list closes nothing. A scanner may have several entries. What one of them spares stays open, and
+ * if they name hosts, a finding closes only on a host and port that one of them reached.
  */
 const partialScanSchema = z.object({
   scanner: scannerSchema,
   /** Files and folders that it could not read. */
   spared_files: places.nullish(),
-  /** The only hosts that it reached. */
+  /** Endpoints at which it did not repeat every check. */
+  spared_endpoints: places.nullish(),
   hosts: places.nullish(),
+  /** The ports that it tried on those hosts, such as `22/tcp` or `1-1024/udp`. The default is all. */
+  ports: places.nullish(),
   /** It may have listed packages without checking them, so it closes only findings whose package has left `sbom`. */
   sbom_only: z.boolean().nullish(),
 });
@@ -57,6 +61,8 @@ export const resultSchema = z
     /** For a failure. `false`: never try again. `true`: try again while attempts remain. */
     retry: z.boolean().nullish(),
     retry_after_secs: z.number().min(0).max(limits.timeoutSecs).overwrite(Math.ceil).nullish(),
+    /** What was scanned, such as the commit that a git input resolved to. */
+    revision: key.nullish(),
     warnings: notes.nullish(),
     findings: longList(findingSchema, limits.resultItems).nullish(),
     dast_findings: longList(dastFindingSchema, limits.resultItems).nullish(),

@@ -1,28 +1,170 @@
+// Says which stored finding each result of a scan is. It reads no database, so the same input gives the same answer.
+import { type Evidence, readEvidence } from "../../contract/evidence.js";
+import { fingerprintOf } from "../../contract/fingerprint.js";
+import { matchPlainFindings, matchPlainResults, matchUnchanged } from "./by-fingerprint.js";
+import { matchCode } from "./code.js";
+import { coverageOf, type Verdict } from "./coverage.js";
+import { matchPackages } from "./packages.js";
+import {
+  byCloseness,
+  type Current,
+  type Earlier,
+  groupBy,
+  type Identity,
+  isFree,
+  keyOf,
+  newIdentity,
+} from "./pairs.js";
 import { scannerFamily } from "./scanner.js";
-import type { Described, Matching, Scan, Stored } from "./types.js";
+import { hasGainedLocation } from "./similar.js";
+import type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
+import { alertOf, matchWeb } from "./web.js";
 
 export { scannerFamily } from "./scanner.js";
 export type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
 
-/** Says which finding each reported result is. `stored` holds all of the target's findings of one kind, fixed or not. */
+type OfKind<One, Kind> = One & { evidence: Extract<Evidence, { kind: Kind }> };
+
+function ofKind<One extends Earlier | Current, Kind extends Evidence["kind"]>(
+  side: readonly One[],
+  kind: Kind,
+): OfKind<One, Kind>[] {
+  return side.filter((one): one is OfKind<One, Kind> => one.evidence?.kind === kind);
+}
+
+function pairAll(olds: readonly Earlier[], news: readonly Current[], isCovered: (row: Stored) => boolean): void {
+  const [plain, described] = [news.filter((one) => !one.evidence), news.filter((one) => one.evidence)];
+  matchPlainResults(olds, plain);
+  const hasEvidence = new Set(olds.filter((one) => one.evidence).map(({ identity }) => identity));
+  matchUnchanged(
+    olds.filter((one) => one.evidence?.kind !== "code"),
+    described.filter((one) => one.evidence?.kind !== "code"),
+  );
+  matchPlainFindings(
+    olds.filter((one) => !hasEvidence.has(one.identity)),
+    described.filter(isFree),
+  );
+  matchCode(ofKind(olds, "code"), ofKind(news, "code"), isCovered);
+  matchPackages(ofKind(olds, "package"), ofKind(news, "package"));
+  const web = ofKind(news, "web");
+  if (web.some(isFree)) matchWeb(olds, web);
+}
+
+/** A new finding is named by its fingerprint, unless an older one owns that, as a look-alike that stood there may. */
+function namer(taken: Set<string>): (current: Current) => string {
+  const tries = new Map<string, number>();
+  return (current) => {
+    const identity = (current.identity ??= newIdentity());
+    if (identity.name !== undefined) return identity.name;
+    const { fingerprint } = current.item;
+    let [name, count] = [fingerprint, tries.get(fingerprint) ?? 0];
+    while (taken.has(name)) name = fingerprintOf([fingerprint, ++count]);
+    if (count > 0) tries.set(fingerprint, count);
+    taken.add(name);
+    return (identity.name = name);
+  };
+}
+
+/** The alerts that the scan raises with only a sample of their endpoints. A result without evidence may be one. */
+function sampleTest(news: readonly Current[]): (earlier: Earlier) => boolean {
+  const alerts = (test: (one: Current) => unknown): Set<string> =>
+    new Set(news.filter(test).map(({ item }) => alertOf(item)));
+  const isSample = ({ evidence }: Earlier | Current): boolean => evidence?.kind === "web" && evidence.sample !== "";
+  const [sampled, unknown] = [alerts(isSample), alerts(({ item, evidence }) => item.endpoint && !evidence)];
+  return (one) =>
+    Boolean(one.item.endpoint) && (sampled.has(alertOf(one.item)) || (isSample(one) && unknown.has(alertOf(one.item))));
+}
+
+/** This scope's rows that the scan leaves out, parted into those that it covered and warnings about the others. */
+function leftOut<Row extends Stored>(
+  olds: readonly (Earlier & { item: Row })[],
+  news: readonly Current[],
+  verdictOn: (row: Stored) => Verdict,
+): Pick<Matching<Row>, "gone" | "warnings"> {
+  const reporters = groupBy(news, ({ identity }) => identity);
+  const isReported = ({ item, identity }: Earlier): boolean =>
+    reporters
+      .get(identity)
+      ?.some(
+        ({ item: { scanner } }) =>
+          scanner === item.scanner || scannerFamily(scanner ?? "") === scannerFamily(item.scanner ?? ""),
+      ) ?? false;
+  const isSampled = sampleTest(news);
+  const gone: Row[] = [];
+  const spared: string[] = [];
+  for (const earlier of olds) {
+    const { item } = earlier;
+    if (!item.sameScope || isReported(earlier)) continue;
+    let verdict = verdictOn(item);
+    if (verdict === "covered" && isSampled(earlier))
+      verdict = { reason: "of alerts that it still raises and lists only a sample of" };
+    if (verdict === "covered") gone.push(item);
+    else if (verdict !== "not scanned" && item.present) spared.push(keyOf(item.scanner, verdict.reason));
+  }
+  const warnings = [...groupBy(spared, (key) => key)].map(([key, { length }]) => {
+    const [scanner, reason] = key.split("\0");
+    return `${scanner} did not close ${length} ${length === 1 ? "finding" : "findings"} ${reason}`;
+  });
+  return { gone, warnings };
+}
+
+/** `stored` holds all of the target's findings of one kind, fixed or not. */
 export function matchFindings<Row extends Stored>(
   stored: readonly Row[],
   reported: readonly Described[],
   scan: Scan,
 ): Matching<Row> {
-  const names = new Set(stored.map((row) => row.fingerprint));
-  const seen = new Set(reported.map((result) => JSON.stringify([result.fingerprint, result.scanner])));
-  const scanned = new Set(scan.scanned?.map(scannerFamily));
-  return {
-    pairings: reported.map(({ fingerprint, match }) => {
-      return { fingerprint, isNew: !names.has(fingerprint), match: match ?? null, gainedLocation: false };
-    }),
-    gone: stored.filter(({ fingerprint, scanner, sameScope }) => {
-      return (
-        sameScope && scanner && scanned.has(scannerFamily(scanner)) && !seen.has(JSON.stringify([fingerprint, scanner]))
-      );
-    }),
-    suppressed: new Set(scan.suppressed?.filter((name) => names.has(name))),
-    warnings: [],
+  const evidenceOf = ({ match }: Described): Evidence | undefined => (match ? readEvidence(match) : undefined);
+  const identities = new Map<string, Identity>();
+  const olds = stored.map((item) => {
+    const identity = identities.get(item.fingerprint) ?? { name: item.fingerprint, taken: false };
+    identities.set(item.fingerprint, identity);
+    return { item, identity, evidence: evidenceOf(item) };
+  });
+  olds.sort(byCloseness);
+
+  const distinct = new Map<string, Current>();
+  const toCurrent = (item: Described): Current => {
+    const key = keyOf(item.fingerprint, item.scanner, item.match);
+    const current = distinct.get(key) ?? { item, evidence: evidenceOf(item) };
+    distinct.set(key, current);
+    return current;
   };
+  const results = reported.map(toCurrent);
+  const news = [...distinct.values()];
+  // Suppressed results are matched too, since they keep their places among the look-alikes.
+  const hidden = scan.suppressed_results?.map(toCurrent) ?? [];
+  const verdictOn = coverageOf(scan, stored, reported);
+  pairAll(olds, [...distinct.values()], (row) => verdictOn(row) === "covered");
+  const described = new Set(hidden.map(({ item }) => item.fingerprint));
+  const bare = (scan.suppressed ?? [])
+    .filter((name) => !described.has(name))
+    .map((fingerprint): Current => ({ item: { fingerprint }, evidence: undefined }));
+  matchPlainResults(olds, bare);
+
+  const nameOf = namer(new Set(identities.keys()));
+  // A handler that makes its own fingerprints must find its findings under them.
+  for (const current of news) if (!current.evidence) nameOf(current);
+  const pairings = results.map((current): Pairing => {
+    const { item, evidence, earlier } = current;
+    const fingerprint = nameOf(current);
+    const before = earlier?.evidence;
+    return {
+      fingerprint,
+      isNew: !identities.has(fingerprint),
+      match: (evidence ? item.match : earlier?.item.match) ?? null,
+      gainedLocation: evidence?.kind === "code" && before?.kind === "code" && hasGainedLocation(before, evidence),
+    };
+  });
+  const shown = new Set(news.map(({ identity }) => identity));
+  const suppressed = new Set(
+    [...hidden, ...bare].flatMap(({ identity }) => (shown.has(identity) ? [] : (identity?.name ?? []))),
+  );
+  const { gone, warnings } = leftOut(olds, news, verdictOn);
+  const unread = news.filter(({ item, evidence }) => item.match && !evidence).length;
+  if (unread > 0)
+    warnings.push(
+      `the "match" of ${unread} of the results is malformed or from a newer version, so their fingerprints were used`,
+    );
+  return { pairings, gone, suppressed, warnings };
 }

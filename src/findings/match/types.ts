@@ -9,7 +9,10 @@ export interface Described {
   file_path?: string | null;
   line_number?: number | null;
   component?: string | null;
+  /** These three are read only of DAST findings. */
   endpoint?: string | null;
+  title?: string | null;
+  parameter?: string | null;
   match?: string | null;
 }
 

@@ -1,0 +1,109 @@
+// A finding's `match`: what an importer writes down, and the matcher reads, to recognise a result in a later scan.
+// Code and messages can hold secrets, so only their hashes are kept. An empty text means "not known".
+import { z } from "zod";
+
+/** A result in a file, or one that has no place at all. */
+export interface CodeEvidence {
+  kind: "code";
+  line: number;
+  column: number;
+  message: string;
+  /** The scanner's own fingerprint. */
+  tool: string;
+  /** The flagged code as the report quotes it. */
+  snippet: string;
+  /** The flagged lines as the source file has them. */
+  text: string;
+  /** The first flagged line with the lines on both sides of it, above it, and below it. */
+  around: string;
+  above: string;
+  below: string;
+  /** A letter that says how the code was split, and then a short hash of each line or word. See `partsLetters`. */
+  parts: string;
+  /** A short hash of each location, if there are several. */
+  places: string;
+}
+
+/** Parts can be compared only if they come from the same kind of text and were split in the same way. */
+export const partsLetters = { text: { lines: "L", words: "W" }, snippet: { lines: "l", words: "w" } } as const;
+export const partChars = 2;
+export const placeChars = 6;
+
+/** A vulnerability of a package. */
+export interface PackageEvidence {
+  kind: "package";
+  /** The report's own id first, and then its aliases. At most one is a CVE. */
+  ids: string[];
+  /** A purl's type, or `os` for any distribution's package. */
+  type: string;
+  name: string;
+  version: string;
+  lockFile: string;
+  /** Whether the package is an entry of the report's SBOM, so that a later SBOM can show that it has left. */
+  listed: boolean;
+}
+
+/** A result at an address. */
+export interface WebEvidence {
+  kind: "web";
+  /** A hash of what was found and where, without the parts of the address that change with each build. */
+  key: string;
+  /** `capped` and `open` mark a sample of an alert's endpoints. Only an `open` sample can add to the alert's findings. */
+  sample: "" | "capped" | "open";
+}
+
+export type Evidence = CodeEvidence | PackageEvidence | WebEvidence;
+
+// Evidence is stored with each finding, so it is written as a list without names. A new field goes at the end.
+export function writeEvidence(it: Evidence): string {
+  if (it.kind === "web") return JSON.stringify([it.kind, it.key, it.sample]);
+  if (it.kind === "package")
+    return JSON.stringify([it.kind, it.ids, it.type, it.name, it.version, it.lockFile, it.listed]);
+  const hashes = [it.message, it.tool, it.snippet, it.text, it.around, it.above, it.below, it.parts, it.places];
+  return JSON.stringify([it.kind, it.line, it.column, hashes.join(".")]);
+}
+
+const [text, count, later] = [z.string(), z.int32().min(0), z.unknown()];
+const written = z.compile(
+  z.union([
+    z.tuple([z.literal("code"), count, count, text], later),
+    z.tuple([z.literal("package"), z.array(text).min(1), text, text, text, text, z.boolean()], later),
+    z.tuple([z.literal("web"), text, z.enum(["", "capped", "open"])], later),
+  ]),
+);
+
+function parseJson(match: string): unknown {
+  try {
+    return JSON.parse(match);
+  } catch {
+    return undefined;
+  }
+}
+
+/** Undefined if the text is malformed, or of a kind that only a newer importer writes. */
+export function readEvidence(match: string): Evidence | undefined {
+  const list = written.safeParse(parseJson(match)).data;
+  if (list === undefined) return undefined;
+  if (list[0] === "web") return { kind: "web", key: list[1], sample: list[2] };
+  if (list[0] === "package") {
+    const [kind, ids, type, name, version, lockFile, listed] = list;
+    return { kind, ids, type, name, version, lockFile, listed };
+  }
+  const [kind, line, column, hashes] = list;
+  const [
+    message = "",
+    tool = "",
+    snippet = "",
+    text = "",
+    around = "",
+    above = "",
+    below = "",
+    parts = "",
+    places = "",
+  ] = hashes.split(".");
+  return { kind, line, column, message, tool, snippet, text, around, above, below, parts, places };
+}
+
+export function isCve(id: string): boolean {
+  return /^CVE-\d{4}-\d{4,19}$/.test(id);
+}

@@ -1,0 +1,125 @@
+// A scan closes only what it really covered.
+import { packageOf } from "../../contract/component-key.js";
+import { readEvidence } from "../../contract/evidence.js";
+import { hostAndPort } from "../../contract/endpoint.js";
+import { plainVersion, shortName } from "./package-names.js";
+import { groupBy, keyOf } from "./pairs.js";
+import { baseName, foldersOf, isAbsolute } from "./paths.js";
+import { scannerFamily } from "./scanner.js";
+import type { Described, Scan, Stored } from "./types.js";
+
+type Part = NonNullable<Scan["partly_scanned"]>[number];
+type Test = (row: Stored) => boolean;
+
+/** Whether a scan would have reported a finding. If a scanner ran and would not have, the reason. */
+export type Verdict = "covered" | "not scanned" | { reason: string };
+
+function inSparedFile(parts: readonly Part[], stored: readonly Stored[], reported: readonly Described[]): Test {
+  const spared = new Set(parts.flatMap((part) => part.spared_files ?? []).map((path) => path.replace(/(?<=.)\/$/, "")));
+  if (spared.size === 0) return () => false;
+  // An absolute path that no finding has may be a known file in another checkout folder, so then its name has to do.
+  const known = new Set(stored.map((row) => row.file_path));
+  const sameFolder = reported.some(({ file_path }) => file_path && isAbsolute(file_path) && known.has(file_path));
+  const names = new Set(
+    [...spared].filter((path) => !sameFolder && isAbsolute(path) && !known.has(path)).map(baseName),
+  );
+  return ({ file_path: path }) => {
+    if (!path) return false;
+    if (spared.has(path) || spared.has(".") || names.has(baseName(path))) return true;
+    return foldersOf(path).some((folder) => spared.has(folder.slice(0, -1) || "/"));
+  };
+}
+
+function portTest(ports: readonly string[]): (port: number, protocol: string) => boolean {
+  const ranges = groupBy(ports, (range) => range.slice(range.indexOf("/") + 1));
+  const tables = new Map<string, Uint8Array>();
+  return (port, protocol) => {
+    let table = tables.get(protocol);
+    if (!table) {
+      table = new Uint8Array(65_536);
+      for (const range of ranges.get(protocol) ?? []) {
+        const [from = 0, to = from] = range.split("-").map((number) => Number.parseInt(number, 10));
+        table.fill(1, from, to + 1);
+      }
+      tables.set(protocol, table);
+    }
+    return table[port] === 1;
+  };
+}
+
+function wasNotReached(parts: readonly Part[]): Test {
+  const limited = parts.filter((part) => part.hosts != null);
+  if (limited.length === 0) return () => false;
+  const visits = limited.flatMap(({ hosts, ports }) => {
+    const hasPort = ports ? portTest(ports) : undefined;
+    return (hosts ?? []).map((host) => ({ host: host.toLowerCase(), hasPort }));
+  });
+  const byHost = groupBy(visits, ({ host }) => host);
+  return ({ endpoint }) => {
+    const { host, port, protocol } = hostAndPort(endpoint ?? "");
+    return !byHost.get(host)?.some(({ hasPort }) => !hasPort || (port !== undefined && hasPort(port, protocol)));
+  };
+}
+
+function packageKey(name: string, version: string | null | undefined): string {
+  return keyOf(shortName(name), plainVersion(version ?? ""));
+}
+
+/** The package of a finding, if an SBOM would list it. The image or application that an SBOM describes is no entry. */
+function listedPackageOf({ match, component }: Stored): string | undefined {
+  const evidence = match ? readEvidence(match) : undefined;
+  if (evidence)
+    return evidence.kind === "package" && evidence.listed ? packageKey(evidence.name, evidence.version) : undefined;
+  const { name, version, type } = packageOf(component ?? "");
+  return type === undefined || type === "oci" ? undefined : packageKey(name, version);
+}
+
+function installedPackages({ sbom }: Scan): Set<string> {
+  return new Set(
+    sbom?.flatMap(({ name, version, purl }) => {
+      const named = packageOf(purl ?? name);
+      return [packageKey(name, version), packageKey(named.name, named.version ?? version)];
+    }),
+  );
+}
+
+export function coverageOf(
+  scan: Scan,
+  stored: readonly Stored[],
+  reported: readonly Described[],
+): (row: Stored) => Verdict {
+  const whole = new Set(scan.scanned?.map(scannerFamily));
+  const partial = groupBy(scan.partly_scanned ?? [], ({ scanner }) => scannerFamily(scanner));
+  const [storedBy, reportedBy] = [
+    groupBy(partial.size > 0 ? stored : [], familyOf),
+    groupBy(partial.size > 0 ? reported : [], familyOf),
+  ];
+  let installed: Set<string> | undefined;
+  const isInstalled: Test = (row) => {
+    const key = listedPackageOf(row);
+    return key === undefined || (installed ??= installedPackages(scan)).has(key);
+  };
+  const limits = new Map<string, [Test, string][]>();
+  for (const [family, parts] of partial) {
+    const endpoints = new Set(parts.flatMap((part) => part.spared_endpoints ?? []));
+    limits.set(family, [
+      [
+        inSparedFile(parts, storedBy.get(family) ?? [], reportedBy.get(family) ?? []),
+        "in files that it could not read",
+      ],
+      [wasNotReached(parts), "on hosts or ports that it did not reach"],
+      [({ endpoint }) => endpoints.has(endpoint ?? ""), "from checks that it did not repeat"],
+      [parts.some((part) => part.sbom_only) ? isInstalled : () => false, "in packages that its SBOM still lists"],
+    ]);
+  }
+  return (row) => {
+    const family = familyOf(row);
+    if (family === undefined || !(whole.has(family) || limits.has(family))) return "not scanned";
+    const reason = limits.get(family)?.find(([applies]) => applies(row))?.[1];
+    return reason === undefined ? "covered" : { reason };
+  };
+}
+
+function familyOf({ scanner }: Described): string | undefined {
+  return scanner ? scannerFamily(scanner) : undefined;
+}
