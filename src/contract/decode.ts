@@ -1,6 +1,6 @@
 import { WerkbankError } from "./errors.js";
 
-function encodingOf([first, second]: Uint8Array): string {
+export function encodingOf([first, second]: Uint8Array): string {
   if (first === 0xff && second === 0xfe) return "utf-16le";
   if (first === 0xfe && second === 0xff) return "utf-16be";
   // Every format that Werkbank reads starts with ASCII, so a NUL beside it means UTF-16 without a mark.

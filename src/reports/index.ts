@@ -1,2 +1,3 @@
-export { parseReport, parseReports, type ReportFile, type ReportOptions } from "./parse.js";
-export { type Report, type ReportFormat, reportFormats, type ReportLists } from "./report.js";
+export { type ReportFormat, reportFormats } from "./formats.js";
+export { parseReport, parseReports, type Report, type ReportFile, type ReportOptions } from "./parse.js";
+export type { ReportLists } from "./report.js";

@@ -1,14 +1,7 @@
 import { decodeText, lineAt } from "../contract/decode.js";
 import { messageOf, WerkbankError } from "../contract/errors.js";
-import { limits } from "../contract/limits.js";
 
 function decode(content: string | Uint8Array): string {
-  if (typeof content !== "string" && !ArrayBuffer.isView(content)) {
-    throw new WerkbankError("invalid", "must be given as a string or as bytes");
-  }
-  if (Buffer.byteLength(content) > limits.largeBodyBytes) {
-    throw new WerkbankError("too_large", `is larger than ${limits.largeBodyBytes / 2 ** 20} MiB`);
-  }
   const text = typeof content === "string" ? content : decodeText(content, "replace");
   return text.startsWith("\uFEFF") ? text.slice(1) : text;
 }
@@ -22,7 +15,8 @@ function brokenJson(text: string, cause: unknown): WerkbankError {
   let detail = token === undefined ? ": it has a stray character" : `: unexpected "${token}"`;
   if (position !== undefined) detail = ` at line ${lineAt(text, Number(position))}`;
   if (cutOff) detail = ": it ends too early";
-  if (text.trimStart().startsWith("<")) detail = ": it looks like XML or HTML; have the scanner write JSON";
+  if (/^# Nmap \d/.test(text)) detail = ": it is Nmap's text output; run nmap with -oX";
+  if (text.startsWith("Plugin ID,")) detail = ": it is Nessus's CSV; export the scan as .nessus";
   return new WerkbankError("invalid", `is not valid JSON${detail}`, { cause });
 }
 

@@ -1,14 +1,19 @@
+import { resolve } from "node:path";
 import { WerkbankError } from "../contract/errors.js";
 import { limits } from "../contract/limits.js";
-import { readCycloneDx } from "./cyclonedx.js";
-import { detectFormat } from "./detect.js";
+import { declaredFormat, detectJson, detectXml } from "./detect.js";
+import { SourceFiles } from "./evidence/source-files.js";
+import type { Reading } from "./format.js";
+import type { ReportFormat } from "./formats.js";
 import { readJsonValues } from "./json.js";
-import { readNuclei } from "./nuclei.js";
-import { Collector, type Report, type ReportFormat, type ReportLists } from "./report.js";
-import { readSarif } from "./sarif/read.js";
-import { readSpdx } from "./spdx.js";
-import { fieldsOf } from "./values.js";
-import { readZap } from "./zap.js";
+import { PathCleaner } from "./paths.js";
+import { Collector, type ReportLists } from "./report.js";
+import { fieldsOf, refuse } from "./values.js";
+import { isXml, readXml, rootOf } from "./xml.js";
+
+export interface Report extends ReportLists {
+  format: ReportFormat;
+}
 
 export interface ReportOptions {
   /** Found from the content when left out. */
@@ -27,15 +32,34 @@ export interface ReportFile extends ReportOptions {
   content: string | Uint8Array;
 }
 
-const documentReaders = { sarif: readSarif, cyclonedx: readCycloneDx, spdx: readSpdx, zap: readZap };
+function read({ content, format: given, fileName }: ReportFile, reading: Reading): ReportFormat {
+  if (typeof content !== "string" && !ArrayBuffer.isView(content)) refuse("must be given as a string or as bytes");
+  if (Buffer.byteLength(content) > limits.largeBodyBytes) {
+    throw new WerkbankError("too_large", `is larger than ${limits.largeBodyBytes / 2 ** 20} MiB`);
+  }
+  const declared = declaredFormat(given);
+  if (isXml(content)) {
+    const [name, format] = detectXml(rootOf(content), declared);
+    format.read(readXml(content, format.items, format.skipped), reading);
+    return name;
+  }
+  const values = readJsonValues(content);
+  const file = { values, document: fieldsOf(values.length === 1 ? values[0] : undefined) };
+  const [name, format] = detectJson(file, declared, fileName);
+  format.read(file, reading);
+  return name;
+}
 
 function readInto(collector: Collector, file: ReportFile): ReportFormat {
+  collector.fileName = file.fileName;
   try {
-    const values = readJsonValues(file.content);
-    const format = detectFormat(values, file.format, file.fileName);
-    if (format === "nuclei") readNuclei(values, collector);
-    else documentReaders[format](fieldsOf(values[0]), collector, file.workingDirectory);
-    return format;
+    const folder = file.sourceDirectory ? resolve(file.sourceDirectory) : undefined;
+    return read(file, {
+      collector,
+      paths: new PathCleaner(file.workingDirectory, folder),
+      sources: folder === undefined ? undefined : new SourceFiles(folder, (text) => collector.warn(text)),
+      vulnerabilityScan: file.vulnerabilityScan ?? false,
+    });
   } catch (error) {
     if (!(error instanceof WerkbankError)) throw error;
     throw new WerkbankError(error.code, `${file.fileName ?? "report"}: ${error.message}`, { cause: error.cause });
@@ -63,8 +87,15 @@ export function parseReports(files: Iterable<ReportFile>): ReportLists {
       lists.findings.length + lists.dast_findings.length + lists.sbom.length,
       limits.resultItems,
     ],
-    ["suppressed results", lists.suppressed.length, limits.resultItems],
+    ["suppressed results", lists.suppressed_results?.length ?? 0, limits.resultItems],
     ["scanners", lists.scanned.length, limits.batchItems],
+    ["partial scans", lists.partly_scanned?.length ?? 0, limits.batchItems],
+    ...(lists.partly_scanned ?? []).map((part) => {
+      const longest = Math.max(
+        ...[part.spared_files, part.spared_endpoints, part.hosts, part.ports].map((list) => list?.length ?? 0),
+      );
+      return ["files, hosts or ports in one scan", longest, limits.resultItems] as const;
+    }),
   ] as const;
   for (const [what, size, limit] of sizes) {
     if (size > limit)

@@ -1,8 +1,7 @@
 import { WerkbankError } from "../contract/errors.js";
-import type { DastFinding, Finding, SbomEntry } from "../contract/findings.js";
-
-export const reportFormats = ["sarif", "cyclonedx", "spdx", "zap", "nuclei"] as const;
-export type ReportFormat = (typeof reportFormats)[number];
+import type { DastFinding, Finding, SbomEntry, SuppressedResult } from "../contract/findings.js";
+import { fewNotes, type PartialScan } from "../contract/result.js";
+import { shortText } from "./values.js";
 
 /** The part of a job's result that reports give. Duplicates are kept: the server merges them. */
 export interface ReportLists {
@@ -13,10 +12,13 @@ export interface ReportLists {
   scanned: string[];
   /** Fingerprints of the results that the scanner suppressed. */
   suppressed: string[];
-}
-
-export interface Report extends ReportLists {
-  format: ReportFormat;
+  /** Scanners that covered only a part of the target. This list and those below are left out when they are empty. */
+  partly_scanned?: PartialScan[];
+  suppressed_results?: SuppressedResult[];
+  /** What the reports cannot close, and why. */
+  warnings?: string[];
+  /** Those of the warnings which say that a scan failed or covered nothing. */
+  incomplete?: string[];
 }
 
 const maxItems = 1_000_000;
@@ -27,14 +29,39 @@ export class Collector {
   readonly findings: Finding[] = [];
   readonly dastFindings: DastFinding[] = [];
   readonly sbom: SbomEntry[] = [];
-  readonly suppressed = new Set<string>();
-  readonly #complete = new Map<string, boolean>();
+  readonly suppressed: SuppressedResult[] = [];
+  /** The report being read, which warnings name. */
+  fileName: string | undefined;
+  readonly #ran = new Set<string>();
+  readonly #failed = new Set<string>();
+  readonly #parts: PartialScan[] = [];
+  readonly #warnings = new Set<string>();
+  readonly #incomplete = new Set<string>();
   #items = 0;
   #chars = 0;
 
+  /** The scanner ran to the end. With `part`, it covered only that much. */
+  ran(scanner: string, part?: Omit<PartialScan, "scanner">): void {
+    this.#ran.add(scanner);
+    if (part) this.#parts.push({ scanner, ...part });
+  }
+
   /** One unfinished run is enough to stop a scanner from closing anything. */
-  ran(scanner: string, complete: boolean): void {
-    this.#complete.set(scanner, complete && (this.#complete.get(scanner) ?? true));
+  failed(scanner: string | undefined, reason: string): void {
+    if (scanner !== undefined) this.#failed.add(scanner);
+    this.#incomplete.add(this.warn(`${scanner ?? "the report"} closes no findings, because ${reason}`));
+  }
+
+  /** As `ran`, unless some of the entries that should be findings are something else. */
+  ranIfReadable(scanner: string, isReadable: boolean): void {
+    if (isReadable) this.ran(scanner);
+    else this.failed(scanner, "some entries of its report cannot be read");
+  }
+
+  warn(text: string): string {
+    const warning = shortText(this.fileName === undefined ? text : `${this.fileName}: ${text}`);
+    this.#warnings.add(warning);
+    return warning;
   }
 
   /**
@@ -49,13 +76,20 @@ export class Collector {
   }
 
   lists(): ReportLists {
-    if (this.suppressed.size > 0) for (const { fingerprint } of this.findings) this.suppressed.delete(fingerprint);
+    const shown = new Set(this.suppressed.length > 0 ? this.findings.map(({ fingerprint }) => fingerprint) : []);
+    const suppressed = this.suppressed.filter(({ fingerprint }) => !shown.has(fingerprint));
+    const parts = this.#parts.filter(({ scanner }) => !this.#failed.has(scanner));
+    const partial = new Set(parts.map(({ scanner }) => scanner));
     return {
       findings: this.findings,
       dast_findings: this.dastFindings,
       sbom: this.sbom,
-      scanned: [...this.#complete].filter(([, complete]) => complete).map(([scanner]) => scanner),
-      suppressed: [...this.suppressed],
+      scanned: [...this.#ran].filter((scanner) => !this.#failed.has(scanner) && !partial.has(scanner)),
+      suppressed: [...new Set(suppressed.map(({ fingerprint }) => fingerprint))],
+      ...(parts.length > 0 && { partly_scanned: parts }),
+      ...(suppressed.length > 0 && { suppressed_results: suppressed }),
+      ...(this.#warnings.size > 0 && { warnings: fewNotes(this.#warnings) }),
+      ...(this.#incomplete.size > 0 && { incomplete: fewNotes(this.#incomplete) }),
     };
   }
 }

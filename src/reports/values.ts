@@ -8,6 +8,15 @@ export type Fields = Readonly<Record<string, unknown>>;
 const noFields: Fields = {};
 const noItems: readonly unknown[] = [];
 
+export function refuse(message: string): never {
+  throw new WerkbankError("invalid", message);
+}
+
+/** A value from the file, short and quoted, for a message. */
+export function quote(value: unknown, maxBytes = 40): string {
+  return JSON.stringify(cutText(textOf(value)?.trim() ?? "", maxBytes));
+}
+
 export function isFields(value: unknown): value is Fields {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
@@ -23,7 +32,7 @@ export function listOf(value: unknown): readonly unknown[] {
 /** A list that the report's items come from. Reading anything else as empty would pass for a clean scan. */
 export function itemsOf(value: unknown, field: string): readonly unknown[] {
   if (value == null || Array.isArray(value)) return listOf(value);
-  throw new WerkbankError("invalid", `${field} must be a list`);
+  return refuse(`${field} must be a list`);
 }
 
 /** Text that is not blank, as written. A number counts, since ids and versions come both ways. */

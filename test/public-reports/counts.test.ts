@@ -6,7 +6,9 @@ import { resultSchema } from "../../src/contract/index.js";
 import { parseReport } from "../../src/reports/index.js";
 
 const folder = process.env.PUBLIC_REPORTS_DIR ?? join(import.meta.dirname, "../../../shared/reports");
-const expectations = JSON.parse(readFileSync(join(folder, "expected.json"), "utf8"));
+const expectations = ["expected.json", "expected-native.json"].flatMap((name) =>
+  JSON.parse(readFileSync(join(folder, name), "utf8")),
+);
 
 describe.each(expectations)("$file", (expected) => {
   const bytes = readFileSync(join(folder, expected.file));
@@ -15,7 +17,7 @@ describe.each(expectations)("$file", (expected) => {
   test("gives the expected counts", () => {
     const { format, findings, dast_findings, sbom } = parseReport(bytes, options);
     const all = [...findings, ...dast_findings];
-    expect(expected).toMatchObject({
+    expect({ sbom: 0, ...expected }).toMatchObject({
       format,
       findings: findings.length,
       dast_findings: dast_findings.length,

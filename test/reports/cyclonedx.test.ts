@@ -97,7 +97,7 @@ test.each([
 
 test("only a report with a list of vulnerabilities counts as a scan, by the tool that made it", () => {
   const metadata = { tools: [{ name: "cyclonedx-python-lib" }, { name: "checkov" }] };
-  expect(read(cycloneDx({ metadata, vulnerabilities: [] })).scanned).toEqual(["checkov"]);
-  expect(read(cycloneDx({ vulnerabilities: [] })).scanned).toEqual(["cyclonedx"]);
+  expect(read(cycloneDx({ metadata, vulnerabilities: [{}] })).scanned).toEqual(["checkov"]);
+  expect(read(cycloneDx({ vulnerabilities: [{}] })).scanned).toEqual(["cyclonedx"]);
   expect(read(cycloneDx({ metadata, components: [] })).scanned).toEqual([]);
 });

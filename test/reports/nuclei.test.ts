@@ -7,6 +7,8 @@ const only = (fields) => read({ "template-id": "t", ...fields }).dast_findings[0
 test("a record becomes a finding, without the headers of its request", () => {
   expect(only(samples.nuclei[0])).toEqual({
     fingerprint: sha256("git-config", "http", "core", null, "https://shop.example/.git/config"),
+    match: expect.any(String),
+    cve: null,
     scanner: "nuclei",
     title: "café (core)",
     severity: "low",

@@ -47,7 +47,7 @@ test.each([
   ['{"@context":"https://spdx.org/rdf/3.0.1/spdx-context.jsonld","@graph":[]}', "is SPDX 3"],
   ['{"version":"2.1.0","runs":[{"results":"none"}]}', "runs[0].results must be a list"],
   ['{"bomFormat":"CycloneDX","vulnerabilities":{}}', "vulnerabilities must be a list"],
-  ['<?xml version="1.0"?>', "is not valid JSON: it looks like XML"],
+  ['<?xml version="1.0"?>', "is not valid XML: it ends too early"],
   ['{\n"site": [],\n}', "is not valid JSON at line 3"],
   ['{"site": [', "is not valid JSON: it ends too early"],
   ['{"template-id":"a"}\r\n\r\n{"template-id":', "is not valid JSON at line 3"],

@@ -14,6 +14,7 @@ test("a result becomes a finding with its rule's details", () => {
     only({ ruleIndex: 0, message: { text: "libfoo 1.0" }, ...at("a.c", { startLine: 4 }) }, { rules: [rule] }),
   ).toEqual({
     fingerprint: expect.stringMatching(/^[0-9a-f]{64}$/),
+    match: expect.any(String),
     scanner: "lint",
     title: "Overflow in libfoo",
     description: "libfoo 1.0",

@@ -7,6 +7,8 @@ test("an instance becomes a finding with its alert's details", () => {
   expect(read(samples.zap).dast_findings).toEqual([
     {
       fingerprint: sha256("40012", "XSS", "GET", "https://shop.example/?q", "q"),
+      match: expect.any(String),
+      cve: null,
       scanner: "zap",
       title: "XSS",
       severity: "high",

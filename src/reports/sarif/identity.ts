@@ -43,13 +43,22 @@ function allPartials(partials: Fields): string | undefined {
   return pairs.length > 0 ? JSON.stringify(pairs) : undefined;
 }
 
-/** The most stable thing that the report offers to recognise a result by once its line has moved. */
-export function markerOf(result: Fields, region: Fields, message: string | undefined): string | undefined {
+/** The scanner's own fingerprint of a result. */
+export function toolFingerprintOf(result: Fields): string | undefined {
   const partials = fieldsOf(result.partialFingerprints);
   return (
-    firstFingerprint(fieldsOf(result.fingerprints)) ??
-    usable(partials.primaryLocationLineHash) ??
-    allPartials(partials) ??
+    firstFingerprint(fieldsOf(result.fingerprints)) ?? usable(partials.primaryLocationLineHash) ?? allPartials(partials)
+  );
+}
+
+/** The most stable thing that the report offers to recognise a result by once its line has moved. */
+export function markerOf(
+  toolFingerprint: string | undefined,
+  region: Fields,
+  message: string | undefined,
+): string | undefined {
+  return (
+    toolFingerprint ??
     usable(textOf(fieldsOf(region.snippet).text))
       ?.trim()
       .replaceAll(/\s{2,}|[^\S ]/g, " ") ??

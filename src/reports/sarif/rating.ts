@@ -27,3 +27,8 @@ export function ratingOf(properties: Fields): Rating | undefined {
   const severity = severityOfWord(value);
   return severity && { severity, score: null };
 }
+
+/** The word that a tool has for a result's severity, where SARIF's three levels are too few. */
+export function ownSeverityOf(properties: Fields): Severity | undefined {
+  return severityOfWord(properties.severity) ?? severityOfWord(properties.DevSkimSeverity);
+}

@@ -1,4 +1,4 @@
-import { cveIn, cweIn, cweOfIds } from "../identifiers.js";
+import { cweIn, cweOfIds, idFields, type Ids, idsIn } from "../identifiers.js";
 import {
   countOf,
   type Fields,
@@ -12,7 +12,7 @@ import {
   wordOf,
 } from "../values.js";
 import { levelOf, type Rating, ratingOf } from "./rating.js";
-import type { Severity } from "../../contract/findings.js";
+import { findingLimits, type Severity } from "../../contract/findings.js";
 
 /** What results need of a rule, worked out once for all of them. */
 export interface Rule {
@@ -22,7 +22,14 @@ export interface Rule {
   help: string | null;
   helpUri: string | null;
   cwe: string | null;
-  cve: string | null;
+  name: string | undefined;
+  description: string | null;
+  /** The ids of vulnerabilities in its id, its earlier ids and its tags. */
+  ids: string[];
+  /** Those, and the ids in its title, as a finding holds them. */
+  idFields: Ids;
+  /** Grype lists the packages that a rule is about. */
+  purl: string | undefined;
   rating: Rating | undefined;
   level: Severity | undefined;
   messageStrings: Fields;
@@ -57,14 +64,21 @@ function toRule(rule: Fields, globalMessageStrings: Fields): Rule {
   const properties = fieldsOf(rule.properties);
   const related = listOf(rule.relationships).map((relationship) => fieldsOf(relationship).target);
   const help = fieldsOf(rule.help);
+  const title = shortText(textOf(fieldsOf(rule.shortDescription).text));
+  const full = fieldsOf(rule.fullDescription);
+  const ids = idsIn([id, ...textsOf(rule.deprecatedIds), ...textsOf(properties.tags)]).slice(0, findingLimits.aliases);
   return {
     id,
     guid: wordOf(rule.guid),
-    title: shortText(textOf(fieldsOf(rule.shortDescription).text)),
+    name: textOf(rule.name),
+    title,
+    description: longText(textOf(full.text) ?? textOf(full.markdown)),
     help: longText(textOf(help.text) ?? textOf(help.markdown)),
     helpUri: shortText(textOf(rule.helpUri)),
     cwe: cweOfIds(textsOf(properties.cwe)) ?? cweIn(textsOf(properties.tags)) ?? cweOfTaxa(related),
-    cve: cveIn(textsOf(id)),
+    ids,
+    idFields: idFields([...ids, ...idsIn([title])], id),
+    purl: shortText(textsOf(properties.purls)[0]) ?? undefined,
     rating: ratingOf(properties),
     level: levelOf(fieldsOf(rule.defaultConfiguration).level),
     messageStrings: fieldsOf(rule.messageStrings),

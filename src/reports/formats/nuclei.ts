@@ -1,10 +1,10 @@
-import { WerkbankError } from "../contract/errors.js";
-import type { DastFinding } from "../contract/findings.js";
-import { normaliseEndpoint } from "../contract/endpoint.js";
-import { fingerprintOf } from "../contract/fingerprint.js";
-import { cweOfIds } from "./identifiers.js";
-import type { Collector } from "./report.js";
-import { defaultSeverity, severityOfWord } from "./severity.js";
+import type { DastFinding } from "../../contract/findings.js";
+import { normaliseEndpoint } from "../../contract/endpoint.js";
+import { fingerprintOf } from "../../contract/fingerprint.js";
+import { webEvidence } from "../evidence/web.js";
+import type { JsonFile, JsonFormat, Reading } from "../format.js";
+import { cweOfIds, idFields, idsIn } from "../identifiers.js";
+import { defaultSeverity, severityOfWord } from "../severity.js";
 import {
   type Fields,
   fieldsOf,
@@ -12,19 +12,15 @@ import {
   isFields,
   longText,
   paragraphs,
+  refuse,
   shortText,
   textOf,
   textsOf,
-} from "./values.js";
+} from "../values.js";
 
 const scanner = "nuclei";
 
-/** The records of a file with one a line, a list of them, or a single one. */
-export function nucleiRecords(values: readonly unknown[]): unknown[] {
-  return values.flat();
-}
-
-export function templateIdOf(record: Fields): string | undefined {
+function templateIdOf(record: Fields): string | undefined {
   return textOf(record["template-id"]) ?? textOf(record.templateID);
 }
 
@@ -54,34 +50,45 @@ function toFinding(record: Fields): DastFinding {
     textsOf(info.tags).flatMap((tag) => textsOf(tag.split(","))),
     ", ",
   );
+  const classification = fieldsOf(info.classification);
+  const identity = [templateId, textOf(record.type), matcher, extractor, normaliseEndpoint(endpoint)];
+  const parameter = textOf(record.fuzzing_parameter);
   return {
-    fingerprint: fingerprintOf([templateId, textOf(record.type), matcher, extractor, normaliseEndpoint(endpoint)]),
+    fingerprint: fingerprintOf(identity),
+    match: webEvidence([...identity, parameter, textOf(record.fuzzing_position)]),
     scanner,
     title: shortText(detail === undefined ? name : `${name} (${detail})`),
     severity: severityOfWord(info.severity) ?? defaultSeverity,
     status: "open",
     rule_id: shortText(templateId),
-    cwe: cweOfIds(textsOf(fieldsOf(info.classification)["cwe-id"])),
+    cwe: cweOfIds(textsOf(classification["cwe-id"])),
+    ...idFields(idsIn([...textsOf(classification["cve-id"]), templateId, ...textsOf(info.tags), name]), templateId),
     description: longText(paragraphs(textOf(info.description)?.trim(), references, tags)),
     remediation: longText(textOf(info.remediation)),
     endpoint: longText(endpoint),
     // Only the method is taken from the request, whose headers may hold the scan's credentials.
     method: /^([A-Z]{3,16}) \S+ HTTP\//.exec(textOf(record.request) ?? "")?.[1] ?? null,
-    parameter: longText(textOf(record.fuzzing_parameter)),
+    parameter: longText(parameter),
     evidence: longText(listed("", textsOf(record["extracted-results"] ?? record.extracted_results), "\n")),
   };
 }
 
-export function readNuclei(values: readonly unknown[], collector: Collector): void {
-  const all = nucleiRecords(values);
+/** A file has one record a line, a list of them, or a single one. */
+function read({ values }: JsonFile, { collector }: Reading): void {
+  const all = values.flat();
   const records = all.filter(isRecord);
   if (records.length === 0 && all.length > 0) {
-    throw new WerkbankError("invalid", 'is not a nuclei report: no record has a "template-id"');
+    refuse('is not a nuclei report: no record has a "template-id"');
   }
   for (const record of records) {
     if (isFalse(record["matcher-status"] ?? record.matcher_status)) continue;
     collector.count();
     collector.dastFindings.push(toFinding(record));
   }
-  collector.ran(scanner, records.length === all.length);
+  collector.ranIfReadable(scanner, records.length === all.length);
 }
+
+export const nuclei: JsonFormat = {
+  recognises: ({ values }) => values.flat().some((record) => templateIdOf(fieldsOf(record)) !== undefined),
+  read,
+};

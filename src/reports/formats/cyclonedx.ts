@@ -1,9 +1,17 @@
-import { type FindingStatus, type SbomEntry, severities, type Severity } from "../contract/findings.js";
-import { componentKey } from "../contract/component-key.js";
-import { fingerprintOf } from "../contract/fingerprint.js";
-import { cveIn, cweOfIds, packageManagerOf } from "./identifiers.js";
-import type { Collector } from "./report.js";
-import { defaultSeverity, scoreOf, severityOfScore, severityOfWord } from "./severity.js";
+import {
+  findingLimits,
+  type FindingStatus,
+  type SbomEntry,
+  severities,
+  type Severity,
+} from "../../contract/findings.js";
+import { componentKey, packageOf } from "../../contract/component-key.js";
+import { fingerprintOf } from "../../contract/fingerprint.js";
+import { identifyingIds, type Installed, packageEvidence } from "../evidence/package.js";
+import type { JsonFile, JsonFormat, Reading } from "../format.js";
+import { cweOfIds, idFields, idsIn, packageManagerOf } from "../identifiers.js";
+import type { Collector } from "../report.js";
+import { defaultSeverity, scoreOf, severityOfScore, severityOfWord } from "../severity.js";
 import {
   type Fields,
   fieldsOf,
@@ -16,7 +24,7 @@ import {
   textOf,
   textsOf,
   wordOf,
-} from "./values.js";
+} from "../values.js";
 
 type KnownVulnerability = NonNullable<SbomEntry["known_vulnerabilities"]>[number];
 
@@ -25,6 +33,7 @@ interface Affected {
   key: string;
   label: string;
   purl: string | undefined;
+  installed: Installed;
   vulnerabilities: KnownVulnerability[];
 }
 
@@ -45,13 +54,13 @@ function scannerOf(metadata: Fields): string {
   return shortText([...scanners].sort().join(", ") || "cyclonedx");
 }
 
-function licenseOf(component: Fields): string | undefined {
+function licensesOf(component: Fields): string[] {
   const names = listOf(component.licenses).flatMap((choice) => {
     const { license, expression } = fieldsOf(choice);
     const { id, name } = fieldsOf(license);
     return textOf(id) ?? textOf(name) ?? textOf(expression) ?? [];
   });
-  return [...new Set(names)].join(", ") || undefined;
+  return [...new Set(names)];
 }
 
 /** Collects the SBOM, and returns the components by their `bom-ref`. */
@@ -69,10 +78,17 @@ function readComponents(document: Fields, collector: Collector): Map<string, Aff
       textOf,
     );
     const name = textOf(component.name) ?? purl ?? "unnamed";
+    const [type, licenses] = [wordOf(component.type), licensesOf(component)];
     const vulnerabilities: KnownVulnerability[] = [];
     if (ref !== undefined && !byRef.has(ref)) {
       const label = `${group ? `${group}/` : ""}${name}${version ? `@${version}` : ""}`;
-      byRef.set(ref, { key: componentKey({ purl, group, name, version }), label, purl, vulnerabilities });
+      const named = packageOf(purl ?? label);
+      // An image's name is no part of a finding.
+      const isImage = component === subject && type === "container";
+      const installed = isImage
+        ? { name: "" }
+        : { ...named, version: named.version ?? version, listed: component !== subject };
+      byRef.set(ref, { key: componentKey({ purl, group, name, version }), label, purl, installed, vulnerabilities });
     }
     if (component === subject) continue;
     collector.sbom.push({
@@ -81,7 +97,11 @@ function readComponents(document: Fields, collector: Collector): Map<string, Aff
       group: shortText(group),
       package_manager: packageManagerOf(purl),
       purl: longText(purl),
-      license: longText(licenseOf(component)),
+      ...(type !== undefined && { type: shortText(type) }),
+      license: longText(licenses.join(", ") || undefined),
+      ...(licenses.length > 1 && {
+        licenses: licenses.slice(0, findingLimits.aliases).map((license) => longText(license)),
+      }),
       known_vulnerabilities: vulnerabilities,
     });
   }
@@ -96,7 +116,13 @@ function addServices(document: Fields, byRef: Map<string, Affected>): void {
     for (const nested of listOf(service.services)) pending.push(nested);
     const [name, group, version, ref] = [service.name, service.group, service.version, service["bom-ref"]].map(textOf);
     if (ref === undefined || name === undefined || byRef.has(ref)) continue;
-    byRef.set(ref, { key: componentKey({ group, name, version }), label: name, purl: undefined, vulnerabilities: [] });
+    byRef.set(ref, {
+      key: componentKey({ group, name, version }),
+      label: name,
+      purl: undefined,
+      installed: { name: group ? `${group}/${name}` : name, version },
+      vulnerabilities: [],
+    });
   }
 }
 
@@ -121,20 +147,22 @@ function readVulnerability(
   const id = textOf(vulnerability.id);
   const analysis = fieldsOf(vulnerability.analysis);
   const source = fieldsOf(vulnerability.source);
-  const aliases = listOf(vulnerability.references).map((reference) => fieldsOf(reference).id);
+  const aliases = textsOf(listOf(vulnerability.references).map((reference) => fieldsOf(reference).id));
+  const ids = id === undefined ? aliases : [id, ...aliases];
   const shared = {
     scanner,
     ...rate(listOf(vulnerability.ratings)),
     status: statusOfState.get(wordOf(analysis.state)) ?? "open",
     analysis_state: shortText(textOf(analysis.state)),
     rule_id: shortText(id),
-    cve: cveIn(textsOf([id, ...aliases])),
+    ...idFields([...idsIn([id]), ...aliases, ...idsIn(aliases)], id),
     cwe: cweOfIds(textsOf(vulnerability.cwes)),
     description: longText(
       paragraphs(...[vulnerability.description, vulnerability.detail, analysis.detail].map(textOf)),
     ),
     remediation: longText(paragraphs(textOf(vulnerability.recommendation), textOf(vulnerability.workaround))),
   };
+  const matched = identifyingIds(ids);
   const name = shared.rule_id ?? "Unnamed vulnerability";
   const known = {
     id: name,
@@ -146,9 +174,18 @@ function readVulnerability(
   for (const ref of refs.size > 0 ? refs : [undefined]) {
     const affected = ref === undefined ? undefined : byRef.get(ref);
     const label = affected?.label ?? ref;
-    collector.count(id, affected?.key, label, shared.description, shared.remediation, known.url);
+    collector.count(
+      id,
+      affected?.key,
+      label,
+      shared.description,
+      shared.remediation,
+      known.url,
+      shared.aliases?.join(),
+    );
     collector.findings.push({
       fingerprint: fingerprintOf([id, affected?.key ?? ref]),
+      match: packageEvidence(matched, affected?.installed ?? packageOf(ref ?? "")),
       title: shortText(label === undefined ? name : `${name} in ${label}`),
       ...shared,
       component: longText(affected?.purl ?? label),
@@ -157,14 +194,26 @@ function readVulnerability(
   }
 }
 
-export function readCycloneDx(document: Fields, collector: Collector): void {
+function read({ document }: JsonFile, { collector, vulnerabilityScan }: Reading): void {
   const scanner = scannerOf(fieldsOf(document.metadata));
   const byRef = readComponents(document, collector);
   addServices(document, byRef);
   // A plain SBOM says nothing about vulnerabilities, for better or worse.
-  if (document.vulnerabilities == null) return;
+  if (document.vulnerabilities == null && !vulnerabilityScan) return;
   const vulnerabilities = itemsOf(document.vulnerabilities, "vulnerabilities");
-  collector.ran(scanner, vulnerabilities.every(isFields));
+  collector.ranIfReadable(scanner, vulnerabilities.every(isFields));
+  if (vulnerabilities.length === 0 && !vulnerabilityScan) {
+    collector.ran(scanner, { sbom_only: true });
+    collector.warn(
+      `${scanner} lists no vulnerabilities and may not have looked for any, so it closes only findings whose package has left the SBOM; if it did look, declare the report a vulnerability scan`,
+    );
+  }
   for (const vulnerability of vulnerabilities.filter(isFields))
     readVulnerability(vulnerability, scanner, byRef, collector);
 }
+
+export const cyclonedx: JsonFormat = {
+  recognises: ({ document }) => wordOf(document.bomFormat) === "cyclonedx",
+  typicalKeys: ["bomFormat", "specVersion", "components", "vulnerabilities"],
+  read,
+};

@@ -1,0 +1,153 @@
+import { type CodeEvidence, partsLetters, placeChars, writeEvidence } from "../../contract/evidence.js";
+import type { Reading } from "../format.js";
+import { partHash, shortHash } from "./hashes.js";
+
+/** A result in code as a report gives it. */
+export interface Flagged {
+  path: string | undefined;
+  /** The folder that the path starts from, if the report names it. */
+  base?: string;
+  line: number | undefined;
+  endLine?: number;
+  column?: number;
+  message?: string;
+  /** The scanner's own fingerprint. */
+  tool?: string;
+  snippet?: string;
+  /** The snippet with some lines around it. */
+  context?: string;
+  /** The line only stands for the file, so its text says nothing about the result. */
+  wholeFile?: boolean;
+  further?: readonly { path: string | undefined; snippet?: string }[];
+}
+
+const maxParts = 32;
+const maxLineChars = 400;
+const maxPlaces = 1000;
+const contextLines = 3;
+const minWords = 6;
+
+/** Scanners of secrets hide what they found, so all their snippets look alike. */
+const redacted = /redacted|\*{4}|^\s*(?:requires login|[*•x]{3,})\s*$/i;
+
+function usable(snippet: string | undefined): string | undefined {
+  return snippet === undefined || redacted.test(snippet) ? undefined : snippet;
+}
+
+/** A line without a comment at its end, which is where a suppression goes. A quote shows that it may be no comment. */
+function withoutComment(line: string): string {
+  return line.replace(/(?<=\S)\s{1,80}(?:#|\/\/)\s[^"'`]*$/, "");
+}
+
+/** Without what a formatter changes. */
+function squeezed(line: string): string {
+  return line.replaceAll(/\s+/g, "").replaceAll("'", '"').replace(/[,;]$/, "");
+}
+
+/** A hash of some lines of code, and the parts by which a small edit to them is told from other code. */
+function digest(given: readonly string[], letters: { lines: string; words: string }): { whole: string; parts: string } {
+  const lines = given.map((line) => (line.length > maxLineChars ? line : withoutComment(line)));
+  const plain = lines.map(squeezed);
+  const whole = plain.join("");
+  if (whole === "") return { whole, parts: "" };
+  const wordy = plain.length > 1 ? plain.filter((line) => /[\p{L}\p{N}]/u.test(line)) : plain;
+  if (wordy.length > 1)
+    return { whole: shortHash(whole), parts: letters.lines + wordy.slice(0, maxParts).map(partHash).join("") };
+  const words = lines.join(" ").match(/[\p{L}\p{N}_]+/gu) ?? [];
+  const isLong = words.length >= minWords && words.length <= maxParts;
+  return { whole: shortHash(whole), parts: isLong ? letters.words + words.map(partHash).join("") : "" };
+}
+
+/** The nearest lines that are not blank, going up or down from `index`. */
+function neighbours(lines: readonly string[], index: number, step: 1 | -1): string {
+  const found: string[] = [];
+  for (let distance = 1; distance <= 4 * contextLines && found.length < contextLines; distance++) {
+    const line = squeezed(lines[index + distance * step]?.slice(0, maxLineChars) ?? "");
+    if (line !== "") found.push(line);
+  }
+  return found.join("\n");
+}
+
+function placesOf({ path, snippet, further = [] }: Flagged): string {
+  if (further.length === 0) return "";
+  const places = [{ path, snippet }, ...further].map((place) => {
+    // An absolute path holds the checkout folder.
+    const name = /^(?:[a-z]:)?\//i.test(place.path ?? "") ? place.path?.split("/").slice(-2).join("/") : place.path;
+    return shortHash(`${name}\n${squeezed(usable(place.snippet) ?? "")}`).slice(0, placeChars);
+  });
+  const rest = places.splice(maxPlaces);
+  return places.join("") + (rest.length > 0 ? shortHash(rest.sort().join("")).slice(0, placeChars) : "");
+}
+
+/** Writes the evidence for results in code, from the report and from the scanned files if they are at hand. */
+export class CodeWitness {
+  readonly #reading: Reading;
+  #lastMessage = { text: "", hash: "" };
+
+  constructor(reading: Reading) {
+    this.#reading = reading;
+  }
+
+  describe(flagged: Flagged): string {
+    const snippet = usable(flagged.snippet);
+    const context = usable(flagged.context);
+    const quoted = snippet === undefined ? undefined : digest(snippet.split(/\r\n?|\n/), partsLetters.snippet);
+    return writeEvidence({
+      kind: "code",
+      line: flagged.line ?? 0,
+      column: flagged.column ?? 0,
+      message: this.#messageHash(flagged.message ?? ""),
+      // CodeQL and Semgrep number equal fingerprints by position, so with its number each would pass for unique.
+      tool: flagged.tool === undefined ? "" : shortHash(flagged.tool.replace(/(?<=^[0-9a-f]{12,})[:_]\d+$/, "")),
+      snippet: quoted?.whole ?? "",
+      text: "",
+      around: context === undefined ? "" : shortHash(squeezed(context)),
+      above: "",
+      below: "",
+      parts: quoted?.parts ?? "",
+      places: placesOf(flagged),
+      ...this.#fromSource(flagged, snippet),
+    });
+  }
+
+  #messageHash(text: string): string {
+    if (text !== this.#lastMessage.text)
+      this.#lastMessage = { text, hash: shortHash(this.#reading.paths.inText(text)) };
+    return this.#lastMessage.hash;
+  }
+
+  #fromSource(
+    { path, base, line, endLine, column, wholeFile }: Flagged,
+    snippet: string | undefined,
+  ): Partial<CodeEvidence> | undefined {
+    const lines = path === undefined || !line || wholeFile ? undefined : this.#reading.sources?.linesOf(path, base);
+    if (!lines || !line || line > lines.length) return undefined;
+    const flagged = lines
+      .slice(line - 1, Math.min(Math.max(endLine ?? line, line), line - 1 + maxParts))
+      .map((text, index) => {
+        // Minified code has all its results on one line.
+        const start = index === 0 && text.length > maxLineChars ? Math.max((column ?? 1) - 1, 0) : 0;
+        return text.slice(start, start + maxLineChars);
+      });
+    const { whole, parts } = digest(flagged, partsLetters.text);
+    if (whole === "" || (snippet !== undefined && !agrees(snippet, flagged))) return undefined;
+    const first = squeezed(withoutComment(flagged[0] ?? ""));
+    const [above, below] = [
+      `${neighbours(lines, line - 1, -1)}\n${first}`,
+      `${first}\n${neighbours(lines, line - 1, 1)}`,
+    ];
+    return {
+      text: whole,
+      parts,
+      around: shortHash(`${above}\n${below}`),
+      above: shortHash(above),
+      below: shortHash(below),
+    };
+  }
+}
+
+/** Whether the file is the one that was scanned, and no other revision. A snippet may hold less than the lines, or more. */
+function agrees(snippet: string, flagged: readonly string[]): boolean {
+  const [quoted, source] = [snippet, flagged.join("")].map((text) => text.replaceAll(/\s+/g, ""));
+  return Boolean(quoted && source && (source.includes(quoted.slice(0, 40)) || quoted.includes(source.slice(0, 40))));
+}

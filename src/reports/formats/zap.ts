@@ -1,0 +1,106 @@
+import type { Severity } from "../../contract/findings.js";
+import { normaliseEndpoint } from "../../contract/endpoint.js";
+import { fingerprintOf } from "../../contract/fingerprint.js";
+import { htmlToText } from "../html.js";
+import { webEvidence, withoutBuildHashes } from "../evidence/web.js";
+import type { JsonFile, JsonFormat, Reading } from "../format.js";
+import { cweOfIds, idFields, idsIn } from "../identifiers.js";
+import type { Collector } from "../report.js";
+import { defaultSeverity } from "../severity.js";
+import {
+  countOf,
+  type Fields,
+  fieldsOf,
+  isFields,
+  itemsOf,
+  listOf,
+  longText,
+  paragraphs,
+  shortText,
+  textOf,
+  textsOf,
+  wordOf,
+} from "../values.js";
+
+const scanner = "zap";
+const severityOfRisk: readonly Severity[] = ["info", "low", "medium", "high"];
+
+/** Old versions converted their XML, which makes an object of a list of one, and "" of an empty list. */
+function oneOrMany(value: unknown, field: string): readonly unknown[] {
+  if (isFields(value)) return Object.keys(value).length > 0 ? [value] : [];
+  return value === "" ? [] : itemsOf(value, field);
+}
+
+function plainText(html: unknown): string | undefined {
+  return textOf(htmlToText(textOf(html) ?? ""));
+}
+
+/** ZAP stops listing a frequent alert's endpoints at about ten, and lists others the next time. */
+function isSampled(alert: Fields, listed: number): boolean {
+  const isSystemic = alert.systemic === true || wordOf(alert.systemic) === "true";
+  return isSystemic || listed >= 10 || (countOf(alert.count) ?? 0) > Math.max(listed, 1);
+}
+
+/** One report template lists tags, and another has them as keys. */
+function tagsOf({ tags }: Fields): string[] {
+  return [
+    ...Object.keys(fieldsOf(tags)),
+    ...listOf(tags).flatMap((tag) => textOf(fieldsOf(tag).tag) ?? textOf(tag) ?? []),
+  ];
+}
+
+function readAlert(alert: Fields, siteName: string | undefined, collector: Collector): void {
+  const pluginId = textOf(alert.pluginid);
+  const name = textOf(alert.name) ?? textOf(alert.alert);
+  const references = plainText(alert.reference);
+  const shared = {
+    scanner,
+    title: shortText(name ?? pluginId ?? "ZAP alert"),
+    severity: severityOfRisk[countOf(alert.riskcode) ?? -1] ?? defaultSeverity,
+    status: countOf(alert.confidence) === 0 ? "false_positive" : "open",
+    rule_id: shortText(pluginId),
+    cwe: cweOfIds(textsOf(alert.cweid)),
+    ...idFields(idsIn([...tagsOf(alert), name]), pluginId),
+    description: longText(paragraphs(plainText(alert.desc), references && `References:\n${references}`)),
+    remediation: longText(plainText(alert.solution)),
+  } as const;
+  const instances = oneOrMany(alert.instances, "instances").filter(isFields);
+  const sample = isSampled(alert, instances.length) ? (shared.severity === "high" ? "open" : "capped") : "";
+  // Before instances existed, their fields were on the alert.
+  for (const instance of instances.length > 0 ? instances : [alert]) {
+    const endpoint = textOf(instance.uri) ?? siteName ?? "unknown";
+    const method = textOf(instance.method)?.trim().toUpperCase();
+    const parameter = textOf(instance.param);
+    const address = normaliseEndpoint(endpoint);
+    collector.count(pluginId, name, endpoint, shared.description, shared.remediation, shared.aliases?.join());
+    collector.dastFindings.push({
+      fingerprint: fingerprintOf([pluginId, name, method, address, parameter]),
+      match: webEvidence([pluginId, name, method, withoutBuildHashes(address), parameter], sample),
+      ...shared,
+      endpoint: longText(endpoint),
+      method: shortText(method),
+      parameter: longText(parameter),
+      evidence: longText(textOf(instance.evidence)),
+    });
+  }
+}
+
+function read({ document }: JsonFile, { collector }: Reading): void {
+  const sites = oneOrMany(document.site, "site");
+  collector.ranIfReadable(scanner, sites.every(isFields));
+  if (sites.length === 0) collector.failed(scanner, "its report has no site");
+  if (document.stoppingInsight != null) collector.failed(scanner, "its report says that the scan was stopped early");
+  for (const site of sites.filter(isFields)) {
+    const siteName = textOf(site["@name"]) ?? textOf(site["@host"]);
+    for (const alert of oneOrMany(site.alerts, "alerts")) {
+      if (isFields(alert)) readAlert(alert, siteName, collector);
+      else collector.ranIfReadable(scanner, false);
+    }
+  }
+}
+
+export const zap: JsonFormat = {
+  recognises: ({ document }) => "site" in document,
+  typicalKeys: ["site", "@programName", "@version", "@generated"],
+  read,
+};

@@ -1,0 +1,39 @@
+import type { Collector } from "../report.js";
+import { type Fields, fieldsOf, isFalse, isFields, listOf, longText, quote, textOf, wordOf } from "../values.js";
+import type { FindPlace } from "./locations.js";
+
+/** The notifications of level `error`. One without a level has that of its descriptor. */
+function errorsOf(run: Fields, invocations: readonly Fields[]): Fields[] {
+  const descriptors = listOf(fieldsOf(fieldsOf(run.tool).driver).notifications).map(fieldsOf);
+  const levels = new Map(descriptors.map(({ id, defaultConfiguration }) => [id, fieldsOf(defaultConfiguration).level]));
+  return invocations
+    .flatMap((invocation) => [
+      ...listOf(invocation.toolExecutionNotifications),
+      ...listOf(invocation.toolConfigurationNotifications),
+    ])
+    .map(fieldsOf)
+    .filter(({ level, descriptor }) => wordOf(level ?? levels.get(fieldsOf(descriptor).id)) === "error");
+}
+
+/** Tells the collector how much of its target a run covered. */
+export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace, collector: Collector): void {
+  const invocations = listOf(run.invocations).map(fieldsOf);
+  collector.ranIfReadable(scanner, listOf(run.results).every(isFields));
+  if (run.results == null) collector.failed(scanner, "its run has no list of results");
+  if (invocations.some(({ executionSuccessful }) => isFalse(executionSuccessful))) {
+    collector.failed(scanner, "its report says that the scan failed");
+  }
+  const spared = new Set<string>();
+  for (const { locations, message } of errorsOf(run, invocations)) {
+    const text = textOf(fieldsOf(message).text);
+    const error = text === undefined ? "an error" : `the error ${quote(text, 200)}`;
+    const paths = listOf(locations).flatMap((location) => findPlace(location).path ?? []);
+    if (paths.length === 0) collector.failed(scanner, `it reports ${error}`);
+    for (const path of paths) {
+      collector.count(path, error);
+      spared.add(longText(path));
+      collector.warn(`${scanner} closes no findings in ${path}, because it reports ${error}`);
+    }
+  }
+  if (spared.size > 0) collector.ran(scanner, { spared_files: [...spared] });
+}

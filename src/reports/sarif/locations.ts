@@ -1,0 +1,68 @@
+import { limits } from "../../contract/limits.js";
+import type { PathCleaner } from "../paths.js";
+import { countOf, type Fields, fieldsOf, listOf, textOf } from "../values.js";
+
+export interface Place {
+  /** The path as it goes into a fingerprint. */
+  named: string | undefined;
+  path: string | undefined;
+  /** The folder that a relative path starts from, if the run names it. */
+  base: string | undefined;
+  line: number | undefined;
+  region: Fields;
+  contextRegion: Fields;
+}
+
+/** Reads a SARIF `location`. */
+export type FindPlace = (location: unknown) => Place;
+
+export function placeFinder(run: Fields, paths: PathCleaner): FindPlace {
+  const artifacts = listOf(run.artifacts);
+  const bases = fieldsOf(run.originalUriBaseIds);
+  // Results share few files, and cleaning a path costs more than looking it up.
+  const cleaned = new Map<string, [string, string]>();
+  const clean = (uri: string | undefined): [string?, string?] => {
+    if (uri === undefined) return [];
+    let both = cleaned.get(uri);
+    if (!both) {
+      const named = paths.named(uri);
+      cleaned.set(uri, (both = [named, paths.shown(named)]));
+    }
+    return both;
+  };
+  return (location) => {
+    const physical = fieldsOf(fieldsOf(location).physicalLocation);
+    const own = fieldsOf(physical.artifactLocation);
+    const artifact =
+      textOf(own.uri) === undefined ? fieldsOf(fieldsOf(artifacts[countOf(own.index) ?? -1]).location) : own;
+    const [named, path] = clean(textOf(artifact.uri));
+    const [, base] = clean(textOf(fieldsOf(bases[textOf(artifact.uriBaseId) ?? ""]).uri));
+    const region = fieldsOf(physical.region);
+    return {
+      named,
+      path,
+      base,
+      line: countOf(region.startLine),
+      region,
+      contextRegion: fieldsOf(physical.contextRegion),
+    };
+  };
+}
+
+/** Turns `[text](1)`, which points at the result's location with that id, into `text (path:line)`. */
+export function resolveLinks(message: string, result: Fields, findPlace: FindPlace): string {
+  if (!message.includes("](")) return message;
+  const byId = new Map(
+    [...listOf(result.locations), ...listOf(result.relatedLocations)].map((one) => [countOf(fieldsOf(one).id), one]),
+  );
+  let added = 0;
+  return message
+    .slice(0, limits.textBytes + 1)
+    .replaceAll(/\[((?:\\.|[^[\]\\]){0,500})\]\((\d{1,9})\)/g, (link, text: string, id: string) => {
+      if (!byId.has(Number(id)) || added > limits.textBytes) return link;
+      const { path, line } = findPlace(byId.get(Number(id)));
+      const plain = text.replaceAll(/\\([[\]\\])/g, "$1");
+      added += path?.length ?? 0;
+      return path === undefined ? plain : `${plain} (${line === undefined ? path : `${path}:${line}`})`;
+    });
+}

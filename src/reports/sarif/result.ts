@@ -1,0 +1,130 @@
+import { type Finding, findingLimits } from "../../contract/findings.js";
+import { cutText } from "../../contract/text.js";
+import type { CodeWitness } from "../evidence/code.js";
+import { componentOf, identifyingIds, packageEvidence } from "../evidence/package.js";
+import type { Reading } from "../format.js";
+import { cweOfIds, idFields, idsIn } from "../identifiers.js";
+import { defaultSeverity } from "../severity.js";
+import { countOf, type Fields, fieldsOf, listOf, longText, paragraphs, shortText, textOf, textsOf } from "../values.js";
+import { markerOf, type Occurrences, toolFingerprintOf } from "./identity.js";
+import { type FindPlace, type Place, resolveLinks } from "./locations.js";
+import { messageOf } from "./message.js";
+import type { FindOverride } from "./overrides.js";
+import { packageIn } from "./packages.js";
+import { levelOf, ownSeverityOf, ratingOf } from "./rating.js";
+import { cweOfTaxa, type FindRule, type Rule } from "./rules.js";
+
+export interface Run {
+  driverName: string;
+  scanner: string;
+  /** How much of a rule's help, and of its description, each finding may hold. */
+  maxRuleText: number;
+  findRule: FindRule;
+  findOverride: FindOverride;
+  findPlace: FindPlace;
+  occurrences: Occurrences;
+  witness: CodeWitness;
+  reading: Reading;
+}
+
+function firstLine(message: string | undefined): string | undefined {
+  return message && /\S[^\r\n]*/.exec(message)?.[0];
+}
+
+function remediationOf(result: Fields, rule: Rule | undefined, run: Run): string | null {
+  const fix = textOf(fieldsOf(fieldsOf(listOf(result.fixes)[0]).description).text);
+  if (fix !== undefined || rule === undefined) return longText(fix);
+  return rule.help !== null && rule.help.length <= run.maxRuleText ? rule.help : rule.helpUri;
+}
+
+function descriptionOf(message: string | undefined, rule: Rule | undefined, run: Run): string | null {
+  const full = rule?.description;
+  if (!full || full === rule.title || message?.includes(full.trim())) return longText(message);
+  return longText(paragraphs(message, cutText(full, Math.max(run.maxRuleText, 16))));
+}
+
+function snippetOf(region: Fields): string | undefined {
+  return textOf(fieldsOf(region.snippet).text);
+}
+
+function addLocations(finding: Finding, further: readonly Place[], { reading, scanner }: Run): void {
+  const places = further.filter(({ path }) => path !== undefined);
+  if (places.length === 0) return;
+  for (const { path } of places) reading.collector.count(path);
+  finding.locations = places
+    .slice(0, findingLimits.locations)
+    .map(({ path, line }) => ({ file_path: longText(path), line_number: line ?? null }));
+  if (places.length > findingLimits.locations) {
+    reading.collector.warn(
+      `a result of ${scanner} has more than ${findingLimits.locations} further locations; the rest are not shown`,
+    );
+  }
+}
+
+export function readResult(result: Fields, run: Run): Finding {
+  const { collector, paths } = run.reading;
+  const match = run.findRule(fieldsOf(result.rule), result);
+  const { id, rule } = match;
+  const { message, template } = messageOf(result, match);
+  const [place = run.findPlace(undefined), ...further] = listOf(result.locations).map(run.findPlace);
+  const { region, path } = place;
+  const properties = fieldsOf(result.properties);
+  const rating = ratingOf(properties) ?? rule?.rating;
+  collector.count(run.driverName, id, path, message, template);
+  const shown = message && resolveLinks(message, result, run.findPlace);
+  const title = rule?.title ?? shortText(firstLine(shown) ?? `${run.scanner} finding`);
+  const ownCwe = properties.cwe == null ? null : cweOfIds(textsOf(properties.cwe));
+  const about = message === undefined || id === undefined ? undefined : packageIn({ result, message, id, rule, path });
+  const usesRuleIds = rule?.title && rule.id === id && !about && properties.tags == null;
+  const finding: Finding = {
+    fingerprint: "",
+    scanner: run.scanner,
+    title,
+    severity:
+      rating?.severity ??
+      ownSeverityOf(properties) ??
+      levelOf(result.level) ??
+      run.findOverride(result, match) ??
+      rule?.level ??
+      defaultSeverity,
+    status: "open",
+    rule_id: shortText(id),
+    cwe: ownCwe ?? rule?.cwe ?? (result.taxa == null ? null : cweOfTaxa(listOf(result.taxa))),
+    ...(usesRuleIds
+      ? rule.idFields
+      : idFields(
+          [...idsIn([id]), ...(about?.ids ?? []), ...(rule?.ids ?? []), ...idsIn([...textsOf(properties.tags), title])],
+          id,
+        )),
+    cvss_score: rating?.score ?? null,
+    description: descriptionOf(shown, rule, run),
+    remediation: remediationOf(result, rule, run),
+    file_path: longText(path),
+    line_number: place.line ?? null,
+  };
+  addLocations(finding, further, run);
+  const tool = toolFingerprintOf(result);
+  run.occurrences.add([run.driverName, id, place.named, markerOf(tool, region, message)], region, message, finding);
+  if (about) {
+    const installed = { ...about.installed, file: about.installed.file && paths.shown(about.installed.file) };
+    finding.component = longText(about.purl ?? componentOf(installed));
+    finding.match = packageEvidence(identifyingIds([...about.ids, ...(rule?.ids ?? [])]), installed);
+    return finding;
+  }
+  const endLine = countOf(region.endLine);
+  finding.match = run.witness.describe({
+    path,
+    base: place.base,
+    line: place.line,
+    endLine,
+    column: countOf(region.startColumn),
+    message,
+    tool,
+    snippet: snippetOf(region),
+    context: snippetOf(place.contextRegion),
+    // Trivy puts a misconfiguration of a whole file, such as a missing USER, on the first line.
+    wholeFile: rule?.name === "Misconfiguration" && place.line === 1 && endLine === 1,
+    further: further.map((other) => ({ path: other.path, snippet: snippetOf(other.region) })),
+  });
+  return finding;
+}
