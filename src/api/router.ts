@@ -7,6 +7,7 @@ import { sbomRouter } from "./routers/sbom.js";
 import { schedulesRouter } from "./routers/schedules.js";
 import { tenantsRouter } from "./routers/tenants.js";
 import { tokensRouter } from "./routers/tokens.js";
+import { webhooksRouter } from "./routers/webhooks.js";
 import { router } from "./trpc.js";
 
 /** `AppRouter` is its type as clients see it, and a type test holds the two together. */
@@ -20,4 +21,5 @@ export const appRouter = router({
   tenants: tenantsRouter,
   tokens: tokensRouter,
   events: eventsRouter,
+  webhooks: webhooksRouter,
 });

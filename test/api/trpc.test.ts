@@ -1,3 +1,5 @@
+import { spawnSync } from "node:child_process";
+import { join } from "node:path";
 import { createTRPCClient, httpBatchLink, httpBatchStreamLink, httpLink } from "@trpc/client";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { procedures } from "../../src/contract/procedures.js";
@@ -183,4 +185,9 @@ test("replies hold exactly the declared fields, and lists come newest first but 
   );
   expect((await api.ok("jobs.explain", ref("older"))).reason).toBeNull();
   expect(await api.ok("jobs.cancel", ref("older"))).toEqual({ matched: false });
+});
+
+test("the routers have the procedures, inputs and outputs that AppRouter promises", () => {
+  const project = join(import.meta.dirname, "tsconfig.check.json");
+  expect(spawnSync("npx", ["tsc", "-p", project], { encoding: "utf8" })).toMatchObject({ stdout: "", status: 0 });
 });
