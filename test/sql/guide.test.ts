@@ -11,6 +11,7 @@ import { runner, scan } from "./harness.js";
 const guide = readGuide("sql.md");
 const queries = Object.fromEntries(
   guide
+    .slice(guide.indexOf("\n## Ten queries"))
     .split("\n### ")
     .slice(1)
     .map((part) => [part.split("\n")[0], blocksOf(part, "sql")[0]]),

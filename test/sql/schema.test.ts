@@ -4,11 +4,12 @@ import { drizzle } from "drizzle-orm/postgres-js";
 import postgres from "postgres";
 import { expect, test } from "vitest";
 import * as schema from "../../src/db/public-schema.js";
-import { promisedRelations } from "../../src/db/roles.js";
+import { promisedFunctions, promisedRelations } from "../../src/db/roles.js";
 import { at, runner, scan, useQueue } from "./harness.js";
 
 const world = useQueue();
 const relations = Object.values(schema);
+const functionNames = promisedFunctions.map((signature) => signature.split("(")[0]!);
 const nameOf = (relation): string => (is(relation, PgTable) ? getTableName(relation) : getViewName(relation));
 const columnsOf = (relation): PgColumn[] =>
   is(relation, PgTable) ? getTableConfig(relation).columns : Object.values(getViewConfig(relation).selectedFields);
@@ -35,18 +36,16 @@ test("all but the promised names say that they are internal", async () => {
     ({ kind, comment }) => kind !== "column" && !/^(Internal|For migrations)\./.test(comment),
   );
   expect(open.map(({ name }) => String(name)).sort()).toEqual(
-    [...promisedRelations, "jobs", "enqueue", "cancel"].sort(),
+    [...promisedRelations, "jobs", ...functionNames].sort(),
   );
 });
 
-test("only enqueue and cancel run as their owner, each with a fixed search path", async () => {
+test("only triggers and the promised functions run as their owner, each with a fixed search path", async () => {
   const definers = await world.sql`
-    select proname, 'search_path=pg_catalog, pg_temp' = any(proconfig) as fixed from pg_proc
+    select proname, 'search_path=pg_catalog, pg_temp' = any(proconfig) as fixed, prorettype = 'trigger'::regtype as is_trigger from pg_proc
     where pronamespace = 'werkbank'::regnamespace and prosecdef order by proname`;
-  expect(definers).toEqual([
-    { proname: "cancel", fixed: true },
-    { proname: "enqueue", fixed: true },
-  ]);
+  expect(definers.filter(({ fixed }) => !fixed)).toEqual([]);
+  expect(definers.filter(({ is_trigger }) => !is_trigger).map(({ proname }) => proname)).toEqual(functionNames.toSorted());
 });
 
 test("no view depends on a secret column or on a function of the schema", async () => {
@@ -58,7 +57,7 @@ test("no view depends on a secret column or on a function of the schema", async 
     left join pg_attribute a on a.attrelid = d.refobjid and a.attnum = d.refobjsubid
     left join pg_proc p on p.oid = d.refobjid`;
   expect(used).toContainEqual({ name: "heartbeat_at", is_function: false });
-  const secret = ["lease_token", "completed_with", "hash", "details", "job"];
+  const secret = ["lease_token", "completed_with", "hash", "details", "url", "secret"];
   expect(used.filter(({ name, is_function }) => is_function || secret.includes(name))).toEqual([]);
 });
 
@@ -87,10 +86,14 @@ test("Drizzle reads every relation, and finds no null where its type allows none
     endpoint: "https://shop.example/",
   };
   await world.finish(
-    { status: "succeeded", findings: [finding], dast_findings: [finding], sbom: [{ name: "zlib" }] },
+    { status: "succeeded", findings: [finding], dast_findings: [finding], sbom: [{ name: "zlib" }], output: 1 },
     at(1),
   );
-  await world.queue.lease(runner, { now: at(2) });
+  const { job, lease_token } = (await world.queue.lease(runner, { now: at(2) }))!;
+  await world.queue.appendLog({ job_id: job.id, lease_token, seq: 0, text: "hello" }, { now: at(2) });
+  await world.sql`
+    insert into werkbank.schedules (tenant, name, cron, timezone, overlap, paused, job)
+    values ('acme', 'nightly', '0 2 * * *', 'UTC', 'skip', true, '{}')`;
 
   const client = postgres(world.url, { max: 1 });
   const db = drizzle(client);
