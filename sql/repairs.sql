@@ -1,6 +1,70 @@
 -- The repairs that werkbank_operator may make. Each runs as the schema's owner, commits or rolls back with the caller's
 -- transaction, wakes runners at the commit, and records an event that names the database user.
 
+create function werkbank.retry(tenant text, id text) returns text language sql
+security definer set search_path = pg_catalog, pg_temp as $$
+  select werkbank.retry_job(tenant, id, 'refuse', null, null)
+$$;
+comment on function werkbank.retry is
+  'Queues a copy of a final job, and returns its id. An unknown job raises SQLSTATE WB404, and one that is not final or lacks a need WB409.';
+
+create function werkbank.assert_job_exists(p_tenant text, p_id text) returns void language plpgsql as $$
+begin
+  if not exists(select from werkbank.jobs where tenant = p_tenant and id = p_id) then
+    raise exception 'id: job "%" does not exist in tenant "%"', p_id, p_tenant using errcode = 'WB404';
+  end if;
+end $$;
+comment on function werkbank.assert_job_exists is 'Internal. Raises the error for an unknown job, so that a typing slip is noticed.';
+
+create function werkbank.set_priority(tenant text, id text, priority integer) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform werkbank.assert_job_exists(tenant, id);
+  if not werkbank.set_job_priority(tenant, id, priority, null) then return false; end if;
+  perform werkbank.record_job_event(tenant, 'job.reprioritised', id, jsonb_build_object('priority', priority));
+  return true;
+end $$;
+comment on function werkbank.set_priority is
+  'Gives a queued job a priority from -100 to 100. False for a job that is active or final. An unknown job raises SQLSTATE WB404.';
+
+create function werkbank.run_now(tenant text, id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform werkbank.assert_job_exists(tenant, id);
+  if not werkbank.run_job_now(tenant, id, null) then return false; end if;
+  perform werkbank.record_job_event(tenant, 'job.hastened', id, '{}');
+  return true;
+end $$;
+comment on function werkbank.run_now is
+  'Ends a queued job''s wait for its run_at or its retry. False for a job that is active or final. An unknown job raises SQLSTATE WB404.';
+
+create function werkbank.drain_runner(runner_id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform werkbank.read_key(coalesce(to_jsonb(runner_id), 'null'), 'runner_id');
+  -- Not an error, since a runner may be drained before it first starts.
+  if not exists(select from werkbank.runners r where r.runner_id = drain_runner.runner_id) then
+    raise warning 'runner_id: no runner named "%" was seen in the last 30 days', runner_id;
+  end if;
+  insert into werkbank.drained_runners (runner_id) values (drain_runner.runner_id) on conflict do nothing;
+  if not found then return false; end if;
+  perform werkbank.record_event(null, 'runner.drained', runner_id);
+  return true;
+end $$;
+comment on function werkbank.drain_runner is
+  'Lets every runner of this name finish its jobs, and leases it no more. False if it was drained already.';
+
+create function werkbank.undrain_runner(runner_id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  delete from werkbank.drained_runners d where d.runner_id = undrain_runner.runner_id;
+  if not found then return false; end if;
+  perform werkbank.record_event(null, 'runner.undrained', runner_id);
+  perform pg_notify('werkbank', '');
+  return true;
+end $$;
+comment on function werkbank.undrain_runner is 'Undoes drain_runner. False if the runner was not drained.';
+
 create function werkbank.set_tenant_paused(p_tenant text, p_paused boolean) returns boolean language plpgsql as $$
 begin
   update werkbank.tenants set paused = p_paused where tenant = p_tenant and paused <> p_paused;

@@ -105,7 +105,6 @@ test.each([
   ["pause", ["absent"]],
   ["resume", ["absent"]],
   ["delete_tenant", ["absent"]],
-  ["drain_runner", ["absent"]],
 ])("%s names what it does not know", async (name, args) => {
   await expect(repair(name, ...args)).rejects.toMatchObject({ code: "WB404", message: expect.stringContaining("absent") });
 });
