@@ -294,31 +294,33 @@ begin
 end $$;
 comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
 
-create or replace function werkbank.on_job_written() returns trigger language plpgsql
-security definer set search_path = pg_catalog, pg_temp as $$
+create or replace function werkbank.record_endings(p_endings werkbank.ending[]) returns void language plpgsql as $$
+declare
+  v_ending werkbank.ending;
+  v_data jsonb;
 begin
-  if tg_table_name = 'jobs' then
-    perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
-  elsif tg_table_name = 'finished_jobs' then
+  foreach v_ending in array p_endings loop
     -- Without the error, which is a handler's own text and may hold anything.
-    perform werkbank.record_job_event(new.tenant, 'job.failed', new.id, jsonb_build_object('status', new.status, 'attempts', new.attempts));
-  else
-    perform werkbank.record_job_event(new.tenant, 'job.cancelled', new.id, jsonb_build_object('was_active', new.state = 'active'));
-  end if;
-  return null;
+    select jsonb_build_object('status', f.status, 'attempts', f.attempts) into v_data
+    from werkbank.finished_jobs f where f.tenant = v_ending.tenant and f.id = v_ending.id;
+    continue when not found;
+    if v_data ->> 'status' in ('failed', 'expired') then
+      perform werkbank.record_job_event(v_ending.tenant, 'job.failed', v_ending.id, v_data);
+    end if;
+    if exists(select from werkbank.webhooks w where w.tenant = v_ending.tenant and 'job.ended' = any(w.types)) then
+      perform werkbank.record_job_event(v_ending.tenant, 'job.ended', v_ending.id, v_data);
+    end if;
+  end loop;
 end $$;
-comment on function werkbank.on_job_written is 'Internal. Records that a job was retried or cancelled, or has failed for good.';
+comment on function werkbank.record_endings is
+  'Internal. Of the endings that were final, records each failure, and each one whose tenant has a webhook for job.ended.';
 
-create or replace function werkbank.on_jobs_ended() returns trigger language plpgsql as $$
+create or replace function werkbank.on_job_retried() returns trigger language plpgsql as $$
 begin
-  if exists(select from werkbank.webhooks where 'job.ended' = any(types)) then
-    perform werkbank.record_job_event(e.tenant, 'job.ended', e.id, jsonb_build_object('status', e.status, 'attempts', e.attempts))
-    from ended e
-    where (select true from werkbank.webhooks w where w.tenant = e.tenant and 'job.ended' = any(w.types) limit 1);
-  end if;
+  perform werkbank.record_job_event(new.tenant, 'job.retried', new.retry_of, jsonb_build_object('new_job_id', new.id));
   return null;
 end $$;
-comment on function werkbank.on_jobs_ended is 'Internal. Records the end of each job whose tenant has a webhook for that.';
+comment on function werkbank.on_job_retried is 'Internal. Records that someone retried a job.';
 
 create or replace function werkbank.changed_fields(p_old jsonb, p_new jsonb) returns jsonb language sql immutable as $$
   select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(p_new) where value is distinct from p_old -> key
@@ -661,6 +663,70 @@ begin
   update werkbank.live_jobs set log_bytes = coalesce(log_bytes, 0) + length(v_bytes) where ctid = v_lock.row_id;
   return 'appended';
 end $$;
+
+create or replace function werkbank.retry(tenant text, id text) returns text language sql
+security definer set search_path = pg_catalog, pg_temp as $$
+  select werkbank.retry_job(tenant, id, 'refuse', null, null)
+$$;
+comment on function werkbank.retry is
+  'Queues a copy of a final job, and returns its id. An unknown job raises SQLSTATE WB404, and one that is not final or lacks a need WB409.';
+
+create or replace function werkbank.assert_job_exists(p_tenant text, p_id text) returns void language plpgsql as $$
+begin
+  if not exists(select from werkbank.jobs where tenant = p_tenant and id = p_id) then
+    raise exception 'id: job "%" does not exist in tenant "%"', p_id, p_tenant using errcode = 'WB404';
+  end if;
+end $$;
+comment on function werkbank.assert_job_exists is 'Internal. Raises the error for an unknown job, so that a typing slip is noticed.';
+
+create or replace function werkbank.set_priority(tenant text, id text, priority integer) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform werkbank.assert_job_exists(tenant, id);
+  if not werkbank.set_job_priority(tenant, id, priority, null) then return false; end if;
+  perform werkbank.record_job_event(tenant, 'job.reprioritised', id, jsonb_build_object('priority', priority));
+  return true;
+end $$;
+comment on function werkbank.set_priority is
+  'Gives a queued job a priority from -100 to 100. False for a job that is active or final. An unknown job raises SQLSTATE WB404.';
+
+create or replace function werkbank.run_now(tenant text, id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform werkbank.assert_job_exists(tenant, id);
+  if not werkbank.run_job_now(tenant, id, null) then return false; end if;
+  perform werkbank.record_job_event(tenant, 'job.hastened', id, '{}');
+  return true;
+end $$;
+comment on function werkbank.run_now is
+  'Ends a queued job''s wait for its run_at or its retry. False for a job that is active or final. An unknown job raises SQLSTATE WB404.';
+
+create or replace function werkbank.drain_runner(runner_id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  perform werkbank.read_key(coalesce(to_jsonb(runner_id), 'null'), 'runner_id');
+  -- Not an error, since a runner may be drained before it first starts.
+  if not exists(select from werkbank.runners r where r.runner_id = drain_runner.runner_id) then
+    raise warning 'runner_id: no runner named "%" was seen in the last 30 days', runner_id;
+  end if;
+  insert into werkbank.drained_runners (runner_id) values (drain_runner.runner_id) on conflict do nothing;
+  if not found then return false; end if;
+  perform werkbank.record_event(null, 'runner.drained', runner_id);
+  return true;
+end $$;
+comment on function werkbank.drain_runner is
+  'Lets every runner of this name finish its jobs, and leases it no more. False if it was drained already.';
+
+create or replace function werkbank.undrain_runner(runner_id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  delete from werkbank.drained_runners d where d.runner_id = undrain_runner.runner_id;
+  if not found then return false; end if;
+  perform werkbank.record_event(null, 'runner.undrained', runner_id);
+  perform pg_notify('werkbank', '');
+  return true;
+end $$;
+comment on function werkbank.undrain_runner is 'Undoes drain_runner. False if the runner was not drained.';
 
 create or replace function werkbank.set_tenant_paused(p_tenant text, p_paused boolean) returns boolean language plpgsql as $$
 begin
@@ -1050,16 +1116,7 @@ comment on column werkbank.tenant_status.retention_days is 'Final jobs are remov
 comment on column werkbank.tenant_status.created_at is 'When the tenant was created.';
 
 create or replace trigger record_retry after insert on werkbank.jobs
-for each row when (new.retry_of is not null) execute function werkbank.on_job_written();
-
-create or replace trigger record_cancel after update of cancel_requested on werkbank.live_jobs
-for each row when (new.cancel_requested and not old.cancel_requested) execute function werkbank.on_job_written();
-
-create or replace trigger record_failure after insert on werkbank.finished_jobs
-for each row when (new.status in ('failed', 'expired')) execute function werkbank.on_job_written();
-
-create or replace trigger record_endings after insert on werkbank.finished_jobs referencing new table as ended
-for each statement execute function werkbank.on_jobs_ended();
+for each row when (new.retry_of is not null) execute function werkbank.on_job_retried();
 
 create or replace trigger record_event after insert or update on werkbank.tenants
 for each row execute function werkbank.on_tenant_written();

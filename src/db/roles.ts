@@ -24,7 +24,17 @@ export const promisedRelations = [
 
 export const enqueuerFunctions = ["enqueue(jsonb)", "cancel(text, text)"] as const;
 
-export const operatorFunctions = ["cancel(text, text)", "retry(text, text)", "set_priority(text, text, integer)", "run_now(text, text)", "drain_runner(text)", "undrain_runner(text)", "pause(text)", "resume(text)", "delete_tenant(text)"] as const;
+export const operatorFunctions = [
+  "cancel(text, text)",
+  "retry(text, text)",
+  "set_priority(text, text, integer)",
+  "run_now(text, text)",
+  "drain_runner(text)",
+  "undrain_runner(text)",
+  "pause(text)",
+  "resume(text)",
+  "delete_tenant(text)",
+] as const;
 
 export const promisedFunctions: readonly string[] = [...new Set([...enqueuerFunctions, ...operatorFunctions])];
 

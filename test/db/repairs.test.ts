@@ -25,7 +25,9 @@ async function repair(name: string, ...args: (string | number | null)[]) {
 const lease = async (tenant: string, runner_id = "lab") =>
   (await server.admin.jobs.lease.mutate({ tenant, runner_id, executor: "docker" }))?.job.id;
 const doneByOperator = async (tenant: string) =>
-  (await eventsOf(tenant)).filter((event) => event.actor === user.name).map(({ type, subject }) => `${type} ${subject}`);
+  (await eventsOf(tenant))
+    .filter((event) => event.actor === user.name)
+    .map(({ type, subject }) => `${type} ${subject}`);
 
 /** Makes a repair, and waits for the notification that wakes runners. */
 async function repairAndWake(name: string, ...args: (string | number)[]) {
@@ -42,7 +44,10 @@ test("retry queues a copy of a final job, and refuses one that is not", async ()
   await run(tenant, { status: "failed" }, { id: "bad", params: { depth: 2 } });
   const id = await repairAndWake("retry", tenant, "bad");
   expect(await lease(tenant)).toBe(id);
-  expect(await server.admin.jobs.get.query({ tenant, job_id: id })).toMatchObject({ retry_of: "bad", params: { depth: 2 } });
+  expect(await server.admin.jobs.get.query({ tenant, job_id: id })).toMatchObject({
+    retry_of: "bad",
+    params: { depth: 2 },
+  });
   await expect(repair("retry", tenant, id)).rejects.toMatchObject({ code: "WB409" });
   expect(await doneByOperator(tenant)).toEqual(["job.retried bad"]);
 });
@@ -53,7 +58,8 @@ test("set_priority moves a queued job ahead, and leaves one that has started", a
   expect(await repairAndWake("set_priority", tenant, "c", 50)).toBe(true);
   expect([await lease(tenant), await lease(tenant)]).toEqual(["c", "a"]);
   expect(await repair("set_priority", tenant, "c", 1)).toBe(false);
-  for (const priority of [101, null]) await expect(repair("set_priority", tenant, "b", priority)).rejects.toMatchObject({ code: "WB400" });
+  for (const priority of [101, null])
+    await expect(repair("set_priority", tenant, "b", priority)).rejects.toMatchObject({ code: "WB400" });
   expect(await doneByOperator(tenant)).toEqual(["job.reprioritised c"]);
 });
 
@@ -78,7 +84,11 @@ test("run_now ends the wait for a time or for a retry, and not for a need", asyn
 test("pause holds a tenant's jobs until resume", async () => {
   const tenant = await newTenant();
   await server.admin.jobs.enqueue.mutate({ tenant, ...job, id: "a" });
-  expect([await repair("pause", tenant), await repair("pause", tenant), await lease(tenant)]).toEqual([true, false, undefined]);
+  expect([await repair("pause", tenant), await repair("pause", tenant), await lease(tenant)]).toEqual([
+    true,
+    false,
+    undefined,
+  ]);
   expect([await repairAndWake("resume", tenant), await lease(tenant)]).toEqual([true, "a"]);
   expect(await doneByOperator(tenant)).toEqual([`tenant.paused ${tenant}`, `tenant.resumed ${tenant}`]);
 });
@@ -106,7 +116,10 @@ test.each([
   ["resume", ["absent"]],
   ["delete_tenant", ["absent"]],
 ])("%s names what it does not know", async (name, args) => {
-  await expect(repair(name, ...args)).rejects.toMatchObject({ code: "WB404", message: expect.stringContaining("absent") });
+  await expect(repair(name, ...args)).rejects.toMatchObject({
+    code: "WB404",
+    message: expect.stringContaining("absent"),
+  });
 });
 
 test("an operator's events name its database user, whatever it sets", async () => {
@@ -129,5 +142,6 @@ test("every query of the runbook finds something, and every repair changes somet
   const [, runbook] = /\n## Runbook\n(.*?)\n## /s.exec(readGuide("sql.md"))!;
   const statements = [...runbook!.matchAll(/`(select .+?)`/g)].map(([, statement]) => statement!);
   expect(statements.length).toBeGreaterThan(10);
-  for (const statement of statements) expect((await operator.unsafe(statement).values())[0]?.[0], statement).not.toBeOneOf([undefined, false]);
+  for (const statement of statements)
+    expect((await operator.unsafe(statement).values())[0]?.[0], statement).not.toBeOneOf([undefined, false]);
 });

@@ -35,9 +35,7 @@ test("all but the promised names say that they are internal", async () => {
   const open = (await commented()).filter(
     ({ kind, comment }) => kind !== "column" && !/^(Internal|For migrations)\./.test(comment),
   );
-  expect(open.map(({ name }) => String(name)).sort()).toEqual(
-    [...promisedRelations, "jobs", ...functionNames].sort(),
-  );
+  expect(open.map(({ name }) => String(name)).sort()).toEqual([...promisedRelations, "jobs", ...functionNames].sort());
 });
 
 test("only triggers and the promised functions run as their owner, each with a fixed search path", async () => {
@@ -45,7 +43,9 @@ test("only triggers and the promised functions run as their owner, each with a f
     select proname, 'search_path=pg_catalog, pg_temp' = any(proconfig) as fixed, prorettype = 'trigger'::regtype as is_trigger from pg_proc
     where pronamespace = 'werkbank'::regnamespace and prosecdef order by proname`;
   expect(definers.filter(({ fixed }) => !fixed)).toEqual([]);
-  expect(definers.filter(({ is_trigger }) => !is_trigger).map(({ proname }) => proname)).toEqual(functionNames.toSorted());
+  expect(definers.filter(({ is_trigger }) => !is_trigger).map(({ proname }) => proname)).toEqual(
+    functionNames.toSorted(),
+  );
 });
 
 test("no view depends on a secret column or on a function of the schema", async () => {
