@@ -43,3 +43,13 @@ export function packageOf(component: string): Package {
   const own = distributionTypes.has(type) ? name.slice(name.lastIndexOf("/") + 1) : name;
   return { name: decoded(own), version: decoded(version) || undefined, type };
 }
+
+/** A name to compare by. Maven's `group:name` is `group/name` in a purl, and Python takes `-`, `_` and `.` for the same. */
+export function fullName(name: string): string {
+  return name.toLowerCase().replaceAll(":", "/").replaceAll(/[_.]/g, "-");
+}
+
+/** A version to compare by, without an epoch, which a purl keeps apart, or the `v` or `go` of Go's versions. */
+export function plainVersion(version: string): string {
+  return version.replace(/^(?:\d+:|v(?=\d)|go(?=\d))/, "");
+}

@@ -51,7 +51,8 @@ function toCell(value: Cell): string {
 
 /** RFC 4180, with one set of columns for both kinds of finding. */
 export async function* writeCsv(findings: AsyncIterable<FindingRecord>): AsyncGenerator<string> {
-  yield `${columns.join(",")}\r\n`;
+  // Without a byte-order mark, Excel reads the file in the system's code page.
+  yield `\uFEFF${columns.join(",")}\r\n`;
   for await (const finding of findings) {
     const cells: Partial<Record<Column, Cell>> = finding;
     yield `${columns.map((column) => toCell(cells[column])).join(",")}\r\n`;

@@ -3,12 +3,12 @@ import type { FindingRecord } from "../contract/finding-records.js";
 import { jsonArray, withoutNulls } from "./json.js";
 import { endpointToUri, pathToUri } from "./uri.js";
 
-const schemaUrl = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
+export const schemaUrl = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
 
-const levels = { critical: "error", high: "error", medium: "warning", low: "note", info: "none" };
+export const levels = { critical: "error", high: "error", medium: "warning", low: "note", info: "none" };
 
 /** Code hosts read a severity only as a score on the rule. These lie inside each severity's band. */
-const scores: Record<Severity, number> = { critical: 9.5, high: 8, medium: 5.5, low: 2, info: 0 };
+export const scores: Record<Severity, number> = { critical: 9.5, high: 8, medium: 5.5, low: 2, info: 0 };
 
 /** What all findings with one rule id have in common. */
 interface Rule {
@@ -17,7 +17,12 @@ interface Rule {
   score: number;
 }
 
-function ruleIdOf(finding: FindingRecord): string {
+/** One export may span targets, and a fingerprint is unique only within its target and kind. */
+export function identityOf({ tenant, target_id, kind, fingerprint }: FindingRecord): string {
+  return [tenant, target_id, kind, fingerprint].join("/");
+}
+
+export function ruleIdOf(finding: FindingRecord): string {
   return finding.rule_id || finding.title;
 }
 
@@ -68,8 +73,7 @@ function toResult(finding: FindingRecord): object {
     level: levels[severity],
     message: { text: description && description !== title ? `${title}\n\n${description}` : title },
     locations: location && [location],
-    // One export may span targets, and a fingerprint is unique only within its target and kind.
-    fingerprints: { "werkbank/v1": [finding.tenant, finding.target_id, finding.kind, fingerprint].join("/") },
+    fingerprints: { "werkbank/v1": identityOf(finding) },
     baselineState: baselineStateOf(finding),
     suppressions: suppressionsOf(finding),
     properties: withoutNulls({ "security-severity": severity, fingerprint, ...rest }),

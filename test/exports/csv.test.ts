@@ -5,11 +5,11 @@ import { exportFindings } from "../../src/exports/index.js";
 import { dastFinding, finding, join, stream } from "./records.js";
 
 const toCsv = (findings) => join(exportFindings("csv", stream(findings)));
-const rowsOf = async (findings) => parse(await toCsv(findings), { columns: true });
+const rowsOf = async (findings) => parse(await toCsv(findings), { columns: true, bom: true });
 
 test("the header, which stands even without findings, names every field of both kinds", async () => {
   const fields = new Set(findingRecord.options.flatMap((kind) => Object.keys(kind.shape)));
-  const [header, ...rows] = parse(await toCsv([]));
+  const [header, ...rows] = parse(await toCsv([]), { bom: true });
   expect(header.toSorted()).toEqual([...fields].sort());
   expect(rows).toEqual([]);
 });
@@ -32,4 +32,10 @@ test.each(["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "\n=1", "  =1", "＝1
 
 test("terminal escapes are neutralised", async () => {
   expect(await rowsOf([finding({ title: "a\u001b[2J\u009b" })])).toMatchObject([{ title: "a\uFFFD[2J\uFFFD" }]);
+});
+
+test("the file begins with the mark by which Excel knows UTF-8", async () => {
+  const bytes = Buffer.from(await toCsv([finding({ title: "注入 Внедрение" })]));
+  expect([...bytes.subarray(0, 3)]).toEqual([0xef, 0xbb, 0xbf]);
+  expect(parse(bytes, { columns: true, bom: true })).toMatchObject([{ tenant: "acme", title: "注入 Внедрение" }]);
 });

@@ -1,8 +1,8 @@
 // A scan closes only what it really covered.
-import { packageOf } from "../../contract/component-key.js";
+import { packageOf, plainVersion } from "../../contract/component-key.js";
 import { readEvidence } from "../../contract/evidence.js";
 import { hostAndPort } from "../../contract/endpoint.js";
-import { plainVersion, shortName } from "./package-names.js";
+import { shortName } from "./package-names.js";
 import { groupBy, keyOf } from "./pairs.js";
 import { baseName, foldersOf, isAbsolute } from "./paths.js";
 import { scannerFamily } from "./scanner.js";

@@ -1,7 +1,8 @@
 // A package's vulnerability is its ids, the package, and the lock file if there is one.
+import { fullName, plainVersion } from "../../contract/component-key.js";
 import type { PackageEvidence } from "../../contract/evidence.js";
 import { flawNamer } from "./flaws.js";
-import { fullName, isSamePackage, plainVersion, shortName } from "./package-names.js";
+import { isSamePackage, shortName } from "./package-names.js";
 import {
   type Current,
   type Earlier,
