@@ -28,6 +28,14 @@ groups:
           summary: No server sweeps, so the jobs of dead runners are not requeued.
           description: The servers' logs say why sweeps fail.
 
+      - alert: WerkbankUpkeepStalled
+        expr: min by (task) (werkbank_upkeep_age_seconds) > 120
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The upkeep task {{ $labels.task }} succeeds on no server."
+          description: Look for "maintenance failed" in the servers' logs, and for locks in pg_stat_activity.
+
       - alert: WerkbankJobsWaiting
         expr: max by (tenant, executor) (werkbank_oldest_wait_seconds) > 900
         for: 5m

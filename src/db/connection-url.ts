@@ -71,6 +71,9 @@ function split(url: string): { base: string; hosts: string; parameters: Map<stri
   }
   const address = parameters.get("hostaddr");
   if (address && !parameters.has("host") && !inBase.host) parameters.set("host", address);
+  // The driver would drop the port along with the host that the parameter replaces.
+  const port = /^[^,]*:(\d+)$/.exec(hosts)?.[1];
+  if (port && parameters.has("host") && !parameters.has("port")) parameters.set("port", port);
   return { base, hosts: parameters.get("host") || hosts || process.env.PGHOST || "", parameters };
 }
 

@@ -15,6 +15,13 @@ const outageCode = /^(E(?!RR_)[A-Z_]+$|CONNECT|QUERY_|QUEUE_|CANCEL_|SASL_|AUTH|
 /** Node passes on OpenSSL's names for a failed handshake. */
 const tlsCode = /TLS|SSL|CERT|CRL|^UNABLE_TO_|^INVALID_(CA|PURPOSE)$/;
 
+/** Refusals of a session that are the URL's fault, and that share their SQLSTATEs with others. */
+const sessionAdvice: [RegExp, string][] = [
+  [/^unrecognized configuration parameter|^unsupported startup parameter/, "Remove it from the database URL"],
+  [/pg_hba\.conf.*no encryption$/, "If the server admits only TLS, set sslmode=require or stricter"],
+  [/pg_hba\.conf.*SSL encryption$/, "If the server admits this host only without TLS, set sslmode=disable"],
+];
+
 /** Drizzle wraps the driver's error in one whose message lists the statement's parameters. */
 function unwrap(error: unknown): unknown {
   return error instanceof Error && "params" in error && error.cause ? error.cause : error;
@@ -32,6 +39,8 @@ export function describeFault(error: unknown): { code: string; message: string; 
   const code = errorCode(cause) ?? "";
   // Postgres quotes the offending value in a data exception.
   if (code.startsWith("22") && !isFatal(cause)) return { code, message: "the database refused a value" };
+  const advice = isFatal(cause) && sessionAdvice.find(([pattern]) => pattern.test(cause.message))?.[1];
+  if (advice) return { code, message: `${cause.message}. ${advice}` };
   // When a host has several addresses and all fail, Node's error has a code but no message.
   return { code, message: cause.message || code, stack: code ? undefined : cause.stack };
 }

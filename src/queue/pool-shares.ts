@@ -91,7 +91,9 @@ export class PoolShares {
 
   #mayStart(kind: Kind, tenant: string): boolean {
     const free = this.#freeFor(kind);
-    return kind.running < 2 * free && (kind.runningByTenant.get(tenant) ?? 0) < free;
+    const own = kind.runningByTenant.get(tenant);
+    // For a tenant's first connection each other tenant counts once, so that their floods do not keep it out.
+    return own === undefined ? kind.runningByTenant.size < 2 * free : own < free && kind.running < 2 * free;
   }
 
   #count(kind: Kind, tenant: string, change: 1 | -1): void {
@@ -129,7 +131,7 @@ export class PoolShares {
 
   #startNext(): boolean {
     for (const kind of this.#kinds.values()) {
-      if (kind.running >= 2 * this.#freeFor(kind)) continue;
+      if (kind.runningByTenant.size >= 2 * this.#freeFor(kind)) continue;
       for (const [tenant, line] of kind.lines) {
         const [first] = line;
         if (!first || !this.#mayStart(kind, tenant)) continue;

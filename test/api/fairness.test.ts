@@ -14,18 +14,22 @@ describe("a flood of one tenant's, stuck behind a lock", () => {
     admin = apiOf(server.url, server.adminToken);
     acme = apiOf(server.url, await server.issueToken("operator", ["acme"]));
     globex = apiOf(server.url, await server.issueToken("operator", ["globex"]));
-    // Stalls whatever writes acme's jobs or triage, for as long as the test holds the lock.
+    // Stalls writes of acme's jobs and schedules while the test holds the lock, in a way that no lock timeout ends.
     await server.sql.unsafe(`
       create function stall() returns trigger language plpgsql as $$
-        begin if new.tenant = 'acme' then perform pg_advisory_xact_lock_shared(1); end if; return new; end $$;
+        begin
+          while new.tenant = 'acme' and not pg_try_advisory_xact_lock_shared(1) loop perform pg_sleep(0.02); end loop;
+          return new;
+        end $$;
       create trigger stall before insert on werkbank.jobs for each row execute function stall();
       create trigger stall before insert or update on werkbank.schedules for each row execute function stall();`);
   });
   afterAll(() => server.close());
 
   const stuck = async () =>
-    (await server.sql`select from pg_stat_activity where datname = current_database() and wait_event_type = 'Lock'`)
-      .length;
+    (
+      await server.sql`select from pg_stat_activity where datname = current_database() and wait_event in ('relation', 'PgSleep')`
+    ).length;
 
   test.each([
     ["enqueues", () => acme.call("jobs.enqueue", job)],
@@ -71,6 +75,16 @@ describe("pool shares", () => {
     const calls = [..."aaaabbc"].map((tenant) => shares.run("reads", tenant, async () => void order.push(tenant)));
     await Promise.all(calls);
     expect(order.join("")).toBe("aabcaba");
+  });
+
+  test("two floods of one tenant's keep no other tenant waiting", async () => {
+    const shares = createPoolShares(8);
+    let open;
+    const opened = new Promise((resolve) => (open = resolve));
+    const floods = times(20, (i) => shares.run(i < 10 ? "writes" : "reads", "acme", () => opened));
+    for (const share of ["writes", "reads"] as const) expect(await shares.run(share, "globex", async () => 1)).toBe(1);
+    open();
+    await Promise.all(floods);
   });
 
   test("whatever else runs, a heartbeat starts at once, and all work ends", async () => {

@@ -51,11 +51,21 @@ export async function pack(repository: string) {
 }
 
 /** Installs Werkbank into an empty folder, with a TypeScript compiler and the programs in consumer/. */
-export async function install(folder: string, spec: string) {
+export async function install(folder: string, ...specs: string[]) {
   const { packages } = JSON.parse(readFileSync(path.join(checkout, "package-lock.json"), "utf8"));
   const tools = ["typescript", "@types/node"].map((name) => `${name}@${packages[`node_modules/${name}`].version}`);
   mkdirSync(folder);
   writeFileSync(path.join(folder, "package.json"), JSON.stringify({ private: true, type: "module" }));
-  await run(folder, "npm", "install", "--engine-strict", "--no-audit", "--no-fund", "--prefer-offline", spec, ...tools);
+  await run(
+    folder,
+    "npm",
+    "install",
+    "--engine-strict",
+    "--no-audit",
+    "--no-fund",
+    "--prefer-offline",
+    ...specs,
+    ...tools,
+  );
   cpSync(path.join(import.meta.dirname, "consumer"), folder, { recursive: true });
 }

@@ -1,10 +1,22 @@
 import { randomUUID } from "node:crypto";
-import { mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
 import { pathToFileURL } from "node:url";
+import { build } from "esbuild";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { apiOf, finding, KiB, times } from "../api/harness.js";
 import { launchChromium } from "../browser/chromium.js";
+import { blocksOf, readGuide } from "../sql/guide.js";
 import { spawnNode } from "../support/cli.js";
 import { createDatabase } from "../support/database.js";
 import { checkout, install, pack, run, snapshot } from "./install.js";
@@ -13,11 +25,15 @@ const scratch = realpathSync(mkdtempSync(path.join(tmpdir(), "werkbank-package-"
 const repository = path.join(scratch, "repository");
 const folders = { "npm pack": path.join(scratch, "from-tarball"), "a git URL": path.join(scratch, "from-git") };
 const binary = "node_modules/.bin/werkbank";
+const { dependencies } = JSON.parse(readFileSync(path.join(checkout, "package.json"), "utf8"));
+/** The application that installs the tarball has this version of its own. The other gets the newest. */
+const oldestDrizzle = /[\d.]+/.exec(dependencies["drizzle-orm"])![0];
 let tarball: string;
 
 beforeAll(async () => {
   await snapshot(repository);
-  const fromTarball = async () => install(folders["npm pack"], (tarball = await pack(repository)));
+  const fromTarball = async () =>
+    install(folders["npm pack"], (tarball = await pack(repository)), `drizzle-orm@${oldestDrizzle}`);
   const installs = [fromTarball(), install(folders["a git URL"], `git+${pathToFileURL(repository).href}`)];
   // Both must have ended before a failure of one removes the other's folder.
   await Promise.allSettled(installs);
@@ -62,6 +78,53 @@ describe.each(Object.entries(folders))("installed from %s", (_, cwd) => {
   test("its binary runs by itself", async () => {
     expect(await run(cwd, binary, "--help")).toContain("migrate");
   });
+});
+
+test("the Drizzle example of the SQL guide compiles and runs beside the oldest drizzle-orm that is allowed", async () => {
+  const cwd = folders["npm pack"];
+  expect(oldestDrizzle).toMatch(/^0\.44\./);
+  expect(existsSync(path.join(cwd, "node_modules/werkbank/node_modules/drizzle-orm"))).toBe(false);
+  const database = await createDatabase();
+  onTestFinished(() => database.drop());
+  await database.sql.unsafe(
+    "create table releases (version text); insert into werkbank.tenants (tenant) values ('acme')",
+  );
+
+  const example = blocksOf(readGuide("sql.md"), "ts").find((code) => code.includes("werkbank/schema"))!;
+  const compilerOptions = { strict: true, module: "nodenext", target: "es2023", types: ["node"], skipLibCheck: true };
+  mkdirSync(path.join(cwd, "example"));
+  writeFileSync(path.join(cwd, "example/main.ts"), example);
+  writeFileSync(path.join(cwd, "example/tsconfig.json"), JSON.stringify({ compilerOptions }));
+  await run(cwd, "node_modules/.bin/tsc", "-p", "example");
+  expect(await node(cwd, ["example/main.js"], { DATABASE_URL: database.url })).toBe("queued\n");
+});
+
+test.each([
+  ["cjs", ""],
+  ["esm", /--banner:js='(.*)'/.exec(readGuide("deploying.md"))![1]!],
+] as const)("bundled as %s, far from node_modules, it migrates and serves in Express", async (format, banner) => {
+  const outfile = path.join(mkdtempSync(path.join(scratch, "bundle-")), format === "esm" ? "app.mjs" : "app.cjs");
+  const entryPoints = [path.join(folders["npm pack"], "host.mjs")];
+  const nodePaths = [path.join(checkout, "node_modules")]; // For Express.
+  await build({ entryPoints, outfile, nodePaths, format, banner: { js: banner }, bundle: true, platform: "node" });
+  const database = await createDatabase({ migrated: false });
+  onTestFinished(() => database.drop());
+  const host = spawnNode([outfile], { cwd: path.dirname(outfile), env: { DATABASE_URL: database.url } });
+  onTestFinished(async () => void (await host.stop()));
+  const [, url] = await host.waitFor(/mounted at (\S+)\n/);
+
+  const api = apiOf(url!, "token");
+  await api.ok("tenants.create", { tenant: "acme" });
+  // Large enough for the thread, whose code must be in the bundle too.
+  const findings = times(20, (i) => ({ ...finding, fingerprint: `${i}`, description: "x".repeat(60 * KiB) }));
+  await api.ok("jobs.complete", { ...(await api.start()), result: { status: "succeeded", findings } });
+
+  const browser = await launchChromium();
+  onTestFinished(() => browser.close());
+  const page = await browser.newPage();
+  await page.goto(`${url}#token=token`);
+  await page.getByRole("link", { name: finding.title }).first().waitFor();
+  expect(new URL(page.url()).pathname).toBe("/werkbank/");
 });
 
 describe("what is loaded", () => {
@@ -115,10 +178,11 @@ describe("the tarball", () => {
     expect(await tool("attw", tarball, "--profile", "esm-only", "--no-definitely-typed")).toContain("werkbank/runner");
   });
 
-  test("holds the build, the migrations and the licences, and no source or test", () => {
+  test("holds the build, the migrations, the manual, the examples and the licences, and no source or test", () => {
     const installed = path.join(folders["npm pack"], "node_modules/werkbank");
     const entries = readdirSync(installed).filter((name) => name !== "node_modules");
-    expect(entries.sort()).toEqual(["LICENSE", "README.md", "dist", "migrations", "package.json"]);
+    expect(entries.sort()).toEqual(["LICENSE", "README.md", "dist", "docs", "examples", "migrations", "package.json"]);
+    expect(readdirSync(path.join(installed, "examples/k8s"))).toContain("server.yaml");
     expect(readFileSync(path.join(installed, "dist/dashboard/licenses.md"), "utf8")).toContain("react-dom");
   });
 });

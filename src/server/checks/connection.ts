@@ -10,11 +10,16 @@ import { reasonOf, type Verdict, withConnection } from "./verdict.js";
 const wakeUpWaitMs = 3000;
 
 const adviceByCode: [RegExp, string][] = [
+  [/^28000$/, "Check the user and sslmode in DATABASE_URL, and that pg_hba.conf admits this host."],
+  [/^42704$/, "A parameter that psql does not know is sent to Postgres as a setting of the session."],
   [/^28/, "Check the user and password in DATABASE_URL, and that pg_hba.conf admits this host."],
   [/^3D000$/, "Create the database, or correct its name in DATABASE_URL."],
   [/^53300$/, "Lower WERKBANK_DB_POOL, raise max_connections, or put PgBouncer in between."],
   [/^57P03$/, "Postgres is starting or recovering. Try again when it is ready."],
-  [/CERT|TLS|SSL/, "Check sslmode in DATABASE_URL, and name a private authority's certificate in NODE_EXTRA_CA_CERTS."],
+  [
+    /CERT|TLS|SSL/,
+    "Check sslmode in DATABASE_URL, and name a private authority's certificate in sslrootcert or PGSSLROOTCERT.",
+  ],
 ];
 
 export async function checkConnection(sql: postgres.Sql): Promise<Verdict> {
@@ -38,6 +43,7 @@ export async function checkConnection(sql: postgres.Sql): Promise<Verdict> {
 
 export function connectionFailure(error: unknown): Verdict {
   const { code } = describeFault(error);
+  if (code === "invalid") return { ok: false, detail: reasonOf(error), advice: "Correct DATABASE_URL." };
   const advice =
     adviceByCode.find(([pattern]) => pattern.test(code))?.[1] ??
     "Check that Postgres runs and that DATABASE_URL names it. Percent-encode any @, /, ? or # in the password.";
