@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { EventRecord } from "./events.js";
 import { severities, severitySchema } from "./findings.js";
+import { cutText } from "./text.js";
 
 /** The data of `findings.found` and `findings.fixed`. */
 export const findingsEventData = z.looseObject({
@@ -15,7 +16,7 @@ function detailsOf(data: EventRecord["data"]): string {
   const details = Object.entries(data)
     .filter(([, value]) => value !== null && value !== false)
     .map(([name, value]) => `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`);
-  return details.join(", ");
+  return cutText(details.join(", "), 1000);
 }
 
 /** What an event's data says, for people: a summary, and a line for each finding that it lists. */
