@@ -51,7 +51,7 @@ ALTER TABLE "werkbank"."tokens" DROP CONSTRAINT "tokens_role_known";--> statemen
 ALTER TABLE "werkbank"."tenants" ADD COLUMN "max_queued" integer;--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."webhooks" ADD CONSTRAINT "webhooks_tenant_tenants_tenant_fk" FOREIGN KEY ("tenant") REFERENCES "werkbank"."tenants"("tenant") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
-CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree ("place") WHERE place is not null;--> statement-breakpoint
+CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree ("place") WHERE place is not null and id > 0;--> statement-breakpoint
 CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id") WHERE place is null;--> statement-breakpoint
 CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
 CREATE INDEX "event_log_by_age" ON "werkbank"."event_log" USING btree ("at");--> statement-breakpoint

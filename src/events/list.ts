@@ -36,11 +36,12 @@ export async function listEvents(
   );
   const firstOf = (rows: SQL): SQL => sql`${rows} order by place ${direction} limit ${size + 1}::integer`;
   const events = sql`select ${eventLog.place}, event_log as event from ${eventLog} where ${filters}`;
-  // Each tenant's events come from its own part of an index, so that no other's are read.
+  // Each tenant's events come from its own part of an index, so that no other's are read. The index of all
+  // events serves only a query that says `id > 0`.
   const found = reach
     ? sql`select own.* from unnest(${textArrayParam(reach)}) reached (tenant)
         cross join lateral (${firstOf(sql`${events} and ${eventLog.tenant} = reached.tenant`)}) own`
-    : events;
+    : sql`${events} and ${eventLog.id} > 0`;
 
   // So that a caller sees its own changes without waiting for the upkeep.
   await publishEvents(call, 1);

@@ -19,9 +19,10 @@ export const eventLog = werkbank.table(
     data: json().$type<Record<string, unknown>>().notNull(),
   },
   (table) => [
+    // `id > 0` keeps a list of one tenant off this index, on which it would read every other tenant's events.
     uniqueIndex("event_log_in_order")
       .on(table.place)
-      .where(sql`place is not null`),
+      .where(sql`place is not null and id > 0`),
     index("event_log_unpublished")
       .on(table.id)
       .where(sql`place is null`),
