@@ -9,7 +9,10 @@ import { history, prefetch, slots, smallPrefetch, tenants } from "./rows/drain.m
 import { enqueue } from "./rows/enqueue.mjs";
 import { findings } from "./rows/findings.mjs";
 import { fleet } from "./rows/fleet.mjs";
+import { floods } from "./rows/floods.ts";
+import { keyed } from "./rows/keyed.ts";
 import { latency } from "./rows/latency.mjs";
+import { scans } from "./rows/scans.ts";
 import { snapshot } from "./rows/snapshot.mjs";
 import { override, postgresSettings, settings } from "./settings.mjs";
 import { now } from "./tools.mjs";
@@ -19,6 +22,7 @@ const rows = {
   slots,
   prefetch,
   "small-prefetch": smallPrefetch,
+  keyed,
   enqueue,
   latency,
   snapshot,
@@ -27,6 +31,8 @@ const rows = {
   tenants,
   findings,
   fleet,
+  scans,
+  floods,
 };
 
 function positive(text) {

@@ -40,6 +40,7 @@ export async function inBatches(count, { batch, callers }, send) {
   await Promise.all(Array.from({ length: callers }, loop));
 }
 
+/** @returns {import("../../src/contract/findings.js").Finding[]} */
 export function sampleFindings(count) {
   return Array.from({ length: count }, (_, index) => ({
     // Spread like real hashes, so that they do not arrive in index order.

@@ -1,5 +1,7 @@
 // The process in which a system's handlers run. It answers each message from `world.mjs` with one message.
+import { startBystander } from "./bystander.ts";
 import { built } from "./checkout.ts";
+import { runScans } from "./scanners.ts";
 import { now, sampleFindings } from "./tools.mjs";
 
 const system = await import(`./systems/${process.argv[2]}.mjs`);
@@ -38,6 +40,14 @@ const commands = {
     await stop();
     return { calls: ids.length, distinct: new Set(ids).size };
   },
+
+  runScans,
+
+  async startBystander({ target, readerToken }) {
+    stop = await startBystander(target, readerToken);
+  },
+
+  stopBystander: () => stop(),
 
   /** Milliseconds from a Werkbank handler's return with `count` findings until the server has acknowledged them. */
   async completeWithFindings({ target: { checkout, ...target }, count }) {

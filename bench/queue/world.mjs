@@ -112,7 +112,7 @@ class World {
  * Gives `use` a new world, set up for one `kind` of work, and removes it afterwards.
  * With `keep` the database stays, and the result names it as a `template` for later worlds.
  */
-export async function withWorld(cluster, { name, kind, template, keep = false, countQueries = false }, use) {
+export async function withWorld(cluster, { name, kind, template = null, keep = false, countQueries = false }, use) {
   const database = `bench_${++databases}`;
   const root = cluster.sql;
   const url = Object.assign(new URL(cluster.url), { pathname: database }).href;

@@ -11,7 +11,14 @@ export async function open({ databaseUrl, sql }) {
   return {
     target: { connectionString: databaseUrl },
     enqueueOne: () => utils.addJob("empty", {}),
-    enqueueMany: (count) => utils.addJobs(Array.from({ length: count }, () => ({ identifier: "empty", payload: {} }))),
+    enqueueMany: (count, fieldsOf) =>
+      utils.addJobs(
+        Array.from({ length: count }, (_, index) => ({
+          identifier: "empty",
+          payload: {},
+          queueName: fieldsOf?.(index).concurrency_key,
+        })),
+      ),
     isDrained: async () => (await sql`select from graphile_worker._private_jobs limit 1`).length === 0,
     unfinished: async () => (await sql`select count(*)::int from graphile_worker._private_jobs`)[0].count,
     // It deletes a job that succeeds, so SQL can only say how many were made and are gone.

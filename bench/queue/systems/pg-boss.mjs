@@ -11,15 +11,18 @@ async function start(options) {
 
 export async function open({ databaseUrl, sql, options }) {
   const boss = await start({ connectionString: databaseUrl });
-  await boss.createQueue(queue, { notify: options.notify ?? false, partition: options.partition ?? false });
+  const { notify = false, partition = false, policy = "standard" } = options;
+  await boss.createQueue(queue, { notify, partition, policy });
   const unfinished = sql`from pgboss.job where name = ${queue} and state in ('created', 'retry', 'active')`;
   return {
     target: { connectionString: databaseUrl },
     enqueueOne: () => boss.send(queue),
-    enqueueMany: (count) =>
+    enqueueMany: (count, fieldsOf) =>
       boss.insert(
         queue,
-        Array.from({ length: count }, () => ({})),
+        Array.from({ length: count }, (_, index) =>
+          fieldsOf ? { singletonKey: fieldsOf(index).concurrency_key } : {},
+        ),
       ),
     isDrained: async () => (await sql`select ${unfinished} limit 1`).length === 0,
     unfinished: async () => (await sql`select count(*)::int ${unfinished}`)[0].count,

@@ -41,6 +41,7 @@ export async function open({ databaseUrl, sql, checkout }) {
   }
   return {
     admin: admin.client,
+    adminToken,
     serverPid: server.pid,
     target: { checkout, url: server.url, token: await issue("runner") },
     enqueueOne: () => operator.client.jobs.enqueue.mutate(job),
