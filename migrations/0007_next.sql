@@ -3,9 +3,32 @@ set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;
 
+drop function werkbank.fold_throughput;
+drop function werkbank.note_sweep;
+drop function werkbank.run_rechecks;
+drop function werkbank.end_jobs;
+drop function werkbank.settle_needs;
+drop function werkbank.due_again_at;
+drop function werkbank.take_jobs;
+drop function werkbank.describe_lease;
+drop function werkbank.keep_free_keys;
+drop function werkbank.drop_last;
+drop function werkbank.merge_lanes;
+drop function werkbank.open_lanes;
+drop function werkbank.wait_for_needs;
+drop function werkbank.unpack_jobs;
+drop function werkbank.park_key;
+drop function werkbank.compact_lanes;
 drop procedure werkbank.pin_plans;
+drop type werkbank.candidate;
+drop type werkbank.lease_request;
 
 CREATE SEQUENCE "werkbank"."event_places" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1;--> statement-breakpoint
+CREATE TABLE "werkbank"."drained_runners" (
+	"runner_id" text COLLATE "C" PRIMARY KEY NOT NULL,
+	"drained_at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL
+);
+--> statement-breakpoint
 CREATE TABLE "werkbank"."event_log" (
 	"id" bigint PRIMARY KEY GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."event_log_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1),
 	"place" bigint,
@@ -16,6 +39,22 @@ CREATE TABLE "werkbank"."event_log" (
 	"actor_id" text NOT NULL,
 	"subject" text,
 	"data" jsonb NOT NULL
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."chain_keys" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"concurrency_key" text COLLATE "C" NOT NULL,
+	"chain" bigint NOT NULL,
+	"first_job_id" text NOT NULL,
+	"held_since" timestamp with time zone NOT NULL,
+	CONSTRAINT "chain_keys_pkey" PRIMARY KEY("tenant","concurrency_key")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."dedupe_keys" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"key" text COLLATE "C" NOT NULL,
+	"job_id" text COLLATE "C",
+	CONSTRAINT "dedupe_keys_pkey" PRIMARY KEY("tenant","key")
 );
 --> statement-breakpoint
 CREATE TABLE "werkbank"."deleted_tenants" (
@@ -48,6 +87,29 @@ CREATE TABLE "werkbank"."webhooks" (
 );
 --> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" DROP CONSTRAINT "tokens_role_known";--> statement-breakpoint
+DROP INDEX "werkbank"."finished_jobs_unsuccessful";--> statement-breakpoint
+ALTER TABLE "werkbank"."new_throughput" ADD COLUMN "id" bigint PRIMARY KEY NOT NULL GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."new_throughput_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1);--> statement-breakpoint
+ALTER TABLE "werkbank"."runners" ADD COLUMN "features" text[] DEFAULT '{}' NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."sweeper" ADD COLUMN "last_gap" interval;--> statement-breakpoint
+ALTER TABLE "werkbank"."finished_jobs" ADD COLUMN "created_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."finished_jobs" ADD COLUMN "seq" bigint;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "step" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "after_jobs" text[];--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "keep_key" boolean;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "dedupe" jsonb;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "preview" boolean;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "revision" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "submitted_by" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "trace" jsonb;--> statement-breakpoint
+ALTER TABLE "werkbank"."jobs" ADD COLUMN "features" text[];--> statement-breakpoint
+ALTER TABLE "werkbank"."lane_marks" ADD COLUMN "label" text COLLATE "C" DEFAULT '' NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."lane_marks" ADD COLUMN "features" text[] DEFAULT '{}' NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "created_at" timestamp with time zone DEFAULT now() NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "ready_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "type" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "timeout_secs" integer;--> statement-breakpoint
+ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "chain" bigint;--> statement-breakpoint
+ALTER TABLE "werkbank"."open_needs" ADD COLUMN "any_status" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD COLUMN "max_queued" integer;--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."webhooks" ADD CONSTRAINT "webhooks_tenant_tenants_tenant_fk" FOREIGN KEY ("tenant") REFERENCES "werkbank"."tenants"("tenant") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
@@ -55,37 +117,49 @@ CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree (
 CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id") WHERE place is null;--> statement-breakpoint
 CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
 CREATE INDEX "event_log_by_age" ON "werkbank"."event_log" USING btree ("at");--> statement-breakpoint
+CREATE INDEX "dedupe_keys_by_job" ON "werkbank"."dedupe_keys" USING btree ("tenant","job_id") WHERE job_id is not null;--> statement-breakpoint
 CREATE INDEX "deleted_tenants_to_purge" ON "werkbank"."deleted_tenants" USING btree ("purge_at") WHERE purge_at is not null;--> statement-breakpoint
 CREATE INDEX "webhook_deliveries_due" ON "werkbank"."webhook_deliveries" USING btree ("tenant","webhook_id","due_at","event_id");--> statement-breakpoint
 CREATE INDEX "webhooks_by_tenant" ON "werkbank"."webhooks" USING btree ("tenant");--> statement-breakpoint
 CREATE INDEX "webhooks_for_endings" ON "werkbank"."webhooks" USING btree ("tenant") WHERE 'job.ended' = any(types);--> statement-breakpoint
+CREATE INDEX "finished_jobs_unsuccessful_by_age" ON "werkbank"."finished_jobs" USING btree ("tenant","status","created_at","seq") WHERE status <> 'succeeded';--> statement-breakpoint
+CREATE INDEX "finished_jobs_by_end" ON "werkbank"."finished_jobs" USING btree ("tenant","status","finished_at") WHERE attempts >= 0;--> statement-breakpoint
+CREATE INDEX "jobs_by_target" ON "werkbank"."jobs" USING btree ("tenant","target_id","created_at","seq") WHERE seq > 0;--> statement-breakpoint
+CREATE INDEX "jobs_by_retry_of" ON "werkbank"."jobs" USING btree ("tenant","retry_of","seq") WHERE retry_of is not null;--> statement-breakpoint
+CREATE INDEX "lane_marks_by_label" ON "werkbank"."lane_marks" USING btree ("label","executor","tenant","lane") WHERE executor <> '';--> statement-breakpoint
+CREATE INDEX "live_jobs_queued_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is null;--> statement-breakpoint
+CREATE INDEX "live_jobs_active_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is not null;--> statement-breakpoint
+CREATE INDEX "live_jobs_by_chain" ON "werkbank"."live_jobs" USING btree ("tenant","chain","seq") WHERE chain is not null;--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative" CHECK (max_queued >= 0);--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
 
-create or replace view werkbank.reader_scope as
-with signed_in as (
-  select * from (values (current_user), (session_user)) users (name)
-)
-select case
-  -- Asked first and alone, since it costs next to nothing and is true in most databases.
-  when to_regrole('werkbank_tenant_reader') is null then null
-  -- The session's user counts too, since a cursor can be opened under one role and read under another.
-  when exists(
-    select from signed_in u
-    where pg_has_role(u.name, to_regrole('werkbank_tenant_reader'), 'member') and not exists(
-      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_operator'), to_regrole('werkbank_server'),
-        to_regrole('pg_read_all_data'), (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
-      where pg_has_role(u.name, sees_all.role, 'member')))
-  then array(
-    select substr(r.rolname::text, length('werkbank_reader_') + 1) collate "default" from pg_roles r
-    where starts_with(r.rolname, 'werkbank_reader_')
-      and pg_has_role(current_user, r.oid, 'member') and pg_has_role(session_user, r.oid, 'member'))
-end as tenants;
-comment on view werkbank.reader_scope is 'Internal. One row, which says whose rows the current user may read.';
-comment on column werkbank.reader_scope.tenants is 'The tenants of a reader for single tenants. Null for everyone else, who sees all.';
+create type werkbank.lease_request as (
+  tenants text[],
+  after_tenant text collate "C",
+  runner_id text,
+  executor text,
+  labels text[],
+  types text[],
+  features text[],
+  max integer,
+  ttl_secs integer,
+  request bigint,
+  secrets bytea
+);
+comment on type werkbank.lease_request is
+  'Internal. Null tenants or types mean all. Turns go on from after_tenant. request is a hash of the request id. secrets holds 16 random bytes for each job.';
 
-create procedure werkbank.guard_tenant_readers() language plpgsql set search_path = pg_catalog, pg_temp as $$
+create type werkbank.lease as (
+  tenant text collate "C",
+  id text collate "C",
+  token bytea,
+  attempt integer,
+  ready_at timestamptz
+);
+comment on type werkbank.lease is 'Internal. An active job, and since when it could have been leased.';
+
+create or replace procedure werkbank.guard_tenant_readers() language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
   v_relation record;
 begin
@@ -121,8 +195,9 @@ declare
   v_now timestamptz := coalesce(p_now, clock_timestamp());
   v_row tid;
   v_active boolean;
+  v_asked_before boolean;
 begin
-  select l.ctid, l.state = 'active' into v_row, v_active from werkbank.live_jobs l
+  select l.ctid, l.state = 'active', l.cancel_requested into v_row, v_active, v_asked_before from werkbank.live_jobs l
   where l.tenant = p_tenant and l.id = p_id for update skip locked;
   if not found then
     return case
@@ -133,13 +208,161 @@ begin
   end if;
 
   update werkbank.live_jobs set cancel_requested = true, updated_at = v_now where ctid = v_row returning ctid into v_row;
+  if not v_asked_before then
+    perform werkbank.record_job_event(p_tenant, 'job.cancelled', p_id, jsonb_build_object('was_active', v_active));
+  end if;
   if not v_active then
     perform werkbank.end_jobs(array[row(v_row, p_tenant, p_id, 'cancelled', null, null, null, null)::werkbank.ending], v_now);
   end if;
   return 'matched';
 end $$;
 
-create or replace function werkbank.complete_jobs(
+create or replace function werkbank.cancel_when_free(p_tenant text, p_id text, p_now timestamptz) returns boolean language plpgsql as $$
+begin
+  perform from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id for update;
+  return found and werkbank.cancel_job(p_tenant, p_id, p_now) = 'matched';
+end $$;
+comment on function werkbank.cancel_when_free is 'Internal. As cancel_job, but waits for a locked row. False for a job that is final or unknown.';
+
+create or replace function werkbank.cancel(tenant text, id text) returns boolean language plpgsql
+security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off as $$
+begin
+  return werkbank.cancel_when_free(cancel.tenant, cancel.id, null);
+end $$;
+
+create or replace function werkbank.chain_holding(p_tenant text, p_key text) returns bigint language plpgsql stable as $$
+begin
+  return (select c.chain from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key);
+end $$;
+comment on function werkbank.chain_holding is 'Internal. The chain that holds a concurrency key, if any.';
+
+create or replace function werkbank.jobs_of_chain(p_tenant text, p_chain bigint)
+returns table (row_id tid, id text, state text, concurrency_key text) language sql stable as $$
+  -- Only live_jobs_by_chain supplies this order, which keeps the planner off the other indexes.
+  select l.ctid, l.id, l.state, l.concurrency_key from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.chain = p_chain order by l.seq
+$$;
+comment on function werkbank.jobs_of_chain is 'Internal. The keyed jobs of a chain that are not final.';
+
+create or replace function werkbank.chain_links(p_tenant text, p_jobs werkbank.jobs[]) returns jsonb language plpgsql as $$
+declare
+  v_kept text[] := array(select id from unnest(p_jobs) where tenant = p_tenant and keep_key);
+  v_later jsonb;
+  v_inside jsonb;
+begin
+  -- The jobs that depend on one with keep_key. Those that one with keep_key depends on in turn are inside a chain.
+  with recursive later (id) as (
+    select unnest(v_kept) collate "C"
+    union
+    select n.job_id from later, werkbank.jobs_waiting_for(p_tenant, later.id) n
+  )
+  select jsonb_object_agg(id, true) into v_later from later;
+
+  with recursive inside (id) as (
+    select unnest(v_kept) collate "C"
+    union
+    select n.need_id from inside, werkbank.open_needs_of(p_tenant, inside.id) n where v_later ? n.need_id
+  )
+  select jsonb_object_agg(id, true) into v_inside from inside;
+
+  return (
+    with link (a, b) as (
+      select job.id, n.need_id
+      from jsonb_object_keys(v_inside) job (id), werkbank.open_needs_of(p_tenant, job.id) n where v_inside ? n.need_id
+      union all
+      select id, first_value(id) over (partition by concurrency_key order by seq)
+      from unnest(p_jobs) where tenant = p_tenant and keep_key
+    )
+    select jsonb_object_agg(a, linked) from (
+      select a, jsonb_agg(b) as linked from (select a, b from link union all select b, a from link) both_ways group by a
+    ) grouped);
+end $$;
+comment on function werkbank.chain_links is
+  'Internal. For each new job that is inside a chain, the ids of those that a need or a kept key ties it to.';
+
+create or replace function werkbank.form_chains(p_tenant text, p_jobs werkbank.jobs[]) returns void language plpgsql as $$
+declare
+  v_links jsonb := werkbank.chain_links(p_tenant, p_jobs);
+  v_first record;
+  v_members text[];
+  v_outside text[];
+  v_member text;
+begin
+  for v_first in select id, seq from unnest(p_jobs) where tenant = p_tenant and keep_key order by seq loop
+    continue when (select l.chain from werkbank.live_jobs l where l.tenant = p_tenant and l.id = v_first.id) is not null;
+    with recursive member (id) as (
+      select v_first.id collate "C"
+      union
+      select jsonb_array_elements_text(v_links -> member.id) from member
+    )
+    select array_agg(id) into v_members from member;
+
+    v_outside := array(
+      select distinct n.need_id from unnest(v_members) member (id), werkbank.open_needs_of(p_tenant, member.id) n
+      where not v_links ? n.need_id and (
+        select l.state = 'needs' or l.concurrency_key is not null from werkbank.live_jobs l
+        where l.tenant = p_tenant and l.id = n.need_id));
+
+    foreach v_member in array v_members loop
+      update werkbank.live_jobs l set chain = v_first.seq
+      where l.tenant = p_tenant and l.id = v_member and l.concurrency_key is not null;
+      if found and cardinality(v_outside) > 0 then perform werkbank.wait_until_final(p_tenant, v_member, v_outside); end if;
+    end loop;
+  end loop;
+end $$;
+comment on function werkbank.form_chains is 'Internal. Groups the new jobs of one tenant into chains, each named by its first job''s seq.';
+
+create or replace function werkbank.start_chain(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_job werkbank.live_jobs := (select l from werkbank.live_jobs l where l.ctid = p_row);
+  v_keys text[] := array(select distinct concurrency_key from werkbank.jobs_of_chain(v_job.tenant, v_job.chain));
+  v_in_the_way text[];
+begin
+  v_in_the_way := array(
+    select other.id
+    from unnest(v_keys) wanted (key), werkbank.jobs_of_chain(v_job.tenant, werkbank.chain_holding(v_job.tenant, wanted.key)) other
+    where other.concurrency_key = wanted.key);
+  if cardinality(v_in_the_way) > 0 then
+    perform werkbank.wait_until_final(v_job.tenant, v_job.id, v_in_the_way);
+    perform werkbank.free_key(v_job.tenant, v_job.concurrency_key, p_now);
+    return false;
+  end if;
+
+  -- A row may be left of a chain whose last job has ended, and whose recheck has yet to run.
+  insert into werkbank.chain_keys (tenant, concurrency_key, chain, first_job_id, held_since)
+  select v_job.tenant, key, v_job.chain, v_job.id, p_now from unnest(v_keys) key
+  on conflict on constraint chain_keys_pkey do update
+  set (chain, first_job_id, held_since) = (excluded.chain, excluded.first_job_id, excluded.held_since);
+  -- The chain's jobs with its other keys may be parked behind outsiders, or be ending unseen.
+  insert into werkbank.rechecks (tenant, concurrency_key)
+  select v_job.tenant, key from unnest(v_keys) key where key <> v_job.concurrency_key;
+  return true;
+end $$;
+comment on function werkbank.start_chain is
+  'Internal. Takes all the keys of a locked job''s chain. If another chain holds one, it makes the job wait for that chain, and says false.';
+
+create or replace function werkbank.continue_chain(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_chain bigint;
+  v_left record;
+begin
+  select c.chain into v_chain from werkbank.chain_keys c
+  where c.tenant = p_tenant and c.concurrency_key = p_key for update skip locked;
+  if not found then return false; end if;
+
+  select count(*) as jobs, array_agg(row_id) filter (where state = 'parked') as parked into v_left
+  from werkbank.jobs_of_chain(p_tenant, v_chain) where concurrency_key = p_key;
+  if v_left.jobs > 0 then
+    return (select coalesce(bool_and(werkbank.unpark(row_id, p_now)), true) from unnest(v_left.parked) row_id);
+  end if;
+
+  delete from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key;
+  return werkbank.unpark_next(p_tenant, p_key, p_now);
+end $$;
+comment on function werkbank.continue_chain is
+  'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if it has none left. False if a row was locked.';
+
+create or replace function werkbank.complete_batch(
   p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
   p_may_retry boolean, p_now timestamptz)
 returns json language plpgsql
@@ -155,12 +378,12 @@ begin
   select
     array_agg(row(held.row_id, item.tenant, item.id, item.status, item.error, item.result, item.token, held.due_again_at)::werkbank.ending)
       filter (where held.row_id is not null),
-    json_agg(coalesce(held.ran_ms::text, werkbank.lease_refusal(item.tenant, item.id, item.token)))
+    json_agg(coalesce(held.ran, werkbank.lease_refusal(item.tenant, item.id, item.token)))
   into v_endings, v_answers
   from unnest(p_tenants, p_ids, p_tokens, p_statuses, p_errors, p_results) item (tenant, id, token, status, error, result)
   left join lateral (
-    select l.ctid as row_id, (1000 * date_part('epoch', v_now - l.leased_at))::bigint as ran_ms,
-      case when item.status = 'failed' and p_may_retry then werkbank.due_again_at(l, 'failed', v_now) end as due_again_at
+    select l.ctid as row_id, concat_ws(' ', (1000 * date_part('epoch', v_now - l.leased_at))::bigint, l.type) as ran,
+      case when item.status = 'failed' and p_may_retry then werkbank.due_again_at(l, 'failed', item.result, v_now) end as due_again_at
     from werkbank.live_jobs l
     where l.tenant = item.tenant and l.id = item.id and l.lease_token = item.token
     for update skip locked
@@ -169,6 +392,377 @@ begin
   if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now); end if;
   return coalesce(v_answers, '[]');
 end $$;
+comment on function werkbank.complete_batch is
+  'Internal. Records the results of distinct leases. Answers, for each, a refusal, or the milliseconds that it ran and its type, as in "1200 dast".';
+
+create or replace function werkbank.relink(p_job werkbank.jobs, p_ids jsonb) returns werkbank.jobs language plpgsql immutable as $$
+declare
+  v_input record;
+begin
+  p_job.needs := array(select coalesce(p_ids ->> id, id) from unnest(p_job.needs) id where p_ids -> id is distinct from 'null');
+  p_job.after_jobs := nullif(
+    array(select coalesce(p_ids ->> id, id) from unnest(p_job.after_jobs) id where p_ids -> id is distinct from 'null'), '{}');
+  for v_input in
+    select key, p_ids -> (value ->> 'job') as id from jsonb_each(p_job.details -> 'inputs')
+    where p_ids ->> (value ->> 'job') is not null
+  loop
+    p_job.details := jsonb_set(p_job.details, array['inputs', v_input.key, 'job'], v_input.id);
+  end loop;
+  return p_job;
+end $$;
+comment on function werkbank.relink is
+  'Internal. A job whose needs, after and inputs name other jobs. p_ids maps each old id to a new one, or to null to drop it.';
+
+create or replace function werkbank.dedupe_key_of(p_job werkbank.jobs, p_only_own boolean) returns text language sql stable as $$
+  select jsonb_build_array(p_job.dedupe -> 'key', p_job.preview, case when p_only_own then p_job.submitted_by end)::text
+$$;
+comment on function werkbank.dedupe_key_of is 'Internal. A job''s dedupe key, set apart for previews and for each submitter.';
+
+create or replace function werkbank.insert_deduped_jobs(p_runs json, p_only_own boolean, p_now timestamptz) returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_jobs werkbank.jobs[] := array(
+    select werkbank.job_of(shared, id, target_id, concurrency_key, details) from werkbank.unpack_jobs(p_runs) order by place);
+  v_job werkbank.jobs;
+  v_key text;
+  v_earlier record;
+  -- By tenant, the ids of the jobs that are not stored, each with the id of the job that stands in for it.
+  v_stand_ins jsonb := '{}';
+  v_answers jsonb := '[]';
+  v_skipped integer[] := '{}';
+  v_replaced werkbank.dedupe_keys[] := '{}';
+begin
+  -- In one order, so that two batches cannot deadlock.
+  insert into werkbank.dedupe_keys as d (tenant, key)
+  select distinct j.tenant, werkbank.dedupe_key_of(j, p_only_own) from unnest(v_jobs) j where j.dedupe is not null order by 1, 2
+  on conflict on constraint dedupe_keys_pkey do update
+  set job_id = (select l.id from werkbank.live_jobs l where l.tenant = d.tenant and l.id = d.job_id);
+
+  for i in 1 .. cardinality(v_jobs) loop
+    v_job := v_jobs[i];
+    -- An enqueue that is repeated with the same id must not replace its own job, or a newer one.
+    continue when v_job.dedupe is null or exists(select from werkbank.jobs j where j.tenant = v_job.tenant and j.id = v_job.id);
+    v_key := werkbank.dedupe_key_of(v_job, p_only_own);
+    select d as row, d.job_id as id into v_earlier from werkbank.dedupe_keys d where d.tenant = v_job.tenant and d.key = v_key;
+    continue when v_earlier.id = v_job.id;
+
+    if v_earlier.id is not null and v_job.dedupe ->> 'keep' = 'first' then
+      v_stand_ins := v_stand_ins || jsonb_build_object(v_job.tenant,
+        coalesce(v_stand_ins -> v_job.tenant, '{}') || jsonb_build_object(v_job.id, v_earlier.id));
+      v_answers := v_answers || jsonb_build_object('index', i - 1, 'conflict', false, 'id', v_earlier.id);
+      v_skipped := v_skipped || i;
+    else
+      if v_earlier.id is not null then v_replaced := v_replaced || v_earlier.row; end if;
+      update werkbank.dedupe_keys d set job_id = v_job.id where d.tenant = v_job.tenant and d.key = v_key;
+    end if;
+  end loop;
+
+  -- Those of earlier batches go first, so that they leave their room under max_queued to the new jobs.
+  perform werkbank.cancel_when_free(tenant, job_id, p_now) from unnest(v_replaced);
+  v_answers := v_answers || werkbank.insert_jobs(
+    (select coalesce(json_agg(werkbank.run_of(werkbank.relink(v_jobs[i], v_stand_ins -> v_jobs[i].tenant), i - 1)), '[]')
+      from generate_subscripts(v_jobs, 1) i where i <> all(v_skipped)),
+    cardinality(v_jobs), p_now)::jsonb;
+  perform werkbank.cancel_when_free(tenant, job_id, p_now) from unnest(v_replaced);
+  return v_answers;
+end $$;
+comment on function werkbank.insert_deduped_jobs is
+  'Internal. As insert_jobs, for a batch in which a job has dedupe. A job that was not stored is listed with the id of the one that stands in.';
+
+create or replace function werkbank.due_again_at(p_live werkbank.live_jobs, p_outcome text, p_result jsonb, p_now timestamptz)
+returns timestamptz language plpgsql stable as $$
+declare
+  v_spent integer := p_live.attempts - p_live.releases;
+begin
+  return (
+    select case
+      when p_live.cancel_requested or p_outcome in ('succeeded', 'cancelled') then null
+      when p_outcome = 'released' then p_live.due_at
+      when v_spent >= j.max_attempts or p_result -> 'retry' = 'false' then null
+      when p_outcome = 'lease_expired' then p_live.due_at
+      when p_result ->> 'retry_after_secs' is not null
+        then p_now + make_interval(secs => (p_result ->> 'retry_after_secs')::integer)
+      -- Twelve doublings take any delay past the cap, and more could overflow.
+      when j.retry_delay_secs is not null
+        then p_now + make_interval(secs => least(j.retry_delay_secs * 2 ^ least(v_spent - 1, 12), 3600))
+      when p_result -> 'retry' = 'true' then p_now
+    end
+    from werkbank.jobs j where j.tenant = p_live.tenant and j.id = p_live.id);
+end $$;
+comment on function werkbank.due_again_at is
+  'Internal. When a job is due after an attempt with this outcome and result, or null if that ends the job.';
+
+create or replace function werkbank.requeue_job(p_ending werkbank.ending, p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_live werkbank.live_jobs;
+begin
+  insert into werkbank.earlier_attempts (tenant, job_id, attempt, runner_id, started_at, finished_at, outcome, completed_with, error, result)
+  select l.tenant, l.id, l.attempts, l.runner_id, l.leased_at, p_now, p_ending.outcome, p_ending.completed_with, p_ending.error, p_ending.result
+  from werkbank.live_jobs l where l.ctid = p_ending.row_id;
+
+  update werkbank.live_jobs
+  set state = 'ready', due_at = p_ending.due_again_at, ready_at = p_now, updated_at = p_now,
+    releases = releases + (p_ending.outcome = 'released')::integer,
+    runner_id = null, lease_token = null, lease_request = null, lease_place = null, leased_at = null,
+    lease_expires_at = null, lease_ttl_secs = null, log_bytes = null, heartbeat_at = null, progress = null
+  where ctid = p_ending.row_id
+  returning * into v_live;
+
+  perform werkbank.mark_lane(v_live.tenant, v_live.lane, v_live.id, v_live.due_at, p_now);
+  if v_live.concurrency_key is not null then perform werkbank.free_key(v_live.tenant, v_live.concurrency_key, p_now); end if;
+  perform pg_notify('werkbank', '') from werkbank.tenants t where t.tenant = v_live.tenant and t.max_active is not null;
+end $$;
+
+create or replace function werkbank.finish_jobs(p_endings werkbank.ending[], p_now timestamptz,
+  out finished bigint, out limited boolean, out needed boolean) language plpgsql as $$
+declare
+  v_waiters werkbank.live_jobs[];
+  v_has_events boolean;
+  v_live werkbank.live_jobs;
+begin
+  with gone as (
+    delete from werkbank.live_jobs l using unnest(p_endings) e
+    where l.ctid = e.row_id and e.due_again_at is null
+    returning l.tenant, l.id, l.runner_id, l.cancel_requested, l.attempts, l.leased_at, l.heartbeat_at, l.progress,
+      l.created_at, l.seq,
+      case when l.state = 'active' then e.outcome end as outcome, e.error, e.result, e.completed_with,
+      case e.outcome when 'timeout' then 'failed' when 'lease_expired' then 'expired' else e.outcome end as status,
+      case when l.state = 'needs' or l.concurrency_key is not null then l end as waiter
+  ), stored as (
+    insert into werkbank.finished_jobs (tenant, id, status, outcome, runner_id, cancel_requested, attempts, finished_at,
+      started_at, heartbeat_at, completed_with, error, progress, result, created_at, seq)
+    select tenant, id, status, outcome, runner_id, cancel_requested, attempts, p_now,
+      leased_at, heartbeat_at, completed_with, error, progress, result, created_at, seq
+    from gone
+  ), counted as (
+    insert into werkbank.new_throughput (tenant, minute, status, jobs)
+    select tenant, date_bin('1 minute', p_now, 'epoch'), status, count(*) from gone group by tenant, status
+    returning tenant, status, jobs
+  )
+  select coalesce(sum(c.jobs), 0),
+    bool_or((select t.max_active is not null from werkbank.tenants t where t.tenant = c.tenant)),
+    bool_or((select true from werkbank.open_needs n where n.tenant = c.tenant order by n.need_id limit 1)),
+    bool_or(c.status in ('failed', 'expired')
+      or (select true from werkbank.webhooks w where w.tenant = c.tenant and 'job.ended' = any(w.types) limit 1)),
+    array(select waiter from gone where (waiter).id is not null)
+  into finished, limited, needed, v_has_events, v_waiters from counted c;
+  if v_has_events then perform werkbank.record_endings(p_endings); end if;
+
+  foreach v_live in array v_waiters loop
+    if v_live.state = 'needs' then
+      delete from werkbank.open_needs
+      where ctid = any(array(select row_id from werkbank.open_needs_of(v_live.tenant, v_live.id)));
+    end if;
+    if v_live.chain is not null or v_live.state in ('active', 'ready') then
+      perform werkbank.free_key(v_live.tenant, v_live.concurrency_key, p_now);
+    end if;
+    if v_live.chain is not null and v_live.state <> 'active' then
+      -- Its chain may be starting at this moment, and take the key for a job that it still sees.
+      insert into werkbank.rechecks (tenant, concurrency_key) values (v_live.tenant, v_live.concurrency_key);
+    end if;
+  end loop;
+end $$;
+
+create or replace function werkbank.end_jobs(p_endings werkbank.ending[], p_now timestamptz, p_budget integer default 1000)
+returns void language plpgsql as $$
+declare
+  v_ended record;
+  v_moved record := werkbank.finish_jobs(p_endings, p_now);
+begin
+  if v_moved.finished < cardinality(p_endings) then
+    perform werkbank.requeue_job(e, p_now) from unnest(p_endings) e where e.due_again_at is not null;
+  end if;
+  if v_moved.limited then perform pg_notify('werkbank', ''); end if;
+
+  if current_setting('transaction_isolation') <> 'read committed' then
+    -- This transaction's snapshot may be too old to show who waits.
+    insert into werkbank.rechecks (tenant, job_id) select tenant, id from unnest(p_endings);
+  elsif v_moved.needed then
+    for v_ended in
+      select e.tenant, array_agg(e.id) as ids from unnest(p_endings) e
+      cross join lateral (select from werkbank.jobs_waiting_for(e.tenant, e.id) limit 1) waiting
+      where e.due_again_at is null group by e.tenant
+    loop
+      p_budget := werkbank.settle_needs(v_ended.tenant, v_ended.ids, p_budget, p_now);
+    end loop;
+  end if;
+end $$;
+comment on function werkbank.end_jobs is
+  'Internal. Requeues or finishes locked jobs, and settles up to p_budget jobs that waited for them. The rest is left in rechecks.';
+
+create or replace function werkbank.read_job(job jsonb) returns werkbank.jobs language plpgsql as $$
+declare
+  v_job werkbank.jobs;
+  v_given jsonb;
+begin
+  perform werkbank.check_job_keys(job);
+  -- Null means absent.
+  select jsonb_object_agg(key, value) into v_given from jsonb_each(job - '{inputs, params, runtime, collect}'::text[])
+  where value <> 'null';
+
+  v_job.id := coalesce(werkbank.read_key(v_given -> 'id', 'id'), werkbank.new_job_id());
+  v_job.tenant := v_given ->> 'tenant';
+  if jsonb_typeof(v_given -> 'tenant') <> 'string' or v_job.tenant !~ '^[A-Za-z0-9_-]{1,200}$' then
+    perform werkbank.refuse('tenant', 'must be 1 to 200 letters, digits, - or _');
+  end if;
+  v_job.type := werkbank.read_word(v_given -> 'type', 'type', 'plc-provision|qemu-boot|dast|pentest|x-[a-z0-9][a-z0-9_-]{0,197}',
+    'must be plc-provision, qemu-boot, dast, pentest or x-<your-own-slug>');
+  v_job.target_id := werkbank.read_key(v_given -> 'target_id', 'target_id');
+  v_job.scope := coalesce(werkbank.read_key(v_given -> 'scope', 'scope'), v_job.type);
+  v_job.executor := coalesce(
+    werkbank.read_word(v_given -> 'executor', 'executor', 'shell|docker|k8s', 'must be shell, docker or k8s'), 'docker');
+  v_job.labels := werkbank.read_keys(v_given -> 'labels', 'labels', 32);
+  v_job.timeout_secs := coalesce(werkbank.read_integer(v_given -> 'timeout_secs', 'timeout_secs', 1, 604800), 3600);
+  v_job.max_attempts := coalesce(werkbank.read_integer(v_given -> 'max_attempts', 'max_attempts', 1, 1000000), 3);
+  v_job.priority := coalesce(werkbank.read_integer(v_given -> 'priority', 'priority', -100, 100), 0);
+  v_job.run_at := werkbank.read_time(v_given -> 'run_at', 'run_at');
+  v_job.retry_delay_secs := werkbank.read_integer(v_given -> 'retry_delay_secs', 'retry_delay_secs', 0, 604800);
+  v_job.concurrency_key := werkbank.read_key(v_given -> 'concurrency_key', 'concurrency_key');
+  v_job.needs := werkbank.read_keys(v_given -> 'needs', 'needs', 1000);
+  v_job.after_jobs := nullif(werkbank.read_keys(v_given -> 'after', 'after', 1000), '{}');
+  v_job.step := werkbank.read_key(v_given -> 'step', 'step');
+  v_job.keep_key := werkbank.read_flag(v_given -> 'keep_key', 'keep_key');
+  v_job.dedupe := werkbank.read_dedupe(v_given -> 'dedupe');
+  v_job.preview := werkbank.read_flag(v_given -> 'preview', 'preview');
+  v_job.revision := werkbank.read_key(v_given -> 'revision', 'revision');
+  v_job.details := werkbank.read_details(job);
+
+  if v_job.keep_key and v_job.concurrency_key is null then perform werkbank.refuse('keep_key', 'needs a concurrency_key'); end if;
+  if v_job.step = any(v_job.needs) then perform werkbank.refuse('needs', 'a step cannot wait for itself'); end if;
+  if v_job.step = any(v_job.after_jobs) then perform werkbank.refuse('after', 'a step cannot wait for itself'); end if;
+  perform werkbank.refuse(format('inputs.%s.job', key), 'must be in needs or after') from jsonb_each(v_job.details -> 'inputs')
+  where value ->> 'job' <> all(v_job.needs || v_job.after_jobs) and value ->> 'job' is not null;
+  return v_job;
+end $$;
+comment on function werkbank.read_job is 'Internal. Checks a job that is given as in the API, and fills in its defaults.';
+
+create or replace function werkbank.store_jobs(p_jobs werkbank.jobs[]) returns json language plpgsql as $$
+declare
+  v_runs json := (select json_agg(werkbank.run_of(p_jobs[i], i - 1)) from generate_subscripts(p_jobs, 1) i);
+begin
+  if exists(select from unnest(p_jobs) where dedupe is not null) then
+    return werkbank.insert_deduped_jobs(v_runs, false, null);
+  end if;
+  return werkbank.insert_jobs(v_runs, cardinality(p_jobs), null);
+end $$;
+comment on function werkbank.store_jobs is 'Internal. Stores checked jobs, and answers as insert_jobs does.';
+
+create or replace function werkbank.enqueue_batch(p_jobs jsonb, p_trace jsonb) returns json language plpgsql
+security definer set search_path = pg_catalog, pg_temp set standard_conforming_strings = on set extra_float_digits = 1 as $$
+declare
+  v_job werkbank.jobs;
+  v_jobs werkbank.jobs[] := '{}';
+begin
+  if jsonb_array_length(p_jobs) > 5000 then perform werkbank.refuse('jobs', 'must have at most 5000 items'); end if;
+  for i in 0 .. jsonb_array_length(p_jobs) - 1 loop
+    v_job := werkbank.read_job(p_jobs -> i);
+    if jsonb_typeof(p_trace -> 'traceparent') = 'string' and octet_length(p_trace::text) < 2000 then v_job.trace := p_trace; end if;
+    v_jobs := v_jobs || v_job;
+  end loop;
+  return werkbank.store_jobs(v_jobs);
+end $$;
+comment on function werkbank.enqueue_batch is
+  'Internal. Checks and stores jobs, and answers as insert_jobs does. createQueue calls it for a user who may only enqueue.';
+
+create or replace function werkbank.enqueue(job jsonb) returns text language plpgsql
+security definer set search_path = pg_catalog, pg_temp set standard_conforming_strings = on set extra_float_digits = 1 as $$
+declare
+  v_job werkbank.jobs := werkbank.read_job(job);
+  v_existing json := werkbank.store_jobs(array[v_job]) -> 0;
+begin
+  if (v_existing ->> 'conflict')::boolean then
+    raise warning 'id: job "%" exists with different content, and was left as it is', v_job.id;
+  end if;
+  return coalesce(v_existing ->> 'id', v_job.id);
+end $$;
+comment on function werkbank.enqueue is
+  'Queues a job, given as in the API but always with its tenant, and returns its id. An id that exists changes nothing, and with dedupe the id may be an earlier job''s. Commits or rolls back with the caller''s transaction. A bad field raises SQLSTATE WB400, an unknown tenant WB404, a full queue WB429.';
+
+create or replace function werkbank.unpack_jobs(p_runs json)
+returns table (place integer, id text, target_id text, concurrency_key text, details jsonb, shared werkbank.jobs)
+language sql stable as $$
+  select (lists.after + job.nth)::integer, job.id, job.target_id, job.concurrency_key, job.details, shared
+  from json_array_elements(p_runs) run,
+    json_populate_record(null::werkbank.jobs, run) shared,
+    json_to_record(run) lists (after integer, ids text[], target_ids text[], concurrency_keys text[], all_details jsonb[]),
+    unnest(lists.ids, lists.target_ids, lists.concurrency_keys, lists.all_details)
+      with ordinality job (id, target_id, concurrency_key, details, nth)
+$$;
+comment on function werkbank.unpack_jobs is 'Internal. The jobs of a batch, each with its place in it from 1, and the columns that its run shares.';
+
+create or replace function werkbank.run_of(p_job werkbank.jobs, p_after integer) returns jsonb language sql stable as $$
+  select to_jsonb(p_job) - 'details' || jsonb_build_object('after', p_after, 'ids', array[p_job.id],
+    'target_ids', array[p_job.target_id], 'concurrency_keys', array[p_job.concurrency_key], 'all_details', array[p_job.details])
+$$;
+comment on function werkbank.run_of is 'Internal. A run of one job, which has p_after jobs before it in its batch.';
+
+create or replace function werkbank.job_of(p_shared werkbank.jobs, p_id text, p_target_id text, p_key text, p_details jsonb)
+returns werkbank.jobs language plpgsql immutable as $$
+begin
+  p_shared.id := p_id;
+  p_shared.target_id := p_target_id;
+  p_shared.concurrency_key := p_key;
+  p_shared.details := p_details;
+  return p_shared;
+end $$;
+comment on function werkbank.job_of is 'Internal. A row of unpack_jobs as a row of jobs.';
+
+create or replace function werkbank.features_of(p_preview boolean, p_details jsonb) returns text[] language sql immutable as $$
+  select nullif(array_remove(array[
+    case when p_details @? 'lax $.collect.artifacts'
+      or p_details @? 'lax $.inputs.* ? (exists(@.git) || exists(@.job) || exists(@.unpack))' then 'files' end,
+    case when p_preview then 'previews' end
+  ], null), '{}')
+$$;
+comment on function werkbank.features_of is 'Internal. What a server and runner must understand to run a job. Null for nothing special.';
+
+create or replace function werkbank.existing_jobs(p_runs json, p_base bigint) returns json language plpgsql as $$
+declare
+  -- What says nothing of the work that a job asks for.
+  c_incidental constant text[] := '{seq, created_at, retry_of, submitted_by, trace, features}';
+begin
+  return (
+    select coalesce(json_agg(json_build_object('index', given.place - 1, 'conflict', to_jsonb(stored) - c_incidental
+      <> to_jsonb(werkbank.job_of(given.shared, given.id, given.target_id, given.concurrency_key, given.details)) - c_incidental)), '[]')
+    from werkbank.unpack_jobs(p_runs) given
+    cross join lateral (
+      select * from werkbank.jobs j where j.tenant = (given.shared).tenant and j.id = given.id limit 1
+    ) stored
+    where stored.seq <> p_base + given.place);
+end $$;
+comment on function werkbank.existing_jobs is 'Internal. The jobs of a batch that were there before it, and whether each differs.';
+
+create or replace function werkbank.check_room(p_tenant text) returns void language plpgsql as $$
+declare
+  v_max integer;
+begin
+  select t.max_queued into v_max from werkbank.tenants t where t.tenant = p_tenant;
+  if not found then raise exception 'tenant: "%" does not exist', p_tenant using errcode = 'WB404'; end if;
+  if v_max is null then return; end if;
+
+  -- One enqueue at a time, or each would count without the other's jobs.
+  perform pg_advisory_xact_lock(hashtext('werkbank.max_queued'), hashtext(p_tenant));
+  perform from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is null
+  order by l.created_at, l.seq offset v_max limit 1;
+  if found then
+    raise exception 'tenant: "%" may have at most % queued jobs (max_queued), so nothing was stored', p_tenant, v_max
+    using errcode = 'WB429';
+  end if;
+end $$;
+comment on function werkbank.check_room is 'Internal. Refuses the jobs just added if their tenant is gone, or has more queued than max_queued.';
+
+create or replace function werkbank.link_jobs(p_jobs werkbank.jobs[], p_batch_size integer, p_now timestamptz)
+returns void language plpgsql as $$
+begin
+  perform werkbank.link_needs(j, case when p_batch_size > 1 then format('jobs[%s].', j.seq % 8192 - 1) else '' end)
+  from unnest(p_jobs) j;
+  perform werkbank.form_chains(tenant, p_jobs) from (select distinct tenant from unnest(p_jobs) where keep_key) chained;
+  perform werkbank.watch_needs(p_jobs, p_now);
+end $$;
+comment on function werkbank.link_jobs is 'Internal. Ties new jobs to those that they wait for, and to their chains.';
 
 create or replace function werkbank.insert_jobs(p_runs json, p_size integer, p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -180,61 +774,86 @@ declare
   v_base bigint := nextval('werkbank.enqueue_batches') * 8192;
   v_lane record;
   v_created integer := 0;
-  v_waiting werkbank.jobs[] := '{}';
+  v_checked text;
+  v_linked werkbank.jobs[] := '{}';
 begin
   for v_lane in
     with created as (
-      insert into werkbank.jobs as j (tenant, id, type, target_id, scope, executor, labels, timeout_secs, max_attempts,
-        priority, run_at, retry_delay_secs, concurrency_key, needs, details, retry_of, seq, created_at)
-      select tenant, id, type, target_id, scope, executor, labels, timeout_secs, max_attempts,
-        priority, run_at, retry_delay_secs, concurrency_key, needs, details, retry_of, v_base + place, v_now
-      from werkbank.unpack_jobs(p_runs)
+      insert into werkbank.jobs as j (seq, created_at, id, target_id, concurrency_key, details, features,
+        tenant, type, scope, executor, labels, timeout_secs, max_attempts, priority, run_at, retry_delay_secs,
+        needs, after_jobs, step, keep_key, dedupe, preview, revision, retry_of, submitted_by, trace)
+      select v_base + place, v_now, id, target_id, concurrency_key, details,
+        case when details is not null or (s).preview then werkbank.features_of((s).preview, details) end,
+        (s).tenant, (s).type, (s).scope, (s).executor, (s).labels, (s).timeout_secs, (s).max_attempts, (s).priority,
+        (s).run_at, (s).retry_delay_secs, (s).needs, (s).after_jobs, (s).step, (s).keep_key, (s).dedupe, (s).preview,
+        (s).revision, (s).retry_of, (s).submitted_by, (s).trace
+      from werkbank.unpack_jobs(p_runs) given (place, id, target_id, concurrency_key, details, s)
       -- One order for all, so that two batches with the same ids cannot deadlock.
-      order by tenant collate "C", id collate "C", place
+      order by (s).tenant collate "C", id collate "C", place
       on conflict on constraint jobs_pkey do nothing
-      returning j.tenant, j.id, j.executor, j.concurrency_key, j.seq, werkbank.lane_of(j) as lane,
+      returning j.tenant, j.id, j.executor, j.type, j.timeout_secs, j.concurrency_key, j.seq, werkbank.lane_of(j) as lane,
         greatest(j.run_at, v_now) as due_at, coalesce(octet_length(j.details::text), 0) as details_bytes,
-        case when j.needs <> '{}' then j end as waiting
+        j.needs <> '{}' or j.after_jobs is not null as waits, j.keep_key,
+        case when j.needs <> '{}' or j.after_jobs is not null or j.keep_key then j end as linked
     ), placed as (
-      select *, case when (waiting).id is null then 'ready' else 'needs' end as state
-      from created where concurrency_key is null or (waiting).id is not null
+      select *, case when waits then 'needs' else 'ready' end as state
+      from created where concurrency_key is null or waits or keep_key
       union all
       select *, case when row_number() over same_key = 1 then 'ready' else 'parked' end
-      from created where concurrency_key is not null and (waiting).id is null
+      from created where concurrency_key is not null and not waits and keep_key is null
       window same_key as (partition by tenant, concurrency_key, lane order by due_at, seq)
     ), live as (
-      insert into werkbank.live_jobs (tenant, id, state, executor, lane, due_at, seq, updated_at, attempts, releases,
-        details_bytes, cancel_requested, concurrency_key)
-      select tenant, id, state, executor, lane, due_at, seq, v_now, 0, 0, details_bytes, false, concurrency_key from placed
+      insert into werkbank.live_jobs (tenant, id, state, executor, lane, due_at, seq, created_at, updated_at, attempts,
+        releases, details_bytes, cancel_requested, concurrency_key, type, timeout_secs)
+      select tenant, id, state, executor, lane, due_at, seq, v_now, v_now, 0, 0, details_bytes, false, concurrency_key,
+        type, timeout_secs
+      from placed
     )
-    select tenant, lane, count(*) as jobs, min(id) as job_id, min(due_at) filter (where (waiting).id is null) as due_at,
-      array_agg(waiting) filter (where (waiting).id is not null) as waiting
-    from created group by tenant, lane
+    select tenant, lane, count(*) as jobs, min(id) as job_id, min(due_at) filter (where not waits) as due_at,
+      array_agg(distinct concurrency_key) filter (where concurrency_key is not null and not waits) as keys,
+      array_agg(linked) filter (where waits or keep_key) as linked
+    from created group by tenant, lane order by tenant
   loop
+    if v_lane.tenant is distinct from v_checked then perform werkbank.check_room(v_lane.tenant); end if;
+    v_checked := v_lane.tenant;
     v_created := v_created + v_lane.jobs;
-    v_waiting := v_waiting || v_lane.waiting;
+    v_linked := v_linked || v_lane.linked;
     if v_lane.due_at is not null then
       perform werkbank.mark_lane(v_lane.tenant, v_lane.lane, v_lane.job_id, v_lane.due_at, v_now);
     end if;
+    -- From an old snapshot, locking a row that has changed would fail the caller's transaction. A lease parks them then.
+    if v_lane.keys is not null and current_setting('transaction_isolation') = 'read committed' then
+      perform werkbank.park_if_held(v_lane.tenant, key) from unnest(v_lane.keys) key;
+    end if;
   end loop;
 
-  if cardinality(v_waiting) > 0 then perform werkbank.wait_for_needs(v_waiting, p_size, v_now); end if;
-  if v_created = p_size then return '[]'; end if;
-
-  return (
-    select coalesce(json_agg(json_build_object('index', given.place - 1, 'conflict', stored.conflict)), '[]')
-    from werkbank.unpack_jobs(p_runs) given
-    cross join lateral (
-      select j.seq,
-        (j.type, j.target_id, j.scope, j.executor, j.labels, j.timeout_secs, j.max_attempts, j.priority, j.run_at,
-          j.retry_delay_secs, j.concurrency_key, j.needs, j.details)
-        is distinct from
-        (given.type, given.target_id, given.scope, given.executor, given.labels, given.timeout_secs, given.max_attempts,
-          given.priority, given.run_at, given.retry_delay_secs, given.concurrency_key, given.needs, given.details) as conflict
-      from werkbank.jobs j where j.tenant = given.tenant and j.id = given.id limit 1
-    ) stored
-    where stored.seq <> v_base + given.place);
+  if cardinality(v_linked) > 0 then perform werkbank.link_jobs(v_linked, p_size, v_now); end if;
+  return case when v_created = p_size then '[]' else werkbank.existing_jobs(p_runs, v_base) end;
 end $$;
+comment on function werkbank.insert_jobs is
+  'Internal. Stores up to 8191 checked jobs, given as runs, and lists those that existed already.';
+
+create or replace function werkbank.insert_ended_job(p_tenant text, p_job jsonb, p_result jsonb, p_now timestamptz)
+returns text language plpgsql as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_job werkbank.jobs := jsonb_populate_record(null::werkbank.jobs, p_job);
+begin
+  perform from werkbank.tenants t where t.tenant = p_tenant;
+  if not found then raise exception 'tenant: "%" does not exist', p_tenant using errcode = 'WB404'; end if;
+
+  insert into werkbank.jobs (tenant, id, type, target_id, scope, executor, labels, timeout_secs, max_attempts, priority,
+    needs, preview, revision, submitted_by, seq, created_at)
+  values (p_tenant, coalesce(v_job.id, werkbank.new_job_id()), v_job.type, v_job.target_id, v_job.scope, 'shell', '{}', 3600, 1, 0,
+    '{}', nullif(v_job.preview, false), v_job.revision, v_job.submitted_by, nextval('werkbank.enqueue_batches') * 8192 + 1, v_now)
+  returning * into v_job;
+  insert into werkbank.finished_jobs (tenant, id, status, outcome, runner_id, cancel_requested, attempts, started_at,
+    finished_at, result, created_at, seq)
+  values (p_tenant, v_job.id, 'succeeded', 'succeeded', 'import', false, 1, v_now, v_now, p_result, v_now, v_job.seq);
+  return v_job.id;
+end $$;
+comment on function werkbank.insert_ended_job is
+  'Internal. Stores a job that no runner ran, as one that has succeeded with this result. Returns its id.';
 
 create or replace function werkbank.publish_events(p_limit integer) returns integer language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -498,7 +1117,7 @@ begin
   return to_json(v_answers);
 end $$;
 
-create or replace function werkbank.release_job(p_tenant text, p_id text, p_token bytea, p_now timestamptz)
+create or replace function werkbank.release_lease(p_tenant text, p_id text, p_token bytea, p_delay_secs integer, p_now timestamptz)
 returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -511,56 +1130,339 @@ declare
 begin
   if v_lock.refusal is not null then return v_lock.refusal; end if;
   select l.ctid, l.tenant, l.id, case when l.cancel_requested then 'cancelled' else 'released' end, null, null, null,
-    werkbank.due_again_at(l, 'released', v_now)
+    werkbank.due_again_at(l, 'released', null, v_now)
   into v_ending from werkbank.live_jobs l where l.ctid = v_lock.row_id;
+  if p_delay_secs > 0 and v_ending.due_again_at is not null then
+    v_ending.due_again_at := v_now + make_interval(secs => p_delay_secs);
+  end if;
   perform werkbank.end_jobs(array[v_ending], v_now);
   return v_ending.outcome;
 end $$;
+comment on function werkbank.release_lease is 'Internal. Hands a job back, to its old place or with a delay. Answers released, cancelled or a refusal.';
 
-create or replace function werkbank.compact_lanes(p_tenant text) returns void language plpgsql
+create or replace function werkbank.needed_jobs(p_tenant text, p_id text, p_token bytea, p_max_bytes integer)
+returns json language plpgsql stable
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set enable_sort = off set enable_memoize = off
 as $$
 declare
-  v_marks werkbank.lane_marks[];
+  v_job record;
+  v_needed jsonb[] := '{}';
+  v_bytes bigint := 0;
 begin
-  select array_agg(m.mark) into v_marks
-  from (
-    select m.tenant, m.lane, count(*) as marks, min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
-    from werkbank.lane_marks m
-    where m.tenant between coalesce(p_tenant, '') and coalesce(p_tenant, '~')
-    group by m.tenant, m.lane
-  ) lane
-  left join lateral werkbank.first_ready(lane.tenant, lane.lane, lane.due_at, lane.seq) head on true
-  cross join lateral (
-    select m as mark from werkbank.lane_marks m
-    where m.tenant = lane.tenant and m.lane = lane.lane
-      and (lane.marks > 1 or (head.due_at, head.seq) is distinct from (lane.due_at, lane.seq))
-    for update skip locked
-  ) m;
-  if v_marks is null then return; end if;
+  perform from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token;
+  if not found then return '"lease_lost"'; end if;
 
-  -- A new statement sees the jobs of every writer that relied on these marks.
-  with lane as (
-    select m.tenant, m.lane, min(m.id) as kept, array_agg(m.id) as ids, min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
-    from unnest(v_marks) m group by m.tenant, m.lane
-  ), fate as materialized (
-    select mark.ctid as row_id, mark.id = lane.kept and head.seq is not null as stays, head.due_at, head.seq
-    from lane
-    left join lateral werkbank.first_ready(lane.tenant, lane.lane, lane.due_at, lane.seq) head on true
-    cross join lateral (
-      select m.ctid, m.id from werkbank.lane_marks m
-      where m.tenant = lane.tenant and m.lane = lane.lane and m.id = any(lane.ids) offset 0
-    ) mark
-  ), advanced as (
-    update werkbank.lane_marks m set head_due_at = fate.due_at, head_seq = fate.seq
-    from fate where fate.stays and m.ctid = fate.row_id
-  )
-  delete from werkbank.lane_marks m using fate where not fate.stays and m.ctid = fate.row_id;
+  for v_job in
+    select need.id, f.status, f.result -> 'output' as output,
+      (select j.step from werkbank.jobs j where j.tenant = p_tenant and j.id = need.id)
+    from (
+      select id, min(place) as place
+      from unnest((select j.needs || j.after_jobs from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id))
+        with ordinality listed (id, place)
+      group by id order by place
+    ) need
+    -- LIMIT keeps this a look-up by key for each need. One that retention has removed is left out.
+    cross join lateral (select * from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = need.id limit 1) f
+  loop
+    v_bytes := v_bytes + coalesce(octet_length(v_job.output::text), 0);
+    if v_bytes > p_max_bytes then return '"too_large"'; end if;
+    v_needed := v_needed || to_jsonb(v_job);
+  end loop;
+  return to_json(v_needed);
+end $$;
+comment on function werkbank.needed_jobs is
+  'Internal. The jobs in the needs and after of a leased job, with status and output. Otherwise lease_lost or too_large.';
+
+create or replace function werkbank.read_flag(p_value jsonb, p_field text) returns boolean language plpgsql as $$
+begin
+  if jsonb_typeof(p_value) <> 'boolean' then perform werkbank.refuse(p_field, 'must be true or false'); end if;
+  return nullif(p_value::boolean, false);
+end $$;
+comment on function werkbank.read_flag is 'Internal. Checks a flag, which is stored as true or as null.';
+
+create or replace function werkbank.read_dedupe(p_value jsonb) returns jsonb language plpgsql as $$
+begin
+  if p_value is null then return null; end if;
+  if (case when jsonb_typeof(p_value) = 'object' then p_value - '{key, keep}'::text[] = '{}' and p_value ->> 'key' is not null end)
+    is not true
+  then
+    perform werkbank.refuse('dedupe', 'must be an object with a key, and optionally keep');
+  end if;
+  if coalesce(p_value ->> 'keep', 'first') not in ('first', 'last') then
+    perform werkbank.refuse('dedupe.keep', 'must be first or last');
+  end if;
+  return jsonb_build_object('key', werkbank.read_key(p_value -> 'key', 'dedupe.key'), 'keep', coalesce(p_value ->> 'keep', 'first'));
+end $$;
+comment on function werkbank.read_dedupe is 'Internal. Checks a job''s dedupe. Null stays null.';
+
+create or replace function werkbank.read_time(p_value jsonb, p_field text) returns timestamptz language plpgsql as $$
+declare
+  v_part text[] := regexp_match((p_value #>> '{}') collate "C",
+    '^(\d{4})-(0[1-9]|1[0-2])-(\d\d)[T ]((?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d)(?:(\.\d{1,3})\d*)?(?:Z|([+-](?:[01]\d|2[0-3])):?([0-5]\d))$');
+  -- In parts, since Postgres's own parser has no year 0 and no offset past 15 hours, and rounds where the API cuts.
+  v_day date := make_date(coalesce(nullif(v_part[1]::integer, 0), -1), v_part[2]::integer, 1) + (v_part[3]::integer - 1);
+  v_utc timestamp := v_day + concat(v_part[4], v_part[5], case when v_part is null then '0' end)::interval
+    - coalesce(v_part[6] || ':' || v_part[7], '0')::interval;
+begin
+  if p_value is not null and extract(month from v_day) is distinct from coalesce(v_part[2]::integer, 0) then
+    perform werkbank.refuse(p_field, 'must be an ISO 8601 time with an offset, such as 2027-01-04T02:00:00Z');
+  end if;
+  if extract(year from v_utc) not between 1 and 9999 then perform werkbank.refuse(p_field, 'must lie in the years 1 to 9999'); end if;
+  return v_utc at time zone 'UTC';
 end $$;
 
-create or replace function werkbank.survey_lanes() returns json language plpgsql
+create or replace function werkbank.read_details(p_job jsonb) returns jsonb language plpgsql as $$
+declare
+  v_field text;
+  v_details jsonb;
+  v_text text := p_job::text;
+begin
+  foreach v_field in array array['inputs', 'params', 'runtime', 'collect'] loop
+    continue when jsonb_typeof(coalesce(p_job -> v_field, 'null')) = 'null';
+    if jsonb_typeof(p_job -> v_field) <> 'object' then perform werkbank.refuse(v_field, 'must be a JSON object'); end if;
+    if p_job -> v_field @? 'strict $.**{31} ? (@.type() == "object" || @.type() == "array")' then
+      perform werkbank.refuse(v_field, 'is nested more than 32 deep');
+    end if;
+    if exists(
+      select from jsonb_path_query(p_job -> v_field, 'strict $.** ? (@.type() == "number" && @.abs() > 9007199254740991)') large
+      where case when abs(large::numeric) > 1.7976931348623157e308 then true else large::numeric <> large::float8::text::numeric end
+    ) then
+      perform werkbank.refuse(v_field, 'an integer beyond 2^53 must be quoted, or a runner would read it rounded');
+    end if;
+    continue when v_field in ('inputs', 'params') and p_job -> v_field = '{}';
+    v_details := coalesce(v_details, '{}') || jsonb_build_object(v_field, p_job -> v_field);
+  end loop;
+
+  -- The limit is on compact JSON, and Postgres writes a space after each comma and colon.
+  if octet_length(v_text) > 256 * 1024 and (octet_length(v_text) > 512 * 1024
+    or octet_length(regexp_replace(v_text, '("(?:[^"\\]|\\.)*")| ', '\1', 'g')) > 256 * 1024)
+  then
+    perform werkbank.refuse('job', 'is larger than 256 KiB');
+  end if;
+  return v_details;
+end $$;
+
+create or replace function werkbank.edit_distance(p_from text, p_to text) returns integer language plpgsql immutable as $$
+declare
+  v_above integer[] := array(select generate_series(0, length(p_to)));
+  v_two_above integer[];
+  v_row integer[];
+begin
+  for i in 1 .. length(p_from) loop
+    v_row := array[i];
+    for j in 1 .. length(p_to) loop
+      v_row := v_row || least(v_above[j] + (substr(p_from, i, 1) <> substr(p_to, j, 1))::integer, v_above[j + 1] + 1, v_row[j] + 1,
+        case when i > 1 and j > 1 and substr(p_from, i - 1, 2) = reverse(substr(p_to, j - 1, 2)) then v_two_above[j - 1] + 1 end);
+    end loop;
+    v_two_above := v_above;
+    v_above := v_row;
+  end loop;
+  return v_above[length(p_to) + 1];
+end $$;
+comment on function werkbank.edit_distance is 'Internal. How many characters must be added, dropped, changed or swapped to turn one text into another.';
+
+create or replace function werkbank.check_job_keys(p_job jsonb) returns void language plpgsql as $$
+declare
+  c_known constant text[] := '{id, tenant, type, target_id, scope, executor, labels, timeout_secs, max_attempts, priority,
+    run_at, retry_delay_secs, concurrency_key, needs, after, step, keep_key, dedupe, preview, revision,
+    inputs, params, runtime, collect}';
+  v_key text;
+begin
+  if jsonb_typeof(p_job) is distinct from 'object' then
+    perform werkbank.refuse('job', 'must be a JSON object, but is ' || coalesce('of type ' || jsonb_typeof(p_job), 'null'));
+  end if;
+  for v_key in select left(jsonb_object_keys(p_job - c_known), 100) loop
+    perform werkbank.refuse('job', format('unknown key %s%s', to_json(v_key), (
+      select format(' (did you mean "%s"?)', name) from unnest(c_known) with ordinality known (name, place), lower(v_key) typed,
+        lateral (select case when least(length(name), length(typed)) >= 3 and (name ^@ typed or typed ^@ name) then 1
+          else werkbank.edit_distance(typed, name) end) near (edits)
+      where edits <= greatest(1, length(typed) / 3) order by edits, place limit 1)));
+  end loop;
+  foreach v_key in array array['tenant', 'type', 'target_id'] loop
+    if p_job ->> v_key is null then perform werkbank.refuse(v_key, 'is required'); end if;
+  end loop;
+end $$;
+
+create or replace function werkbank.park_jobs(p_tenant text, p_key text, p_but_row tid, p_but_chain bigint)
+returns boolean language plpgsql as $$
+begin
+  update werkbank.live_jobs set state = 'parked'
+  where ctid = any(array(
+    select l.ctid from werkbank.live_jobs l
+    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'ready'
+      and (l.ctid = p_but_row or l.chain = p_but_chain) is not true
+    order by l.lane, l.due_at, l.seq for update skip locked));
+  return found;
+end $$;
+comment on function werkbank.park_jobs is 'Internal. Parks the ready jobs of a key, but for one row or one chain. Says whether there were any.';
+
+create or replace function werkbank.park_if_held(p_tenant text, p_key text) returns void language plpgsql as $$
+declare
+  v_chain bigint;
+begin
+  if werkbank.key_holder(p_tenant, p_key) is null then
+    v_chain := werkbank.chain_holding(p_tenant, p_key);
+    if v_chain is null then return; end if;
+  end if;
+  if werkbank.park_jobs(p_tenant, p_key, null, v_chain) then
+    -- The holder may be ending at this moment, in a transaction that cannot see these rows as parked.
+    insert into werkbank.rechecks (tenant, concurrency_key) values (p_tenant, p_key);
+  end if;
+end $$;
+comment on function werkbank.park_if_held is 'Internal. Parks the ready jobs that cannot have a key now, so that no lease walks past them.';
+
+create or replace function werkbank.take_keys(p_rows tid[], p_now timestamptz) returns tid[] language plpgsql as $$
+declare
+  v_row tid;
+  v_job record;
+  v_taken tid[] := '{}';
+begin
+  foreach v_row in array p_rows loop
+    select l.tenant, l.concurrency_key as key, l.chain,
+      exists(select from werkbank.chain_keys c where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key) as chained
+    into v_job from werkbank.live_jobs l where l.ctid = v_row;
+    -- An earlier job of this list had the same key and parked this one, which moved its row.
+    continue when not found;
+
+    if v_job.key is null then
+      v_taken := v_taken || v_row;
+    elsif werkbank.key_holder(v_job.tenant, v_job.key) is not null
+      or v_job.chained and werkbank.chain_holding(v_job.tenant, v_job.key) is distinct from v_job.chain
+    then
+      perform werkbank.park_if_held(v_job.tenant, v_job.key);
+    elsif v_job.chain is null or v_job.chained or werkbank.start_chain(v_row, p_now) then
+      -- This transaction makes the holder, so the holder's end will see these as parked.
+      perform werkbank.park_jobs(v_job.tenant, v_job.key, v_row, null);
+      v_taken := v_taken || v_row;
+    end if;
+  end loop;
+  return v_taken;
+end $$;
+comment on function werkbank.take_keys is
+  'Internal. Of locked jobs, gives those that have no key or get theirs, and parks the rest. The caller holds the tenant''s lease lock.';
+
+create or replace function werkbank.unpark_next(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_next record;
+  v_from_lane bigint := -9223372036854775807 - 1;
+begin
+  -- One job of each lane, since the runners that are free may fit only some of the lanes.
+  loop
+    select l.ctid, l.lane into v_next from werkbank.live_jobs l
+    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'parked' and l.lane >= v_from_lane
+    order by l.lane, l.due_at, l.seq limit 1;
+    if not found then return true; end if;
+    if not werkbank.unpark(v_next.ctid, p_now) then return false; end if;
+    v_from_lane := v_next.lane + 1;
+  end loop;
+end $$;
+comment on function werkbank.unpark_next is 'Internal. Returns the next parked jobs of a key to their lanes. False if one was locked.';
+
+create or replace function werkbank.unpark(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+begin
+  perform from werkbank.live_jobs l where l.ctid = p_row and l.state = 'parked' for update skip locked;
+  if not found then return false; end if;
+  perform werkbank.make_ready(p_row, p_now);
+  return true;
+end $$;
+comment on function werkbank.unpark is 'Internal. Returns one parked job to its lane. False if it is locked, or has changed.';
+
+create or replace function werkbank.free_key(p_tenant text, p_key text, p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_settled boolean;
+begin
+  if current_setting('transaction_isolation') <> 'read committed' or werkbank.key_holder(p_tenant, p_key) is not null then
+    v_settled := false;
+  elsif werkbank.chain_holding(p_tenant, p_key) is not null then
+    v_settled := werkbank.continue_chain(p_tenant, p_key, p_now);
+  else
+    v_settled := werkbank.unpark_next(p_tenant, p_key, p_now);
+  end if;
+  if not v_settled then insert into werkbank.rechecks (tenant, concurrency_key) values (p_tenant, p_key); end if;
+end $$;
+comment on function werkbank.free_key is 'Internal. Lets in whoever is next for a concurrency key, or leaves that to a recheck.';
+
+create or replace function werkbank.lane_of(p_job werkbank.jobs) returns bigint language sql stable as $$
+  select hashtextextended(p_job.tenant, hashtextextended(p_job.executor, hashtextextended(p_job.type,
+    hash_array_extended(p_job.labels, 0) # coalesce(hash_array_extended(p_job.features, 1), 0)
+      # (p_job.priority * 2 + (p_job.concurrency_key is null)::integer))))
+$$;
+
+create or replace function werkbank.rarest_label(p_executor text, p_labels text[]) returns text language plpgsql stable as $$
+begin
+  if cardinality(p_labels) <= 1 then return coalesce(p_labels[1], ''); end if;
+  return (
+    select label from unnest(p_labels) label
+    order by (
+      select count(*) from (
+        select from werkbank.lane_marks m where m.executor = p_executor and m.label = label.label and m.executor <> ''
+        order by m.tenant, m.lane limit 20
+      ) filed), label
+    limit 1);
+end $$;
+comment on function werkbank.rarest_label is 'Internal. The label under which the fewest lanes are filed, or an empty text for no labels.';
+
+create or replace function werkbank.mark_lane(p_tenant text, p_lane bigint, p_job_id text, p_due_at timestamptz, p_now timestamptz)
+returns void language plpgsql as $$
+declare
+  v_mark werkbank.lane_marks;
+  v_payload text;
+begin
+  -- The share lock keeps compact_lanes off the mark until this transaction's jobs are visible to it. That holds only
+  -- under read committed. Old marks are left alone, so that a stream of writers cannot keep a head from advancing.
+  if current_setting('transaction_isolation') = 'read committed' then
+    select * into v_mark from werkbank.lane_marks m
+    where m.tenant = p_tenant and m.lane = p_lane and (m.head_due_at, m.head_seq) <= (p_due_at, 0)
+      and m.marked_at > clock_timestamp() - interval '1 second'
+    order by m.id desc limit 1 for share skip locked;
+  end if;
+
+  if v_mark.id is null then
+    insert into werkbank.lane_marks (tenant, lane, head_due_at, head_seq, marked_at, priority, keyed, executor, type,
+      labels, label, features)
+    select j.tenant, p_lane, p_due_at, 0, clock_timestamp(), j.priority, j.concurrency_key is not null, j.executor, j.type,
+      j.labels, werkbank.rarest_label(j.executor, j.labels), coalesce(j.features, '{}')
+    from werkbank.jobs j where j.tenant = p_tenant and j.id = p_job_id
+    returning * into v_mark;
+  end if;
+
+  -- A payload names the lane, so that a server wakes one runner that fits. An empty one makes it check all lanes.
+  v_payload := json_build_object('tenant', p_tenant, 'executor', v_mark.executor, 'type', v_mark.type,
+    'labels', v_mark.labels, 'features', v_mark.features);
+  perform pg_notify('werkbank', case when p_due_at <= p_now and octet_length(v_payload) < 7900 then v_payload else '' end);
+end $$;
+
+create or replace function werkbank.make_ready(p_row tid, p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_job werkbank.live_jobs;
+begin
+  update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now where ctid = p_row
+  returning * into v_job;
+  perform werkbank.mark_lane(v_job.tenant, v_job.lane, v_job.id, v_job.due_at, p_now);
+end $$;
+comment on function werkbank.make_ready is 'Internal. Puts a locked job that was waiting into its lane.';
+
+create or replace function werkbank.active_count(p_tenant text) returns integer language plpgsql stable as $$
+begin
+  -- Only live_jobs_active_by_age supplies this order, which keeps the planner off the primary key.
+  return (
+    select count(*) from (
+      select from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is not null order by l.created_at, l.seq
+    ) active);
+end $$;
+comment on function werkbank.active_count is 'Internal. How many jobs of a tenant are leased or running.';
+
+create or replace function werkbank.open_tenant(p_tenant text) returns table (max_active integer) language sql stable as $$
+  -- LIMIT keeps this a look-up for each lane. As a join, it could be planned from the side of all tenants.
+  select t.max_active from werkbank.tenants t
+  where t.tenant = p_tenant and not t.paused and (t.max_active is null or t.max_active > werkbank.active_count(t.tenant))
+  limit 1
+$$;
+comment on function werkbank.open_tenant is 'Internal. One row if the tenant is neither paused nor at its limit, and otherwise none.';
+
+create or replace function werkbank.lanes_with_work(p_offers json) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set enable_sort = off set enable_memoize = off
@@ -569,71 +1471,395 @@ declare
   v_now timestamptz := clock_timestamp();
 begin
   return (
-    with held as materialized (
-      select l.tenant, count(*) as active from werkbank.live_jobs l where l.state = 'active' group by l.tenant
-    )
     select json_build_object(
       'lanes', coalesce(
-        json_agg(json_build_object('tenant', m.tenant, 'executor', m.executor, 'type', m.type, 'labels', m.labels))
-          filter (where head.due_at <= v_now),
+        json_agg(json_build_object('tenant', m.tenant, 'executor', m.executor, 'type', m.type, 'labels', m.labels,
+          'features', m.features)) filter (where head.due_at <= v_now),
         '[]'),
       'next_due_ms', 1000 * extract(epoch from min(head.due_at) filter (where head.due_at > v_now) - v_now))
-    from werkbank.lane_marks m
+    from json_to_recordset(p_offers) offer (executor text, label text)
     cross join lateral (
-      select from werkbank.tenants t
-      where t.tenant = m.tenant and not t.paused
-        and (t.max_active is null or t.max_active > coalesce((select active from held where held.tenant = t.tenant), 0))
-      limit 1
-    ) tenant
-    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.head_due_at, m.head_seq) head
-    where m.tenant > '');
+      select * from werkbank.lane_marks m where m.executor = offer.executor and m.label = offer.label and m.executor <> '' order by m.tenant, m.lane
+    ) m
+    cross join lateral werkbank.open_tenant(m.tenant) tenant
+    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.head_due_at, m.head_seq) head);
 end $$;
+comment on function werkbank.lanes_with_work is
+  'Internal. Of the lanes filed under these executors and labels, those with a job to lease now, and how long until the next delayed one is due.';
 
-create or replace function werkbank.lease_jobs(
-  p_tenants text[], p_after_tenant text, p_runner_id text, p_executor text, p_labels text[], p_types text[],
-  p_max integer, p_ttl_secs integer, p_request bigint, p_secrets bytea, p_record_runner boolean, p_now timestamptz)
-returns json language plpgsql
+create or replace function werkbank.compact_lane(p_tenant text, p_lane bigint) returns void language plpgsql as $$
+declare
+  v_marks werkbank.lane_marks[];
+  v_head record;
+begin
+  v_marks := array(
+    select m from werkbank.lane_marks m where m.tenant = p_tenant and m.lane = p_lane order by m.id for update skip locked);
+  if cardinality(v_marks) = 0 then return; end if;
+
+  -- A new statement sees the jobs of every writer that relied on these marks.
+  select head.due_at, head.seq into v_head
+  from (select head_due_at, head_seq from unnest(v_marks) order by head_due_at, head_seq limit 1) earliest,
+    werkbank.first_ready(p_tenant, p_lane, earliest.head_due_at, earliest.head_seq) head;
+  if found then
+    update werkbank.lane_marks m set head_due_at = v_head.due_at, head_seq = v_head.seq
+    where m.tenant = p_tenant and m.lane = p_lane and m.id = v_marks[1].id;
+    v_marks := v_marks[2:];
+  end if;
+  delete from werkbank.lane_marks m
+  where m.tenant = p_tenant and m.lane = p_lane and m.id = any(array(select id from unnest(v_marks)));
+end $$;
+comment on function werkbank.compact_lane is 'Internal. Leaves a lane one mark, at its first ready job, or none if it is empty.';
+
+create or replace function werkbank.compact_lanes(p_after json, p_limit integer) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set enable_sort = off set enable_memoize = off
 as $$
 declare
-  -- A repeat must wait for the request that it repeats.
-  v_locked text := pg_advisory_xact_lock(p_request);
-  v_now timestamptz := coalesce(p_now, clock_timestamp());
-  v_leases text[][];
-  v_found record;
+  v_after_tenant text := coalesce(p_after ->> 'tenant', '');
+  v_after_lane bigint := coalesce((p_after ->> 'lane')::bigint, 0);
+  v_lane record;
+  v_seen integer := 0;
 begin
-  if p_record_runner then
-    insert into werkbank.runners (tenant, runner_id, executor, labels, types, first_seen_at, last_seen_at)
-    select distinct tenant, p_runner_id, p_executor, p_labels, p_types, v_now, v_now
-    from unnest(coalesce(p_tenants, '{*}')) tenant order by tenant
-    on conflict on constraint runners_pkey do update
-    set executor = excluded.executor, labels = excluded.labels, types = excluded.types, last_seen_at = excluded.last_seen_at;
+  for v_lane in
+    select marked.tenant, marked.lane,
+      marked.marks > 1 or (head.due_at, head.seq) is distinct from (marked.due_at, marked.seq) as is_stale
+    from (
+      select m.tenant, m.lane, count(*) as marks, min(m.head_due_at) as due_at, min(m.head_seq) as seq
+      from werkbank.lane_marks m where (m.tenant, m.lane) > (v_after_tenant, v_after_lane)
+      group by m.tenant, m.lane order by m.tenant, m.lane limit p_limit
+    ) marked
+    left join lateral werkbank.first_ready(marked.tenant, marked.lane, marked.due_at, marked.seq) head on true
+  loop
+    if v_lane.is_stale then perform werkbank.compact_lane(v_lane.tenant, v_lane.lane); end if;
+    v_seen := v_seen + 1;
+    if v_seen = p_limit then return json_build_object('tenant', v_lane.tenant, 'lane', v_lane.lane::text); end if;
+  end loop;
+  return null;
+end $$;
+comment on function werkbank.compact_lanes is
+  'Internal. Compacts a batch of lanes, and says where to go on. Null means that the round is over.';
+
+create or replace function werkbank.lanes_under(p_label text, p_request werkbank.lease_request, p_exhausted bigint[], p_now timestamptz)
+returns werkbank.lane_quota[] language plpgsql as $$
+declare
+  -- The ranges of tenant names to read, in turn: those after the last one served, then from the first. No name holds
+  -- a character below '!' or above '~'.
+  v_firsts text[] := array[p_request.after_tenant || '!', ''];
+  v_lasts text[] := array['~', p_request.after_tenant];
+  v_lanes werkbank.lane_quota[] := '{}';
+  v_lane werkbank.lane_quota;
+  v_tenant text := '';
+  v_tenants integer := 0;
+begin
+  if p_request.tenants is not null then
+    v_firsts := p_request.tenants;
+    if cardinality(v_firsts) > 1 then
+      v_firsts := array(select name from unnest(v_firsts) name order by name collate "C" <= p_request.after_tenant, name collate "C");
+    end if;
+    v_lasts := v_firsts;
   end if;
 
-  select exists(select from werkbank.live_jobs l where l.state = 'active' and l.lease_request = p_request) as repeat,
-    (select id from werkbank.rechecks order by id limit 1) is not null as rechecks
+  for v_lane in
+    select m.tenant, m.lane, m.priority, m.keyed, tenant.max_active, head.due_at, head.seq
+    from unnest(v_firsts, v_lasts) names (first, last)
+    cross join lateral (
+      select m.tenant, m.lane, min(m.priority) as priority, bool_or(m.keyed) as keyed,
+        min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
+      from werkbank.lane_marks m
+      where m.executor = p_request.executor and m.label = p_label and m.executor <> '' and m.tenant between names.first and names.last
+        and m.labels <@ p_request.labels and m.features <@ p_request.features
+        and (p_request.types is null or m.type = any(p_request.types))
+        and m.head_due_at <= p_now and m.lane <> all(p_exhausted)
+      group by m.tenant, m.lane order by m.tenant, m.lane
+    ) m
+    cross join lateral werkbank.open_tenant(m.tenant) tenant
+    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.due_at, m.seq) head
+    where head.due_at <= p_now
+  loop
+    if v_lane.tenant <> v_tenant then
+      -- Each tenant gets at least one job, so further tenants must wait for the next lease.
+      exit when v_tenants = p_request.max;
+      v_tenants := v_tenants + 1;
+      v_tenant := v_lane.tenant;
+    end if;
+    v_lanes := v_lanes || v_lane;
+  end loop;
+  return v_lanes;
+end $$;
+comment on function werkbank.lanes_under is
+  'Internal. The lanes filed under one label that have a due job for this runner, of the tenants whose turn is next.';
+
+create or replace function werkbank.open_lanes(p_request werkbank.lease_request, p_exhausted bigint[], p_now timestamptz)
+returns werkbank.lane_quota[] language plpgsql as $$
+declare
+  v_label text;
+  v_lanes werkbank.lane_quota[] := '{}';
+begin
+  foreach v_label in array p_request.labels || ''::text loop
+    v_lanes := v_lanes || werkbank.lanes_under(v_label, p_request, p_exhausted, p_now);
+  end loop;
+  if cardinality(v_lanes) = 0 then return v_lanes; end if;
+  if cardinality(v_lanes) = 1 then
+    v_lanes[1].turn := 1;
+    v_lanes[1].quota := p_request.max;
+    return v_lanes;
+  end if;
+
+  -- The tenants share the batch equally, and those who come first get what is left over.
+  return array(
+    select row(tenant, lane, priority, keyed, max_active, head_due_at, head_seq, place,
+      p_request.max / tenants + (place <= p_request.max % tenants)::integer)::werkbank.lane_quota
+    from (
+      select *, max(place) over () as tenants from (
+        select *, dense_rank() over (order by tenant <= p_request.after_tenant, tenant) as place
+        -- A lane's marks may be filed under different labels. The earliest head counts.
+        from (select distinct on (tenant, lane) * from unnest(v_lanes) order by tenant, lane, head_due_at, head_seq) lanes
+      ) ranked where place <= p_request.max
+    ) counted);
+end $$;
+comment on function werkbank.open_lanes is
+  'Internal. The lanes with a due job for this runner, each with its tenant''s turn, and its tenant''s share as its quota.';
+
+create or replace function werkbank.apply_limits(p_lanes werkbank.lane_quota[], p_may_wait boolean)
+returns werkbank.lane_quota[] language plpgsql as $$
+declare
+  v_lock integer;
+  v_refused integer[] := '{}';
+begin
+  -- Leases that must count a tenant's active jobs or check its keys do so one at a time. All tenants share 64 locks,
+  -- which bounds how many one lease holds. It waits for them in order, and only while it holds none.
+  for v_lock in select distinct hashtext(tenant) & 63 from unnest(p_lanes) where keyed or max_active is not null order by 1 loop
+    if p_may_wait then
+      perform pg_advisory_xact_lock(hashtext('werkbank.gate'), v_lock);
+    elsif not pg_try_advisory_xact_lock(hashtext('werkbank.gate'), v_lock) then
+      v_refused := v_refused || v_lock;
+    end if;
+  end loop;
+
+  return array(
+    select row(q.tenant, q.lane, q.priority, q.keyed, q.max_active, q.head_due_at, q.head_seq, q.turn, case
+      when hashtext(q.tenant) & 63 = any(v_refused) then null
+      when q.max_active is null then q.quota
+      else nullif(greatest(0, least(q.quota, q.max_active - werkbank.active_count(q.tenant))), 0)
+    end)::werkbank.lane_quota
+    from unnest(p_lanes) q);
+end $$;
+comment on function werkbank.apply_limits is 'Internal. Takes the tenants'' lease locks, and cuts quotas to what max_active leaves.';
+
+create or replace function werkbank.split_shares(p_lanes werkbank.lane_quota[], p_now timestamptz)
+returns werkbank.lane_quota[] language plpgsql as $$
+begin
+  if cardinality(p_lanes) = (select max(turn) from unnest(p_lanes)) then return p_lanes; end if;
+  -- Nothing is locked here, so that a lease never hides from others the jobs that it will not take.
+  return array(
+    select row(tenant, lane, priority, keyed, max_active, head_due_at, head_seq, turn,
+      case when count(seq) > 0 then count(seq) filter (where place <= quota) end)::werkbank.lane_quota
+    from (
+      select q.*, job.seq,
+        row_number() over (partition by q.turn order by job.seq is null, q.priority desc, job.due_at, job.seq) as place
+      from unnest(p_lanes) q
+      left join lateral (
+        select l.due_at, l.seq from werkbank.live_jobs l
+        where l.state = 'ready' and l.tenant = q.tenant and l.lane = q.lane
+          and (l.due_at, l.seq) >= (q.head_due_at, q.head_seq) and l.due_at <= p_now
+        order by l.due_at, l.seq limit coalesce(q.quota, 0)
+      ) job on true
+    ) ranked
+    group by tenant, lane, priority, keyed, max_active, head_due_at, head_seq, turn);
+end $$;
+comment on function werkbank.split_shares is
+  'Internal. Splits each tenant''s share between its lanes: highest priority, then longest due, then first enqueued.';
+
+create or replace function werkbank.lock_lane(p_lane werkbank.lane_quota, p_now timestamptz)
+returns table (row_id tid, due_at timestamptz, seq bigint, bytes integer) language sql stable as $$
+  select l.ctid, l.due_at, l.seq, l.details_bytes from werkbank.live_jobs l
+  where l.state = 'ready' and l.tenant = p_lane.tenant and l.lane = p_lane.lane
+    and (l.due_at, l.seq) >= (p_lane.head_due_at, p_lane.head_seq) and l.due_at <= p_now
+  order by l.due_at, l.seq limit coalesce(p_lane.quota, 0)
+  for update skip locked
+$$;
+comment on function werkbank.lock_lane is 'Internal. Locks a lane''s quota of due jobs from its head, passing over those that another lease has locked.';
+
+create or replace function werkbank.lock_jobs(p_lanes werkbank.lane_quota[], p_now timestamptz,
+  out rows tid[], out bytes bigint, out exhausted bigint[]) language plpgsql as $$
+declare
+  v_only werkbank.lane_quota := p_lanes[1];
+begin
+  -- The jobs of a single lane are in order already, and most leases have a single lane.
+  if cardinality(p_lanes) = 1 then
+    select coalesce(array_agg(job.row_id), '{}'), coalesce(sum(job.bytes), 0) into rows, bytes
+    from werkbank.lock_lane(v_only, p_now) job;
+    exhausted := case when cardinality(rows) < coalesce(v_only.quota, 1) then array[v_only.lane] else '{}' end;
+    return;
+  end if;
+
+  with locked as materialized (
+    select q.lane, q.quota, q.turn, job.row_id, job.bytes,
+      row_number() over (partition by q.turn order by job.seq is null, q.priority desc, job.due_at, job.seq) as place
+    from unnest(p_lanes) q left join lateral werkbank.lock_lane(q, p_now) job on true
+  )
+  select
+    -- The first job of each tenant, then the second of each, and so on.
+    array(select row_id from locked where row_id is not null order by place, turn),
+    (select coalesce(sum(locked.bytes), 0) from locked),
+    array(select lane from locked group by lane, quota having count(row_id) < coalesce(quota, 1))
+  into rows, bytes, exhausted;
+end $$;
+comment on function werkbank.lock_jobs is
+  'Internal. Locks each lane''s quota. Gives the rows in the order of the reply, their size, and the lanes that fell short.';
+
+create or replace function werkbank.rows_that_fit(p_rows tid[], p_bytes bigint) returns tid[] language sql stable as $$
+  select array(
+    select row_id from (
+      select row_id, place, sum(bytes) over (order by place) - bytes as bytes_before
+      from (
+        select u.row_id, u.place, (select l.details_bytes from werkbank.live_jobs l where l.ctid = u.row_id) as bytes
+        from unnest(p_rows) with ordinality u (row_id, place)
+      ) sized
+    ) summed
+    where bytes_before < p_bytes order by place)
+$$;
+comment on function werkbank.rows_that_fit is 'Internal. The first jobs of a list, up to the one that takes it past the given size.';
+
+create or replace function werkbank.activate_jobs(p_rows tid[], p_request werkbank.lease_request, p_taken integer, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_leases werkbank.lease[];
+begin
+  with activated as (
+    update werkbank.live_jobs l
+    set state = 'active', attempts = l.attempts + 1, runner_id = p_request.runner_id, lease_request = p_request.request,
+      lease_token = substr(p_request.secrets, 16 * (p_taken + u.place::integer) - 15, 16),
+      lease_place = p_taken + u.place, leased_at = p_now, updated_at = p_now,
+      lease_ttl_secs = p_request.ttl_secs, lease_expires_at = p_now + make_interval(secs => p_request.ttl_secs)
+    from unnest(p_rows) with ordinality u (row_id, place) where l.ctid = u.row_id
+    returning row(l.tenant, l.id, l.lease_token, l.attempts, greatest(l.due_at, l.ready_at))::werkbank.lease as lease
+  )
+  select array(select lease from activated) into v_leases;
+  return v_leases;
+end $$;
+comment on function werkbank.activate_jobs is 'Internal. Gives locked jobs to a runner. p_taken counts those that this request already has.';
+
+create or replace function werkbank.take_jobs(p_request werkbank.lease_request, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_wanted constant integer := p_request.max;
+  v_leases werkbank.lease[] := '{}';
+  v_exhausted bigint[] := '{}';
+  -- Large jobs make a batch smaller, so that its reply fits in memory.
+  v_bytes_left bigint := 16 * 1024 * 1024;
+  v_holds_locks boolean := false;
+  v_lanes werkbank.lane_quota[];
+  v_has_keys boolean;
+  v_has_limits boolean;
+  v_locked record;
+  v_rows tid[];
+begin
+  while p_request.max > 0 and v_bytes_left > 0 loop
+    -- 1. Which lanes fit, and how many jobs each may give.
+    v_lanes := werkbank.open_lanes(p_request, v_exhausted, p_now);
+    exit when cardinality(v_lanes) = 0;
+    select bool_or(keyed), bool_or(max_active is not null) into v_has_keys, v_has_limits from unnest(v_lanes);
+    if v_has_keys or v_has_limits then
+      v_lanes := werkbank.apply_limits(v_lanes, p_may_wait => not v_holds_locks);
+      v_holds_locks := true;
+    end if;
+    if cardinality(v_lanes) > 1 then v_lanes := werkbank.split_shares(v_lanes, p_now); end if;
+
+    -- 2. Lock that many. A lane that falls short is left out of the next round.
+    v_locked := werkbank.lock_jobs(v_lanes, p_now);
+    v_rows := v_locked.rows;
+    v_exhausted := v_exhausted || v_locked.exhausted;
+
+    -- 3. Leave out what is too large for the reply, and what must wait for its concurrency key.
+    if v_locked.bytes > v_bytes_left then v_rows := werkbank.rows_that_fit(v_rows, v_bytes_left); end if;
+    v_bytes_left := v_bytes_left - v_locked.bytes;
+    if v_has_keys then v_rows := werkbank.take_keys(v_rows, p_now); end if;
+
+    -- 4. Activate the rest. The next round starts with the tenant after the last one served.
+    v_leases := v_leases || werkbank.activate_jobs(v_rows, p_request, cardinality(v_leases), p_now);
+    p_request.max := v_wanted - cardinality(v_leases);
+    p_request.after_tenant := coalesce(v_leases[cardinality(v_leases)].tenant, p_request.after_tenant);
+  end loop;
+  return v_leases;
+end $$;
+comment on function werkbank.take_jobs is 'Internal. Activates up to max jobs for a runner, and gives their leases in order.';
+
+create or replace function werkbank.renew_request(p_request werkbank.lease_request, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_leases werkbank.lease[];
+begin
+  with renewed as (
+    update werkbank.live_jobs l
+    set lease_ttl_secs = p_request.ttl_secs, lease_expires_at = p_now + make_interval(secs => p_request.ttl_secs),
+      updated_at = p_now
+    where l.state = 'active' and l.lease_request = p_request.request and l.runner_id = p_request.runner_id
+      and (p_request.tenants is null or l.tenant = any(p_request.tenants))
+    returning l.lease_place, row(l.tenant, l.id, l.lease_token, l.attempts, greatest(l.due_at, l.ready_at))::werkbank.lease as lease
+  )
+  select array_agg(lease order by lease_place) into v_leases from renewed;
+  return v_leases;
+end $$;
+comment on function werkbank.renew_request is 'Internal. Renews and gives the live leases of a request that is repeated. Null if it has none.';
+
+create or replace function werkbank.record_runner(p_request werkbank.lease_request, p_now timestamptz) returns void language plpgsql as $$
+begin
+  insert into werkbank.runners (tenant, runner_id, executor, labels, types, features, first_seen_at, last_seen_at)
+  select distinct tenant, p_request.runner_id, p_request.executor, p_request.labels, p_request.types, p_request.features,
+    p_now, p_now
+  from unnest(coalesce(p_request.tenants, '{*}')) tenant order by tenant
+  on conflict on constraint runners_pkey do update
+  set (executor, labels, types, features, last_seen_at)
+    = (excluded.executor, excluded.labels, excluded.types, excluded.features, excluded.last_seen_at);
+end $$;
+comment on function werkbank.record_runner is 'Internal. Notes what a runner offers, and that it was seen.';
+
+create or replace function werkbank.grant_leases(p_request werkbank.lease_request, p_record_runner boolean, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_found record;
+  v_leases werkbank.lease[];
+begin
+  if p_record_runner then perform werkbank.record_runner(p_request, p_now); end if;
+
+  -- Three rare cases, found with one query.
+  select exists(select from werkbank.live_jobs l where l.state = 'active' and l.lease_request = p_request.request) as is_repeat,
+    exists(select from werkbank.drained_runners d where d.runner_id = p_request.runner_id) as is_drained,
+    (select id from werkbank.rechecks order by id limit 1) is not null as has_rechecks
   into v_found;
 
-  if v_found.repeat then
-    with renewed as (
-      update werkbank.live_jobs l
-      set lease_ttl_secs = p_ttl_secs, lease_expires_at = v_now + make_interval(secs => p_ttl_secs), updated_at = v_now
-      where l.state = 'active' and l.lease_request = p_request and l.runner_id = p_runner_id
-        and (p_tenants is null or l.tenant = any(p_tenants))
-      returning l as live
-    )
-    select array_agg(fields order by (live).lease_place) into v_leases from renewed, werkbank.describe_lease(live, v_now);
-  end if;
-
-  if v_leases is null then
-    if v_found.rechecks then perform werkbank.run_rechecks(v_now); end if;
-    v_leases := werkbank.take_jobs(
-      row(p_tenants, p_after_tenant, p_runner_id, p_executor, p_labels, p_types, p_max, p_ttl_secs, p_request, p_secrets), v_now);
-  end if;
-  return array_to_json(coalesce(v_leases, '{}'));
+  if v_found.is_repeat then v_leases := werkbank.renew_request(p_request, p_now); end if;
+  if v_leases is not null or v_found.is_drained then return coalesce(v_leases, '{}'); end if;
+  -- A few, so that a job which a race left waiting starts at once. Long lists are left to the servers' upkeep.
+  if v_found.has_rechecks then perform werkbank.run_rechecks(20, p_now); end if;
+  return werkbank.take_jobs(p_request, p_now);
 end $$;
+comment on function werkbank.grant_leases is 'Internal. Leases jobs to a runner, or gives the live leases of a request that it repeats.';
+
+create or replace function werkbank.lease_batch(p_request werkbank.lease_request, p_record_runner boolean, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off set timezone = 'UTC'
+as $$
+declare
+  -- A repeat must wait for the request that it repeats, and only then read the clock.
+  v_locked text := pg_advisory_xact_lock(p_request.request);
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_leases werkbank.lease[] := werkbank.grant_leases(p_request, p_record_runner, v_now);
+begin
+  return (
+    select coalesce(json_agg(leased), '[]') from (
+      select encode(lease.token, 'hex') as secret, lease.attempt, date_part('epoch', v_now - lease.ready_at) as waited_secs,
+        j.*
+      from unnest(v_leases) lease
+      -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
+      cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j
+    ) leased);
+end $$;
+comment on function werkbank.lease_batch is 'Internal. What a server calls to lease jobs. Answers each lease with its job.';
 
 create or replace function werkbank.append_log(p_tenant text, p_id text, p_token bytea, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
 returns text language plpgsql
@@ -663,6 +1889,239 @@ begin
   update werkbank.live_jobs set log_bytes = coalesce(log_bytes, 0) + length(v_bytes) where ctid = v_lock.row_id;
   return 'appended';
 end $$;
+
+create or replace function werkbank.open_needs_of(p_tenant text, p_job_id text)
+returns table (row_id tid, need_id text) language sql stable as $$
+  select n.ctid, n.need_id from werkbank.open_needs n
+  where n.tenant = p_tenant and n.job_id between p_job_id and p_job_id order by n.job_id, n.need_id
+$$;
+comment on function werkbank.open_needs_of is 'Internal. The jobs that a job still waits for.';
+
+create or replace function werkbank.jobs_waiting_for(p_tenant text, p_need_id text)
+returns table (job_id text, any_status boolean) language sql stable as $$
+  select n.job_id, n.any_status from werkbank.open_needs n
+  where n.tenant = p_tenant and n.need_id between p_need_id and p_need_id order by n.need_id, n.job_id
+$$;
+comment on function werkbank.jobs_waiting_for is 'Internal. The jobs that still wait for a job.';
+
+create or replace function werkbank.link_needs(p_job werkbank.jobs, p_field text) returns void language plpgsql as $$
+declare
+  v_need record;
+begin
+  for v_need in
+    select id, 'needs' as field from unnest(p_job.needs) id union all select id, 'after' from unnest(p_job.after_jobs) id
+  loop
+    -- Needs must never form a circle, so an id names no later job of the batch. The server has checked the steps of
+    -- a submission, and retries are linked as the jobs that they repeat were.
+    if not exists(
+      select from werkbank.jobs j
+      where j.tenant = p_job.tenant and j.id = v_need.id and j.seq <> p_job.seq
+        and (j.seq not between p_job.seq and p_job.seq | 8191 or coalesce(j.step, j.retry_of) is not null)
+    ) then
+      perform werkbank.refuse(p_field || v_need.field,
+        format('job "%s" does not exist, and is not earlier in this batch, nor one of its steps', v_need.id));
+    end if;
+    insert into werkbank.open_needs (tenant, need_id, job_id, any_status)
+    values (p_job.tenant, v_need.id, p_job.id, v_need.field = 'after') on conflict do nothing;
+  end loop;
+end $$;
+comment on function werkbank.link_needs is 'Internal. Records what a new job waits for, or refuses it.';
+
+create or replace function werkbank.watch_needs(p_jobs werkbank.jobs[], p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_batch bigint := p_jobs[1].seq / 8192;
+  v_need record;
+  v_budget integer := 1000;
+  -- An old snapshot may show needs of other jobs as open that have since been settled, so it judges only its own.
+  v_only text[] := case when current_setting('transaction_isolation') <> 'read committed'
+    then array(select id from unnest(p_jobs)) end;
+begin
+  for v_need in select distinct j.tenant, need as id from unnest(p_jobs) j, unnest(j.needs || j.after_jobs) need loop
+    if exists(select from werkbank.finished_jobs f where f.tenant = v_need.tenant and f.id = v_need.id) then
+      v_budget := werkbank.settle_needs(v_need.tenant, array[v_need.id], v_budget, p_now, v_only);
+    elsif (select j.seq / 8192 from werkbank.jobs j where j.tenant = v_need.tenant and j.id = v_need.id) <> v_batch then
+      -- It may end before this transaction commits, blind to the new jobs. Locking it would hold up its runner.
+      insert into werkbank.rechecks (tenant, job_id) values (v_need.tenant, v_need.id);
+    end if;
+  end loop;
+end $$;
+comment on function werkbank.watch_needs is 'Internal. Settles the needs of new jobs that are final already, and sees that the others will be.';
+
+create or replace function werkbank.wait_until_final(p_tenant text, p_id text, p_others text[]) returns void language plpgsql as $$
+begin
+  update werkbank.live_jobs l set state = 'needs' where l.tenant = p_tenant and l.id = p_id;
+  with linked as (
+    insert into werkbank.open_needs (tenant, need_id, job_id, any_status)
+    select p_tenant, other, p_id, true from unnest(p_others) other on conflict do nothing
+    returning need_id
+  )
+  insert into werkbank.rechecks (tenant, job_id) select p_tenant, need_id from linked;
+end $$;
+comment on function werkbank.wait_until_final is 'Internal. Makes a locked, queued job wait for others to end, as if they were in its after.';
+
+create or replace function werkbank.settle_need(p_tenant text, p_need_id text, p_job_id text, p_failure text, p_now timestamptz)
+returns text language plpgsql as $$
+declare
+  v_job record;
+begin
+  -- Needs change only under the waiting job's lock, so two that end at once cannot each leave it to the other.
+  select l.ctid, l.concurrency_key into v_job from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.id = p_job_id for update skip locked;
+  if not found then return 'locked'; end if;
+  delete from werkbank.open_needs n where n.tenant = p_tenant and n.need_id = p_need_id and n.job_id = p_job_id;
+  if not found then return 'settled'; end if;
+
+  if p_failure is not null then
+    perform werkbank.finish_jobs(array[row(v_job.ctid, p_tenant, p_job_id, 'cancelled',
+      format('needs job "%s", which ended as %s', p_need_id, p_failure), null, null, null)::werkbank.ending], p_now);
+    return 'cancelled';
+  end if;
+
+  perform from werkbank.open_needs_of(p_tenant, p_job_id) limit 1;
+  if not found then
+    perform werkbank.make_ready(v_job.ctid, p_now);
+    if v_job.concurrency_key is not null then perform werkbank.park_if_held(p_tenant, v_job.concurrency_key); end if;
+  end if;
+  return 'settled';
+end $$;
+comment on function werkbank.settle_need is
+  'Internal. Tells one job that a need has ended. p_failure is the status that cancels it, if any. Answers settled, cancelled or locked.';
+
+create or replace function werkbank.settle_needs(p_tenant text, p_ended text[], p_budget integer, p_now timestamptz, p_only text[] default null)
+returns integer language plpgsql as $$
+declare
+  -- p_ended grows as jobs are cancelled. It is a list and not recursion, since needs may be deeper than the stack.
+  v_done integer := 0;
+  v_need text;
+  v_status text;
+  v_waiting record;
+  v_come_back boolean;
+begin
+  while v_done < cardinality(p_ended) loop
+    v_done := v_done + 1;
+    v_need := p_ended[v_done];
+    v_status := null;
+    v_come_back := false;
+
+    for v_waiting in
+      select * from werkbank.jobs_waiting_for(p_tenant, v_need) where p_only is null or job_id = any(p_only) limit p_budget + 1
+    loop
+      if p_budget = 0 then
+        v_come_back := true;
+        exit;
+      end if;
+      p_budget := p_budget - 1;
+      v_status := coalesce(v_status,
+        (select f.status from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = v_need), 'unknown');
+      case werkbank.settle_need(p_tenant, v_need, v_waiting.job_id,
+        case when not v_waiting.any_status then nullif(v_status, 'succeeded') end, p_now)
+        when 'cancelled' then p_ended := p_ended || v_waiting.job_id;
+        when 'locked' then v_come_back := true;
+        else null;
+      end case;
+    end loop;
+    if v_come_back then insert into werkbank.rechecks (tenant, job_id) values (p_tenant, v_need); end if;
+  end loop;
+  return p_budget;
+end $$;
+comment on function werkbank.settle_needs is
+  'Internal. Lets in or cancels up to p_budget jobs that waited for these, and for those that it cancels. The rest is left in rechecks. Returns what is left of the budget.';
+
+create or replace function werkbank.run_rechecks(p_limit integer, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_note record;
+  v_job_id text;
+  v_notes integer := 0;
+  v_budget integer := p_limit;
+begin
+  for v_note in
+    with taken as (
+      delete from werkbank.rechecks
+      where id = any(array(select id from werkbank.rechecks order by id limit p_limit for update skip locked))
+      returning tenant, job_id, concurrency_key
+    )
+    select tenant, job_id, concurrency_key, count(*) as copies from taken group by tenant, job_id, concurrency_key
+  loop
+    v_notes := v_notes + v_note.copies;
+    v_job_id := coalesce(v_note.job_id, werkbank.key_holder(v_note.tenant, v_note.concurrency_key));
+    -- A job that can be locked will end after this transaction, and will then see all that waits for it.
+    perform from werkbank.live_jobs l
+    where l.tenant = v_note.tenant and l.id = v_job_id and (v_note.job_id is not null or l.lease_token is not null)
+    for share skip locked;
+    continue when found;
+
+    if v_note.job_id is null then
+      perform werkbank.free_key(v_note.tenant, v_note.concurrency_key, p_now);
+    elsif exists(select from werkbank.live_jobs l where l.tenant = v_note.tenant and l.id = v_job_id) then
+      insert into werkbank.rechecks (tenant, job_id) values (v_note.tenant, v_job_id);
+    else
+      v_budget := werkbank.settle_needs(v_note.tenant, array[v_job_id], v_budget, p_now);
+    end if;
+  end loop;
+  return v_notes = p_limit or v_budget = 0;
+end $$;
+comment on function werkbank.run_rechecks is 'Internal. Works through a batch of rechecks, and says whether the batch was full.';
+
+create or replace function werkbank.recheck_batch(p_limit integer, p_now timestamptz) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+begin
+  return werkbank.run_rechecks(p_limit, coalesce(p_now, clock_timestamp()));
+end $$;
+comment on function werkbank.recheck_batch is 'Internal. What a server calls to run rechecks. Says whether more may be waiting.';
+
+create or replace function werkbank.move_job(p_tenant text, p_id text, p_priority integer, p_due_by timestamptz, p_now timestamptz)
+returns boolean language plpgsql as $$
+declare
+  v_job werkbank.live_jobs;
+begin
+  perform from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id and l.state <> 'active' for update;
+  if not found then return false; end if;
+
+  if p_priority is not null then
+    update werkbank.jobs j set priority = p_priority where j.tenant = p_tenant and j.id = p_id;
+  end if;
+  update werkbank.live_jobs l
+  set due_at = least(l.due_at, p_due_by), updated_at = p_now, state = case l.state when 'parked' then 'ready' else l.state end,
+    lane = (select werkbank.lane_of(j) from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id)
+  where l.tenant = p_tenant and l.id = p_id
+  returning * into v_job;
+  if v_job.state = 'needs' then return true; end if;
+
+  perform werkbank.mark_lane(p_tenant, v_job.lane, p_id, v_job.due_at, p_now);
+  -- Others with its key may be parked behind it in the lane that it left.
+  if v_job.concurrency_key is not null then perform werkbank.free_key(p_tenant, v_job.concurrency_key, p_now); end if;
+  return true;
+end $$;
+comment on function werkbank.move_job is 'Internal. Gives a queued job another priority or an earlier due time. False for any other job.';
+
+create or replace function werkbank.set_job_priority(p_tenant text, p_id text, p_priority integer, p_now timestamptz)
+returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+begin
+  if (p_priority between -100 and 100) is not true then
+    perform werkbank.refuse('priority', 'must be a whole number from -100 to 100');
+  end if;
+  return werkbank.move_job(p_tenant, p_id, p_priority, null, coalesce(p_now, clock_timestamp()));
+end $$;
+comment on function werkbank.set_job_priority is 'Internal. Changes a queued job''s priority. False for any other job.';
+
+create or replace function werkbank.run_job_now(p_tenant text, p_id text, p_now timestamptz) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+begin
+  return werkbank.move_job(p_tenant, p_id, null, v_now, v_now);
+end $$;
+comment on function werkbank.run_job_now is 'Internal. Ends a queued job''s wait for its run_at or its retry delay. False for any other job.';
 
 create or replace function werkbank.retry(tenant text, id text) returns text language sql
 security definer set search_path = pg_catalog, pg_temp as $$
@@ -762,6 +2221,27 @@ end $$;
 comment on function werkbank.delete_tenant is
   'Deletes a tenant for good. Its tokens lose their reach at once, and servers remove its data in batches. An unknown tenant raises SQLSTATE WB404.';
 
+create or replace function werkbank.remove_job(p_tenant text, p_id text, p_cutoff timestamptz) returns boolean language plpgsql as $$
+begin
+  delete from werkbank.finished_jobs
+  where ctid = (
+    select f.ctid from werkbank.finished_jobs f
+    where f.tenant = p_tenant and f.id = p_id and f.finished_at < p_cutoff
+      -- A job that needs this one has yet to learn how it ended.
+      and (select job_id from werkbank.jobs_waiting_for(p_tenant, p_id) limit 1) is null
+    for update skip locked);
+  if not found then return false; end if;
+
+  delete from werkbank.job_logs where tenant = p_tenant and job_id = p_id;
+  delete from werkbank.earlier_attempts where tenant = p_tenant and job_id = p_id;
+  delete from werkbank.reported_findings where tenant = p_tenant and job_id = p_id;
+  delete from werkbank.dedupe_keys where ctid = any(array(
+    select d.ctid from werkbank.dedupe_keys d where d.tenant = p_tenant and d.job_id between p_id and p_id
+    order by d.job_id for update skip locked));
+  delete from werkbank.jobs where tenant = p_tenant and id = p_id;
+  return true;
+end $$;
+
 create or replace function werkbank.apply_retention(p_after json, p_limit integer, p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -805,7 +2285,172 @@ begin
   return json_build_object('removed', v_removed, 'after', null);
 end $$;
 
-create or replace function werkbank.sweep(p_grace_secs double precision, p_limit integer, p_now timestamptz)
+create or replace function werkbank.newest_retry(p_tenant text, p_id text) returns text language plpgsql stable as $$
+begin
+  return (
+    with recursive retry (id, seq) as (
+      select p_id collate "C", 0::bigint
+      union all
+      select later.id, later.seq from retry cross join lateral (
+        -- Only jobs_by_retry_of supplies this order, which keeps the planner off the primary key.
+        select j.id, j.seq from werkbank.jobs j where j.tenant = p_tenant and j.retry_of = retry.id collate "default" order by j.seq
+      ) later
+    )
+    select id from retry order by seq desc limit 1);
+end $$;
+comment on function werkbank.newest_retry is 'Internal. The newest of a job, its retries, their retries and so on.';
+
+create or replace function werkbank.status_of(p_tenant text, p_id text) returns text language plpgsql stable as $$
+begin
+  return coalesce(
+    (select f.status from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = p_id),
+    (select 'live' from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id),
+    'removed');
+end $$;
+comment on function werkbank.status_of is 'Internal. A job''s final status, or live, or removed.';
+
+create or replace function werkbank.links_of_retry(p_job werkbank.jobs, p_copies jsonb)
+returns table (id text, new_id text, status text, is_unmet boolean) language plpgsql stable as $$
+declare
+  v_newest text;
+begin
+  for id in select unnest(p_job.needs || p_job.after_jobs) loop
+    v_newest := werkbank.newest_retry(p_job.tenant, id);
+    new_id := coalesce(p_copies ->> v_newest, case when werkbank.status_of(p_job.tenant, id) = 'succeeded' then id else v_newest end);
+    status := case when p_copies ? v_newest then 'live' else werkbank.status_of(p_job.tenant, new_id) end;
+    is_unmet := id = any(p_job.needs) and status not in ('succeeded', 'live');
+    if status = 'removed' then
+      new_id := null;
+      -- A job that has run had all of its needs met, whatever retention did to them since.
+      is_unmet := is_unmet and (select f.attempts = 0 from werkbank.finished_jobs f where f.tenant = p_job.tenant and f.id = p_job.id);
+    end if;
+    return next;
+  end loop;
+end $$;
+comment on function werkbank.links_of_retry is
+  'Internal. For each job that this one waited for: which its retry must wait for, and whether that is a need that has failed. p_copies maps the jobs being retried to their new ids.';
+
+create or replace function werkbank.retry_jobs(p_tenant text, p_ids text[], p_unmet text, p_submitted_by text, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_todo text[] := p_ids;
+  v_done integer := 0;
+  v_job werkbank.jobs;
+  v_jobs werkbank.jobs[] := '{}';
+  v_newest text;
+  v_link record;
+  -- By the newest retry of each job to copy, the id of the copy.
+  v_copies jsonb := '{}';
+  v_before jsonb;
+  v_runs jsonb[] := '{}';
+begin
+  -- A retry that is sent twice at once must find the first one's job.
+  perform pg_advisory_xact_lock(hashtext('werkbank.retry'), hashtext(p_tenant));
+
+  -- 1. Choose the jobs to copy. One whose newest retry has not ended needs no other.
+  while v_done < cardinality(v_todo) loop
+    v_done := v_done + 1;
+    select * into v_job from werkbank.jobs j where j.tenant = p_tenant and j.id = v_todo[v_done];
+    continue when not found;
+    v_newest := werkbank.newest_retry(p_tenant, v_job.id);
+    continue when v_copies ? v_newest or werkbank.status_of(p_tenant, v_newest) = 'live';
+    v_copies := v_copies || jsonb_build_object(v_newest, werkbank.new_job_id());
+    v_jobs := v_jobs || v_job;
+    if p_unmet = 'retry' then
+      v_todo := v_todo || array(select new_id from werkbank.links_of_retry(v_job, v_copies) where is_unmet and new_id is not null);
+    end if;
+  end loop;
+  if cardinality(v_jobs) > 8000 then perform werkbank.refuse('with_needs', 'would retry more than 8000 jobs'); end if;
+  v_jobs := array(select j from unnest(v_jobs) j order by j.seq);
+
+  -- 2. Refuse or leave out those with a need that is not met. Leaving one out may leave another's need unmet.
+  while p_unmet <> 'ignore' and v_copies is distinct from v_before loop
+    v_before := v_copies;
+    foreach v_job in array v_jobs loop
+      select * into v_link from werkbank.links_of_retry(v_job, v_copies) where is_unmet limit 1;
+      continue when not found;
+      if p_unmet <> 'skip' then
+        raise exception 'job_id: job "%" needs job "%", which %. %', v_job.id, v_link.id,
+          case v_link.status when 'removed' then 'was removed' else 'ended as ' || v_link.status end,
+          case v_link.status when 'removed' then 'Pass ignore_needs to run without it'
+            else 'Retry that first, or pass with_needs to retry both, or ignore_needs to run without it' end
+        using errcode = 'WB409';
+      end if;
+      v_copies := v_copies - werkbank.newest_retry(p_tenant, v_job.id);
+    end loop;
+  end loop;
+
+  -- 3. Store the copies.
+  foreach v_job in array v_jobs loop
+    v_newest := werkbank.newest_retry(p_tenant, v_job.id);
+    continue when not v_copies ? v_newest;
+    v_job := werkbank.relink(v_job,
+      (select jsonb_object_agg(id, case when not is_unmet then new_id end) from werkbank.links_of_retry(v_job, v_copies)));
+    v_job.retry_of := v_job.id;
+    v_job.id := v_copies ->> v_newest;
+    v_job.run_at := null;
+    v_job.dedupe := null;
+    v_job.trace := null;
+    v_job.submitted_by := p_submitted_by;
+    v_runs := v_runs || werkbank.run_of(v_job, cardinality(v_runs));
+  end loop;
+  perform werkbank.insert_jobs(to_json(v_runs), cardinality(v_runs), p_now);
+  return json_build_object('count', cardinality(v_runs), 'skipped', cardinality(v_jobs) - cardinality(v_runs));
+end $$;
+comment on function werkbank.retry_jobs is
+  'Internal. Retries final jobs together. p_unmet says what to do about a need that failed: refuse, skip the job, retry the need too, or ignore it.';
+
+create or replace function werkbank.retry_job(p_tenant text, p_id text, p_unmet text, p_submitted_by text, p_now timestamptz)
+returns text language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+begin
+  case werkbank.status_of(p_tenant, p_id)
+    when 'removed' then
+      raise exception 'job_id: job % does not exist in tenant "%"', to_json(p_id), p_tenant using errcode = 'WB404';
+    when 'live' then
+      raise exception 'job_id: job % has not ended yet', to_json(p_id) using errcode = 'WB409';
+    else
+      perform werkbank.retry_jobs(p_tenant, array[p_id], p_unmet, p_submitted_by, p_now);
+  end case;
+  return werkbank.newest_retry(p_tenant, p_id);
+end $$;
+comment on function werkbank.retry_job is 'Internal. Retries one final job, unless a retry of it is under way. Returns the retry''s id.';
+
+create or replace function werkbank.note_sweep(p_own_pace boolean, p_grace interval, p_now timestamptz)
+returns timestamptz language plpgsql as $$
+declare
+  v_last werkbank.sweeper;
+  v_gap interval;
+  v_outage_ended_at timestamptz;
+begin
+  -- Read before the row is written, so that a sweep which finds it locked comes to the same verdict as its holder.
+  select * into v_last from werkbank.sweeper where only_row;
+  v_gap := p_now - v_last.swept_at;
+  v_outage_ended_at := case
+    -- An outage that ends in the future was noted by another clock, and would spare every lease until then.
+    when v_gap is null or v_last.outage_ended_at > p_now then p_now
+    when v_gap < interval '5 seconds' then v_last.outage_ended_at
+    -- Servers sweep every second, but an application may do so at any pace. Its usual gap is no outage, and no gap
+    -- extends a grace period, or leases would never expire.
+    when p_own_pace and (v_gap < 2 * v_last.last_gap or v_last.swept_at < v_last.outage_ended_at + p_grace)
+      then v_last.outage_ended_at
+    else p_now
+  end;
+
+  update werkbank.sweeper set swept_at = p_now, last_gap = v_gap, outage_ended_at = v_outage_ended_at
+  where only_row = (select only_row from werkbank.sweeper where only_row for update skip locked);
+  return v_outage_ended_at;
+end $$;
+comment on function werkbank.note_sweep is 'Internal. Records a sweep, and returns when the last outage ended.';
+
+create or replace function werkbank.end_overdue(p_grace_secs double precision, p_own_pace boolean, p_limit integer, p_now timestamptz)
 returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -818,16 +2463,18 @@ declare
   v_spare_before timestamptz := '-infinity';
   v_outage_ended_at timestamptz;
   v_endings werkbank.ending[];
+  v_attempts json;
 begin
   if p_now is null then
-    v_outage_ended_at := werkbank.note_sweep(v_now);
+    v_outage_ended_at := werkbank.note_sweep(p_own_pace, v_grace, v_now);
     if v_now < v_outage_ended_at + v_grace then v_spare_before := v_outage_ended_at; end if;
   end if;
 
   select array_agg(row(row_id, tenant, id, outcome,
     case outcome when 'timeout' then 'timeout' when 'lease_expired' then 'the lease expired' end,
-    null, null, werkbank.due_again_at(job, outcome, v_now))::werkbank.ending)
-  into v_endings
+    null, null, werkbank.due_again_at(job, outcome, null, v_now))::werkbank.ending),
+    json_agg(json_build_object('outcome', outcome, 'type', (job).type))
+  into v_endings, v_attempts
   from (
     select l.ctid as row_id, l.tenant, l.id, l as job, case
       when l.cancel_requested then 'cancelled'
@@ -835,28 +2482,53 @@ begin
       else 'lease_expired'
     end as outcome
     from werkbank.live_jobs l
-    left join lateral (
-      select l.leased_at + make_interval(secs => j.timeout_secs) + v_grace as deadline
-      from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0
-    ) j on true
+    cross join lateral (
+      -- Only a job that was enqueued during the migration which added the column lacks its timeout.
+      select l.leased_at + v_grace + make_interval(secs => coalesce(l.timeout_secs,
+        (select j.timeout_secs from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id))) as deadline
+    ) j
     where l.state = 'active' and coalesce(l.heartbeat_at, l.leased_at) >= v_spare_before
       and least(l.lease_expires_at, l.cancel_seen_at + v_grace, j.deadline) <= v_now
     limit p_limit for update of l skip locked
   ) overdue;
 
-  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now); end if;
-  perform werkbank.run_rechecks(v_now);
-  perform werkbank.compact_lanes(null);
-  perform werkbank.fold_throughput(v_now);
+  -- With no budget, the jobs that wait for these are left to rechecks, so that nothing they do can keep a lease alive.
+  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now, p_budget => 0); end if;
 
   return (
     select json_build_object(
       'requeued', count(*) filter (where outcome = 'lease_expired' and due_again_at is not null),
       'expired', count(*) filter (where outcome = 'lease_expired' and due_again_at is null),
       'cancelled', count(*) filter (where outcome = 'cancelled'),
-      'timed_out', count(*) filter (where outcome = 'timeout'))
+      'timed_out', count(*) filter (where outcome = 'timeout'),
+      'attempts', coalesce(v_attempts, '[]'))
     from unnest(v_endings));
 end $$;
+comment on function werkbank.end_overdue is
+  'Internal. Ends a batch of attempts past their lease, their timeout or the grace after a cancel. Safe on every server at once.';
+
+create or replace function werkbank.fold_throughput(p_limit integer, p_now timestamptz) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_rows tid[];
+begin
+  if not pg_try_advisory_xact_lock(hashtext('werkbank.throughput'), 0) then return false; end if;
+  v_rows := array(select ctid from werkbank.new_throughput order by id limit p_limit);
+  with moved as (delete from werkbank.new_throughput where ctid = any(v_rows) returning *)
+  insert into werkbank.throughput as t (tenant, minute, status, jobs)
+  select tenant, minute, status, sum(jobs) from moved group by tenant, minute, status
+  on conflict on constraint throughput_pkey do update set jobs = t.jobs + excluded.jobs;
+
+  delete from werkbank.throughput where ctid = any(array(
+    select ctid from werkbank.throughput where minute < coalesce(p_now, statement_timestamp()) - interval '1 day'
+    order by minute limit p_limit));
+  return cardinality(v_rows) = p_limit;
+end $$;
+comment on function werkbank.fold_throughput is
+  'Internal. Sums a batch of new_throughput into throughput, and keeps a day of it. Says whether the batch was full.';
 
 create or replace function werkbank.withdraw_tenant_from_tokens(p_tenant text) returns void language plpgsql as $$
 begin
@@ -955,6 +2627,71 @@ begin
 end $$;
 comment on function werkbank.on_tenant_name_taken is 'Internal. Sees to it that a new tenant inherits nothing from a deleted one of its name.';
 
+create or replace function werkbank.lease_jobs(
+  p_tenants text[], p_after_tenant text, p_runner_id text, p_executor text, p_labels text[], p_types text[],
+  p_max integer, p_ttl_secs integer, p_request bigint, p_secrets bytea, p_record_runner boolean, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_locked text := pg_advisory_xact_lock(p_request);
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  -- It offers no feature, and so gets no job that it would misread.
+  v_leases werkbank.lease[] := werkbank.grant_leases(
+    row(p_tenants, p_after_tenant, p_runner_id, p_executor, p_labels, p_types, '{}', p_max, p_ttl_secs, p_request, p_secrets),
+    p_record_runner, v_now);
+begin
+  return (
+    select coalesce(json_agg(array[j.tenant, j.id, encode(lease.token, 'hex'), lease.attempt::text,
+      (1000 * date_part('epoch', v_now - lease.ready_at))::bigint::text,
+      j.type, j.target_id, j.scope, j.timeout_secs::text, j.max_attempts::text, j.priority::text,
+      to_char(j.run_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'), j.retry_delay_secs::text, j.concurrency_key,
+      to_json(j.labels)::text, to_json(j.needs)::text, j.details::text]), '[]')
+    from unnest(v_leases) lease
+    -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
+    cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j
+    -- A repeated request may first have gone to a newer server.
+    where j.features is null);
+end $$;
+comment on function werkbank.lease_jobs is 'Internal. lease_batch, for servers of version 0.1.';
+
+create or replace function werkbank.complete_jobs(
+  p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
+  p_may_retry boolean, p_now timestamptz)
+returns json language plpgsql as $$
+begin
+  return (
+    select coalesce(json_agg(split_part(answer, ' ', 1)), '[]') from json_array_elements_text(
+      werkbank.complete_batch(p_tenants, p_ids, p_tokens, p_statuses, p_errors, p_results, p_may_retry, p_now)) answer);
+end $$;
+comment on function werkbank.complete_jobs is 'Internal. complete_batch without the types of the jobs, for servers of version 0.1.';
+
+create or replace function werkbank.release_job(p_tenant text, p_id text, p_token bytea, p_now timestamptz)
+returns text language sql as $$
+  select werkbank.release_lease(p_tenant, p_id, p_token, 0, p_now)
+$$;
+comment on function werkbank.release_job is 'Internal. release_lease, for servers of version 0.1.';
+
+create or replace function werkbank.survey_lanes() returns json language sql as $$
+  select werkbank.lanes_with_work(
+    (select coalesce(json_agg(filed), '[]') from (select distinct executor, label from werkbank.lane_marks) filed))
+$$;
+comment on function werkbank.survey_lanes is 'Internal. lanes_with_work, for servers of version 0.1.';
+
+create or replace function werkbank.sweep(p_grace_secs double precision, p_limit integer, p_now timestamptz)
+returns json language plpgsql as $$
+declare
+  v_counts json := werkbank.end_overdue(p_grace_secs, false, p_limit, p_now);
+begin
+  perform werkbank.recheck_batch(p_limit, p_now);
+  perform werkbank.compact_lanes(null, 1000000);
+  perform werkbank.fold_throughput(1000000, p_now);
+  return v_counts;
+end $$;
+comment on function werkbank.sweep is 'Internal. The upkeep of the queue in one call, for servers of version 0.1.';
+
 create or replace function werkbank.due_webhooks(p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -1043,6 +2780,28 @@ begin
 end $$;
 comment on function werkbank.on_webhook_written is 'Internal. Records that a webhook was created or deleted, without its address.';
 
+create or replace view werkbank.reader_scope as
+with signed_in as (
+  select * from (values (current_user), (session_user)) users (name)
+)
+select case
+  -- Asked first and alone, since it costs next to nothing and is true in most databases.
+  when to_regrole('werkbank_tenant_reader') is null then null
+  -- The session's user counts too, since a cursor can be opened under one role and read under another.
+  when exists(
+    select from signed_in u
+    where pg_has_role(u.name, to_regrole('werkbank_tenant_reader'), 'member') and not exists(
+      select from unnest(array[to_regrole('werkbank_reader'), to_regrole('werkbank_operator'), to_regrole('werkbank_server'),
+        to_regrole('pg_read_all_data'), (select nspowner::regrole from pg_namespace where nspname = 'werkbank')]) sees_all (role)
+      where pg_has_role(u.name, sees_all.role, 'member')))
+  then array(
+    select substr(r.rolname::text, length('werkbank_reader_') + 1) collate "default" from pg_roles r
+    where starts_with(r.rolname, 'werkbank_reader_')
+      and pg_has_role(current_user, r.oid, 'member') and pg_has_role(session_user, r.oid, 'member'))
+end as tenants;
+comment on view werkbank.reader_scope is 'Internal. One row, which says whose rows the current user may read.';
+comment on column werkbank.reader_scope.tenants is 'The tenants of a reader for single tenants. Null for everyone else, who sees all.';
+
 create or replace view werkbank.events as
 select e.tenant, e.at, e.type, e.actor, e.subject, e.data, e.id, e.actor_id
 from werkbank.event_log e
@@ -1056,6 +2815,44 @@ comment on column werkbank.events.subject is 'The id or name of what it is about
 comment on column werkbank.events.data is 'Details, which depend on the type. Never a secret.';
 comment on column werkbank.events.id is 'Names the event. A smaller id may be committed later, so follow events with events.list.';
 comment on column werkbank.events.actor_id is 'Tells apart actors of the same name: token:ID, oidc:…, static:ROLE or database:USER.';
+
+create or replace view werkbank.job_status as
+select j.tenant, j.id, j.type, j.target_id, j.executor, j.labels, s.status, s.attempts, s.leased_by, s.lease_expires_at,
+  s.heartbeat_at, s.cancel_requested,
+  case when s.status = 'queued' and s.attempts > 0 then (
+    select a.error from werkbank.earlier_attempts a where a.tenant = j.tenant and a.job_id = j.id and a.attempt = s.attempts
+  ) else s.error end as error,
+  j.created_at, s.updated_at, s.finished_at, s.started_at, s.due_at, j.scope, j.priority, j.max_attempts,
+  j.concurrency_key, j.needs, j.retry_of, s.progress, j.step, coalesce(j.after_jobs, '{}') as after_jobs,
+  j.preview is not null as preview, coalesce(j.revision, s.revision) as revision,
+  (select r.id from werkbank.jobs r where r.tenant = j.tenant and r.retry_of = j.id collate "default"
+    order by r.seq desc limit 1) as retried_as
+from werkbank.jobs j
+join (
+  select tenant, id,
+    case when state <> 'active' then 'queued' when heartbeat_at is null then 'leased' else 'running' end as status,
+    attempts, runner_id as leased_by, lease_expires_at, heartbeat_at, cancel_requested, null::text as error, updated_at,
+    null::timestamptz as finished_at, leased_at as started_at, due_at, progress, null::text as revision
+  from werkbank.live_jobs
+  union all
+  select tenant, id, status, attempts, runner_id, null::timestamptz, heartbeat_at, cancel_requested, error, finished_at,
+    finished_at, started_at, null::timestamptz, progress, result ->> 'revision'
+  from werkbank.finished_jobs
+) s on s.tenant = j.tenant and s.id = j.id
+where coalesce(j.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on column werkbank.job_status.step is 'The job''s name within its submission.';
+comment on column werkbank.job_status.after_jobs is 'The ids of the jobs that must end first, in any status.';
+comment on column werkbank.job_status.preview is 'Whether the job''s findings leave its target unchanged.';
+comment on column werkbank.job_status.revision is 'What was scanned, such as a commit.';
+comment on column werkbank.job_status.retried_as is 'The id of the newest job that repeats this one.';
+
+create or replace view werkbank.job_attempts as
+select * from (
+  select tenant, job_id, attempt, runner_id, started_at, finished_at, outcome, error from werkbank.earlier_attempts
+  union all
+  select tenant, id, attempts, runner_id, started_at, finished_at, outcome, error from werkbank.finished_jobs
+) a
+where outcome is not null and coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
 
 create or replace view werkbank.job_log_entries as
 select l.tenant, l.job_id, l.attempt, l.seq, l.text
@@ -1084,6 +2881,79 @@ comment on column werkbank.job_outputs.job_id is 'The id of the job.';
 comment on column werkbank.job_outputs.attempt is 'The attempt''s number, from 1.';
 comment on column werkbank.job_outputs.output is 'What the handler returned as its output.';
 comment on column werkbank.job_outputs.warnings is 'A list of texts, such as what a scan could not cover.';
+
+create or replace view werkbank.queue_depth as
+select tenant, executor,
+  coalesce(sum(jobs) filter (where kind = 'ready'), 0)::integer as ready,
+  coalesce(sum(jobs) filter (where kind = 'delayed'), 0)::integer as delayed,
+  coalesce(sum(jobs) filter (where kind = 'blocked'), 0)::integer as blocked,
+  coalesce(sum(jobs) filter (where kind = 'active'), 0)::integer as active,
+  min(ready_at) filter (where kind = 'ready') as oldest_ready_at
+from (
+  select l.tenant, l.executor, count(*) as jobs, min(greatest(l.due_at, l.ready_at)) filter (where l.state = 'ready') as ready_at, case
+    when l.state = 'active' then 'active'
+    when l.state = 'needs' then 'blocked'
+    when l.due_at > (select coalesce(nullif(current_setting('werkbank.now', true), '')::timestamptz, statement_timestamp()))
+      then 'delayed'
+    when l.concurrency_key is not null and (
+      -- Subqueries that give a value are look-ups by key, whatever the statistics say.
+      (select true from werkbank.live_jobs h
+        where h.tenant = l.tenant and h.concurrency_key = l.concurrency_key and h.state = 'active' limit 1)
+      or (select c.chain is distinct from l.chain from werkbank.chain_keys c
+        where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key)
+    ) then 'blocked'
+    else 'ready'
+  end as kind
+  from werkbank.live_jobs l where coalesce(l.tenant = any((select tenants from werkbank.reader_scope)::text[]), true)
+  group by l.tenant, l.executor, kind
+) counted
+group by tenant, executor;
+comment on column werkbank.queue_depth.blocked is 'Jobs that wait for their needs, or are due while another job or a chain holds their concurrency key.';
+comment on column werkbank.queue_depth.oldest_ready_at is 'When the ready job that has waited longest became ready: due, and no longer waiting for a need or a key.';
+
+create or replace view werkbank.active_leases as
+select tenant, id as job_id, runner_id, heartbeat_at, lease_expires_at, cancel_requested, executor, attempts as attempt,
+  leased_at as started_at, concurrency_key, progress
+from werkbank.live_jobs where leased_at is not null and coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+
+create or replace view werkbank.held_chains as
+select c.tenant, c.concurrency_key, c.first_job_id, c.held_since, array(
+    select l.id from werkbank.live_jobs l
+    where l.tenant = c.tenant and l.chain = c.chain and l.concurrency_key = c.concurrency_key order by l.seq
+  ) as open_jobs
+from werkbank.chain_keys c where coalesce(c.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.held_chains is 'The concurrency keys that chains hold, also between their jobs.';
+comment on column werkbank.held_chains.tenant is 'The tenant that owns the row.';
+comment on column werkbank.held_chains.concurrency_key is 'The key that no job outside the chain can have.';
+comment on column werkbank.held_chains.first_job_id is 'The job whose lease started the chain.';
+comment on column werkbank.held_chains.held_since is 'When that lease was granted.';
+comment on column werkbank.held_chains.open_jobs is 'The chain''s jobs that must end before the key is free. waiting_jobs says why one has not started.';
+
+create or replace view werkbank.runner_sightings as
+with held as (
+  select coalesce(tenant, '*') as tenant, runner_id, max(coalesce(heartbeat_at, leased_at)) as heard_at
+  from werkbank.live_jobs where state = 'active' group by runner_id, rollup (tenant)
+)
+select r.tenant, r.runner_id, r.executor, r.labels, r.types, r.first_seen_at,
+  -- Rows that one request wrote are one runner. The same name in another tenant may be another's.
+  greatest(r.last_seen_at, max(held.heard_at) over (partition by r.runner_id, r.last_seen_at)) as last_seen_at,
+  r.features
+from werkbank.runners r left join held on held.tenant = r.tenant and held.runner_id = r.runner_id;
+comment on column werkbank.runner_sightings.features is 'What it and its server understand beyond plain jobs.';
+
+create or replace view werkbank.runner_status as
+select distinct on (r.runner_id) r.runner_id, r.executor, r.labels, r.last_seen_at, coalesce(held.active, 0) as active, r.types,
+  array_agg(r.tenant) over (partition by r.runner_id order by r.tenant rows between unbounded preceding and unbounded following)
+    as tenants,
+  exists(select from werkbank.drained_runners d where d.runner_id = r.runner_id) as drained
+from werkbank.runner_sightings r
+left join (
+  select runner_id, count(*)::integer as active from werkbank.live_jobs
+  where state = 'active' and coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true) group by runner_id
+) held on held.runner_id = r.runner_id
+where r.tenant = '*' or coalesce(r.tenant = any((select tenants from werkbank.reader_scope)::text[]), true)
+order by r.runner_id, r.last_seen_at desc, r.tenant;
+comment on column werkbank.runner_status.drained is 'Whether it was drained, and so gets no more jobs.';
 
 create or replace view werkbank.schedule_status as
 select s.tenant, s.name, s.cron, s.timezone, s.overlap, s.paused, s.next_run_at, s.last_job_id, s.created_at,
@@ -1115,6 +2985,111 @@ comment on column werkbank.tenant_status.max_queued is 'How many of its jobs may
 comment on column werkbank.tenant_status.retention_days is 'Final jobs are removed this many days after they end. Null keeps them.';
 comment on column werkbank.tenant_status.created_at is 'When the tenant was created.';
 
+create or replace view werkbank.waiting_jobs as
+with clock as materialized (
+  select coalesce(nullif(current_setting('werkbank.now', true), '')::timestamptz, statement_timestamp()) as now
+), offers as materialized (
+  select distinct tenant, executor, labels, types, features,
+    exists(select from werkbank.drained_runners d where d.runner_id = r.runner_id) as drained
+  from werkbank.runner_sightings r where last_seen_at >= (select now from clock) - interval '2 minutes'
+), judged as (
+  select l.tenant, l.id, l.executor, l.due_at, l.attempts, l.concurrency_key, l.chain,
+    j.type, j.target_id, j.labels, j.priority,
+    t.max_active, fleet.shortfall, case
+      when t.paused then 'paused'
+      when l.state = 'needs' then 'needs'
+      when l.due_at > (select now from clock) then 'delayed'
+      when l.concurrency_key is not null and (
+        -- Subqueries that give a value are look-ups by key, whatever the statistics say.
+        (select true from werkbank.live_jobs h
+          where h.tenant = l.tenant and h.concurrency_key = l.concurrency_key and h.state = 'active' limit 1)
+        or (select c.chain is distinct from l.chain from werkbank.chain_keys c
+          where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key)
+      ) then 'concurrency_key'
+      when t.at_limit then 'tenant_limit'
+      when fleet.shortfall is not null then 'no_matching_runner'
+      else 'in_line'
+    end as reason
+  from werkbank.live_jobs l
+  -- OFFSET 0 lets Postgres remember the answer for each tenant.
+  cross join lateral (
+    select tenant, paused, max_active, max_active is not null and max_active <= (
+      select count(*) from werkbank.live_jobs a where a.tenant = t.tenant and a.leased_at is not null) as at_limit
+    from werkbank.tenants t where t.tenant = l.tenant offset 0
+  ) t
+  -- OFFSET 0 keeps this a look-up by key. A hash join would read all history.
+  cross join lateral (
+    select type, target_id, labels, priority, tenant, executor, coalesce(features, '{}') as features
+    from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0
+  ) j
+  -- Depends only on what the jobs of a lane share, so Postgres can remember the answer.
+  cross join lateral (
+    select case
+      when bool_or(o.takes_type and o.labels @> j.labels and o.features @> j.features and not o.drained) then null
+      when bool_or(o.takes_type and o.labels @> j.labels and o.features @> j.features)
+        then 'Every runner that could take it is drained. Undo that, or start another.'
+      when bool_or(o.takes_type and o.labels @> j.labels) then format(
+        'It uses %s, which the runners that could take it, or the servers that they call, are too old to understand. Upgrade them.',
+        array_to_string(j.features, ' and '))
+      when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. Start one.', j.executor)
+      when not bool_or(o.takes_type) then format(
+        'No %s runner seen in the last two minutes takes the type "%s". Start one that does.', j.executor, j.type)
+      else format('No %s runner seen in the last two minutes%s offers %s. Start one that does.', j.executor,
+        case when not bool_and(o.takes_type) then format(' that takes the type "%s"', j.type) end,
+        coalesce(
+          (select case count(*) when 1 then 'the label ' else 'the labels ' end || string_agg('"' || label || '"', ', ')
+            from unnest(j.labels) label
+            where not exists(
+              select from offers where tenant in (j.tenant, '*') and executor = j.executor
+                and coalesce(j.type = any(types), true) and label = any(labels))),
+          'the labels "' || array_to_string(j.labels, '", "') || '" together'))
+    end as shortfall
+    from (
+      select labels, features, drained, coalesce(j.type = any(types), true) as takes_type from offers
+      where tenant in (j.tenant, '*') and executor = j.executor
+    ) o
+  ) fleet
+  where l.leased_at is null and coalesce(l.tenant = any((select tenants from werkbank.reader_scope)::text[]), true)
+)
+select tenant, id, reason, case reason
+    when 'paused' then format('The tenant "%s" is paused. Resume it to let its jobs run.', tenant)
+    when 'needs' then (
+      select format('It needs %s %s%s to %s first.', case count(*) when 1 then 'the job' else 'the jobs' end,
+        array_to_string((array_agg('"' || n.need_id || '"' order by n.need_id))[:5], ', '),
+        case when count(*) > 5 then format(' and %s more', count(*) - 5) end,
+        case when bool_and(n.any_status) then 'end' when bool_or(n.any_status) then 'succeed or end' else 'succeed' end)
+      from werkbank.open_needs n where n.tenant = w.tenant and n.job_id = w.id)
+    when 'delayed' then format('%s %s.',
+      case
+        when attempts = 0 then 'Its run_at holds it until'
+        when (select a.outcome from werkbank.earlier_attempts a where a.tenant = w.tenant and a.job_id = w.id and a.attempt = w.attempts) = 'released'
+          then 'Its runner put it back, and it is due again at'
+        else format('Attempt %s failed, and the next is due at', attempts)
+      end,
+      to_char(due_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'))
+    when 'concurrency_key' then coalesce(
+      (select format('The chain that began with the job "%s" holds the concurrency key "%s" until %s "%s"%s. %s',
+          c.first_job_id, c.concurrency_key, case count(*) when 1 then 'the end of its job' else 'the end of its jobs' end,
+          array_to_string((array_agg(m.id order by m.seq))[:5], '", "'), case when count(*) > 5 then ' and more' end,
+          case when bool_or(m.state = 'active') then 'Wait for the chain, or cancel it.'
+            else 'None of them is running: ask why they wait, or cancel them.' end)
+        from werkbank.chain_keys c
+        join werkbank.live_jobs m on m.tenant = c.tenant and m.chain = c.chain and m.concurrency_key = c.concurrency_key
+        where c.tenant = w.tenant and c.concurrency_key = w.concurrency_key and c.chain is distinct from w.chain
+        group by c.first_job_id, c.concurrency_key),
+      (select format('The job "%s" holds the concurrency key "%s", on the runner "%s". Wait for that job to end, or cancel it.',
+          h.id, h.concurrency_key, h.runner_id)
+        from werkbank.live_jobs h where h.tenant = w.tenant and h.concurrency_key = w.concurrency_key and h.state = 'active'
+        order by h.lane, h.due_at, h.seq limit 1),
+      format('A chain has just ended, and is about to free the concurrency key "%s".', concurrency_key))
+    when 'tenant_limit' then format('The tenant "%s" has reached its max_active of %s. %s', tenant, max_active,
+      case max_active when 0 then 'Raise the limit.' else 'Wait for one of its jobs to end, or raise the limit.' end)
+    when 'no_matching_runner' then shortfall
+    else 'It is due, and a runner that can take it is up. It waits for its turn: more runners or a higher priority shorten the wait.'
+  end as detail,
+  type, target_id, executor, labels, priority, due_at
+from judged w;
+
 create or replace trigger record_retry after insert on werkbank.jobs
 for each row when (new.retry_of is not null) execute function werkbank.on_job_retried();
 
@@ -1142,6 +3117,12 @@ for each row execute function werkbank.on_tenant_name_taken();
 create or replace trigger record_event after insert or delete on werkbank.webhooks
 for each row execute function werkbank.on_webhook_written();
 
+comment on column werkbank.runners.features is 'What it and its server understand beyond plain jobs.';
+comment on column werkbank.new_throughput.id is 'The order in which counts were added.';
+comment on column werkbank.sweeper.last_gap is 'The time between the last two sweeps.';
+comment on table werkbank.drained_runners is 'Internal. Runners that finish their jobs and get no more.';
+comment on column werkbank.drained_runners.runner_id is 'The name that the runner gives itself.';
+comment on column werkbank.drained_runners.drained_at is 'When it was drained.';
 comment on table werkbank.event_log is 'Internal. Who did what, and what scans found. Read it through the view events.';
 comment on column werkbank.event_log.id is 'Names the event. Ids are drawn before the commit, so they are no cursor.';
 comment on column werkbank.event_log.place is 'Its place in the feed, given after its commit. Null until then.';
@@ -1152,6 +3133,38 @@ comment on column werkbank.event_log.actor is 'The name of the credential or of 
 comment on column werkbank.event_log.actor_id is 'Tells apart actors of the same name.';
 comment on column werkbank.event_log.subject is 'The id or name of what it is about.';
 comment on column werkbank.event_log.data is 'Details, which depend on the type. Never a secret.';
+comment on table werkbank.jobs is 'What each job asks for. A row is written once, and only set_priority changes it. For where a job stands, see job_status.';
+comment on column werkbank.jobs.step is 'The job''s name within its submission.';
+comment on column werkbank.jobs.after_jobs is 'The ids of the jobs that must end first, in any status. Null means none.';
+comment on column werkbank.jobs.keep_key is 'True if the job holds its concurrency key together with others of its submission, and otherwise null.';
+comment on column werkbank.jobs.dedupe is 'The key by which repeats of the job are found, and which of them to keep.';
+comment on column werkbank.jobs.preview is 'True if the job''s findings must not change its target, and otherwise null.';
+comment on column werkbank.jobs.revision is 'What is scanned, such as a commit.';
+comment on column werkbank.jobs.submitted_by is 'The id of the credential that submitted the job. Null for SQL and for older jobs.';
+comment on column werkbank.jobs.trace is 'The W3C trace context of the enqueue.';
+comment on column werkbank.jobs.features is 'What a server and runner must understand to lease the job. Null means nothing special.';
+comment on column werkbank.finished_jobs.created_at is 'As in jobs, for listing those that did not succeed. It may be null for one that did.';
+comment on column werkbank.finished_jobs.seq is 'As in jobs. Null where created_at is.';
+comment on column werkbank.live_jobs.created_at is 'As in jobs.';
+comment on column werkbank.live_jobs.ready_at is 'When the job last stopped waiting for a need, a key or an earlier attempt. Wait times count from here or due_at, whichever is later.';
+comment on column werkbank.live_jobs.type is 'As in jobs, for metrics.';
+comment on column werkbank.live_jobs.timeout_secs is 'As in jobs, so that a sweep need not read that table.';
+comment on column werkbank.live_jobs.chain is 'Shared by the jobs that hold their keys as one: the seq of the first.';
+comment on column werkbank.lane_marks.label is 'The one label under which leases find the mark. Empty if the lane has none.';
+comment on column werkbank.lane_marks.features is 'The features of the lane''s jobs.';
+comment on column werkbank.open_needs.need_id is 'The job that must end first.';
+comment on column werkbank.open_needs.any_status is 'Whether any final status will do, as for after.';
+comment on table werkbank.rechecks is 'Internal. Jobs and keys whose waiting jobs must be looked at again. The servers'' upkeep works through it, and each lease a little.';
+comment on table werkbank.chain_keys is 'Internal. The concurrency keys that chains hold. See the view held_chains.';
+comment on column werkbank.chain_keys.tenant is 'The tenant that owns the row.';
+comment on column werkbank.chain_keys.concurrency_key is 'The key that is held.';
+comment on column werkbank.chain_keys.chain is 'As in live_jobs.';
+comment on column werkbank.chain_keys.first_job_id is 'The job whose lease started the chain.';
+comment on column werkbank.chain_keys.held_since is 'When that lease was granted.';
+comment on table werkbank.dedupe_keys is 'Internal. The newest job of each dedupe key. Enqueues lock its rows.';
+comment on column werkbank.dedupe_keys.tenant is 'The tenant that owns the row.';
+comment on column werkbank.dedupe_keys.key is 'The dedupe key, with what sets previews and submitters apart.';
+comment on column werkbank.dedupe_keys.job_id is 'The newest job with the key. It may have ended.';
 comment on column werkbank.tenants.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
 comment on column werkbank.tokens.role is 'admin, operator, submitter, viewer or runner.';
 comment on column werkbank.tokens.previews_only is 'Whether it may submit and import nothing but previews.';
@@ -1176,10 +3189,34 @@ comment on column werkbank.webhook_deliveries.webhook_id is 'The id of the webho
 comment on column werkbank.webhook_deliveries.event_id is 'The id of the event.';
 comment on column werkbank.webhook_deliveries.attempts is 'How often it has been taken for sending.';
 comment on column werkbank.webhook_deliveries.due_at is 'When a server may next take it.';
+comment on type werkbank.lane_quota is
+  'Internal. How many jobs one round of a lease may take from a lane. turn numbers the tenants from 1. A null quota means that the lane has nothing to give.';
+
+-- From sql/once/enqueuer-batches.sql
+-- Whoever may call enqueue may also call enqueue_batch, without the roles being set up again.
+do $$
+declare
+  v_role regrole;
+begin
+  for v_role in
+    select granted.grantee from pg_proc p, aclexplode(p.proacl) granted
+    where p.oid = 'werkbank.enqueue(jsonb)'::regprocedure and granted.grantee <> 0
+  loop
+    execute format('grant execute on function werkbank.enqueue_batch(jsonb, jsonb) to %s', v_role);
+  end loop;
+end $$;
+
+-- From sql/once/queue-new-columns.sql
+update werkbank.lane_marks set label = labels[1] where cardinality(labels) > 0;
+update werkbank.live_jobs l set created_at = j.created_at, type = j.type, timeout_secs = j.timeout_secs
+from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id;
+update werkbank.finished_jobs f set created_at = j.created_at, seq = j.seq
+from werkbank.jobs j where f.status <> 'succeeded' and j.tenant = f.tenant and j.id = f.id;
 
 -- From sql/once/tenants-guard.sql
 -- A migration's last lines revoke this right on functions, which does not cover procedures.
 revoke execute on procedure werkbank.guard_tenant_readers from public;
 
-revoke execute on all functions in schema werkbank from public;
+call werkbank.guard_tenant_readers();
+revoke execute on all routines in schema werkbank from public;
 insert into werkbank.migrations (name) values ('0007_next');

@@ -1,4 +1,4 @@
-create function werkbank.complete_jobs(
+create function werkbank.complete_batch(
   p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
   p_may_retry boolean, p_now timestamptz)
 returns json language plpgsql
@@ -14,12 +14,12 @@ begin
   select
     array_agg(row(held.row_id, item.tenant, item.id, item.status, item.error, item.result, item.token, held.due_again_at)::werkbank.ending)
       filter (where held.row_id is not null),
-    json_agg(coalesce(held.ran_ms::text, werkbank.lease_refusal(item.tenant, item.id, item.token)))
+    json_agg(coalesce(held.ran, werkbank.lease_refusal(item.tenant, item.id, item.token)))
   into v_endings, v_answers
   from unnest(p_tenants, p_ids, p_tokens, p_statuses, p_errors, p_results) item (tenant, id, token, status, error, result)
   left join lateral (
-    select l.ctid as row_id, (1000 * date_part('epoch', v_now - l.leased_at))::bigint as ran_ms,
-      case when item.status = 'failed' and p_may_retry then werkbank.due_again_at(l, 'failed', v_now) end as due_again_at
+    select l.ctid as row_id, concat_ws(' ', (1000 * date_part('epoch', v_now - l.leased_at))::bigint, l.type) as ran,
+      case when item.status = 'failed' and p_may_retry then werkbank.due_again_at(l, 'failed', item.result, v_now) end as due_again_at
     from werkbank.live_jobs l
     where l.tenant = item.tenant and l.id = item.id and l.lease_token = item.token
     for update skip locked
@@ -28,5 +28,5 @@ begin
   if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now); end if;
   return coalesce(v_answers, '[]');
 end $$;
-comment on function werkbank.complete_jobs is
-  'Internal. Records the results of distinct leases. Answers, for each, the milliseconds that it ran or a refusal.';
+comment on function werkbank.complete_batch is
+  'Internal. Records the results of distinct leases. Answers, for each, a refusal, or the milliseconds that it ran and its type, as in "1200 dast".';

@@ -4,11 +4,9 @@ create function werkbank.new_job_id() returns text language sql as $$
 $$;
 comment on function werkbank.new_job_id is 'Internal. A version 7 UUID, which sorts by time.';
 
-create function werkbank.enqueue(job jsonb) returns text language plpgsql
-security definer set search_path = pg_catalog, pg_temp set standard_conforming_strings = on as $$
+create function werkbank.read_job(job jsonb) returns werkbank.jobs language plpgsql as $$
 declare
   v_job werkbank.jobs;
-  v_run jsonb;
   v_given jsonb;
 begin
   perform werkbank.check_job_keys(job);
@@ -35,17 +33,61 @@ begin
   v_job.retry_delay_secs := werkbank.read_integer(v_given -> 'retry_delay_secs', 'retry_delay_secs', 0, 604800);
   v_job.concurrency_key := werkbank.read_key(v_given -> 'concurrency_key', 'concurrency_key');
   v_job.needs := werkbank.read_keys(v_given -> 'needs', 'needs', 1000);
+  v_job.after_jobs := nullif(werkbank.read_keys(v_given -> 'after', 'after', 1000), '{}');
+  v_job.step := werkbank.read_key(v_given -> 'step', 'step');
+  v_job.keep_key := werkbank.read_flag(v_given -> 'keep_key', 'keep_key');
+  v_job.dedupe := werkbank.read_dedupe(v_given -> 'dedupe');
+  v_job.preview := werkbank.read_flag(v_given -> 'preview', 'preview');
+  v_job.revision := werkbank.read_key(v_given -> 'revision', 'revision');
   v_job.details := werkbank.read_details(job);
 
-  if not exists(select from werkbank.tenants t where t.tenant = v_job.tenant) then
-    raise exception 'tenant: "%" does not exist', v_job.tenant using errcode = 'WB404';
+  if v_job.keep_key and v_job.concurrency_key is null then perform werkbank.refuse('keep_key', 'needs a concurrency_key'); end if;
+  if v_job.step = any(v_job.needs) then perform werkbank.refuse('needs', 'a step cannot wait for itself'); end if;
+  if v_job.step = any(v_job.after_jobs) then perform werkbank.refuse('after', 'a step cannot wait for itself'); end if;
+  perform werkbank.refuse(format('inputs.%s.job', key), 'must be in needs or after') from jsonb_each(v_job.details -> 'inputs')
+  where value ->> 'job' <> all(v_job.needs || v_job.after_jobs) and value ->> 'job' is not null;
+  return v_job;
+end $$;
+comment on function werkbank.read_job is 'Internal. Checks a job that is given as in the API, and fills in its defaults.';
+
+create function werkbank.store_jobs(p_jobs werkbank.jobs[]) returns json language plpgsql as $$
+declare
+  v_runs json := (select json_agg(werkbank.run_of(p_jobs[i], i - 1)) from generate_subscripts(p_jobs, 1) i);
+begin
+  if exists(select from unnest(p_jobs) where dedupe is not null) then
+    return werkbank.insert_deduped_jobs(v_runs, false, null);
   end if;
-  v_run := to_jsonb(v_job) || jsonb_build_object('after', 0, 'ids', array[v_job.id], 'target_ids', array[v_job.target_id],
-    'concurrency_keys', array[v_job.concurrency_key], 'all_details', array[v_job.details]);
-  if (werkbank.insert_jobs(json_build_array(v_run), 1, null) -> 0 ->> 'conflict')::boolean then
+  return werkbank.insert_jobs(v_runs, cardinality(p_jobs), null);
+end $$;
+comment on function werkbank.store_jobs is 'Internal. Stores checked jobs, and answers as insert_jobs does.';
+
+create function werkbank.enqueue_batch(p_jobs jsonb, p_trace jsonb) returns json language plpgsql
+security definer set search_path = pg_catalog, pg_temp set standard_conforming_strings = on set extra_float_digits = 1 as $$
+declare
+  v_job werkbank.jobs;
+  v_jobs werkbank.jobs[] := '{}';
+begin
+  if jsonb_array_length(p_jobs) > 5000 then perform werkbank.refuse('jobs', 'must have at most 5000 items'); end if;
+  for i in 0 .. jsonb_array_length(p_jobs) - 1 loop
+    v_job := werkbank.read_job(p_jobs -> i);
+    if jsonb_typeof(p_trace -> 'traceparent') = 'string' and octet_length(p_trace::text) < 2000 then v_job.trace := p_trace; end if;
+    v_jobs := v_jobs || v_job;
+  end loop;
+  return werkbank.store_jobs(v_jobs);
+end $$;
+comment on function werkbank.enqueue_batch is
+  'Internal. Checks and stores jobs, and answers as insert_jobs does. createQueue calls it for a user who may only enqueue.';
+
+create function werkbank.enqueue(job jsonb) returns text language plpgsql
+security definer set search_path = pg_catalog, pg_temp set standard_conforming_strings = on set extra_float_digits = 1 as $$
+declare
+  v_job werkbank.jobs := werkbank.read_job(job);
+  v_existing json := werkbank.store_jobs(array[v_job]) -> 0;
+begin
+  if (v_existing ->> 'conflict')::boolean then
     raise warning 'id: job "%" exists with different content, and was left as it is', v_job.id;
   end if;
-  return v_job.id;
+  return coalesce(v_existing ->> 'id', v_job.id);
 end $$;
 comment on function werkbank.enqueue is
-  'Queues a job, given as in the API but always with its tenant, and returns its id. An id that exists changes nothing. Commits or rolls back with the caller''s transaction. A bad field raises SQLSTATE WB400, an unknown tenant WB404.';
+  'Queues a job, given as in the API but always with its tenant, and returns its id. An id that exists changes nothing, and with dedupe the id may be an earlier job''s. Commits or rolls back with the caller''s transaction. A bad field raises SQLSTATE WB400, an unknown tenant WB404, a full queue WB429.';

@@ -50,7 +50,7 @@ begin
 end $$;
 comment on function werkbank.heartbeat_jobs is 'Internal. Renews leases. Answers renewed, cancelled or a refusal for each.';
 
-create function werkbank.release_job(p_tenant text, p_id text, p_token bytea, p_now timestamptz)
+create function werkbank.release_lease(p_tenant text, p_id text, p_token bytea, p_delay_secs integer, p_now timestamptz)
 returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -63,9 +63,47 @@ declare
 begin
   if v_lock.refusal is not null then return v_lock.refusal; end if;
   select l.ctid, l.tenant, l.id, case when l.cancel_requested then 'cancelled' else 'released' end, null, null, null,
-    werkbank.due_again_at(l, 'released', v_now)
+    werkbank.due_again_at(l, 'released', null, v_now)
   into v_ending from werkbank.live_jobs l where l.ctid = v_lock.row_id;
+  if p_delay_secs > 0 and v_ending.due_again_at is not null then
+    v_ending.due_again_at := v_now + make_interval(secs => p_delay_secs);
+  end if;
   perform werkbank.end_jobs(array[v_ending], v_now);
   return v_ending.outcome;
 end $$;
-comment on function werkbank.release_job is 'Internal. Hands a job back. Answers released, cancelled or a refusal.';
+comment on function werkbank.release_lease is 'Internal. Hands a job back, to its old place or with a delay. Answers released, cancelled or a refusal.';
+
+create function werkbank.needed_jobs(p_tenant text, p_id text, p_token bytea, p_max_bytes integer)
+returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_job record;
+  v_needed jsonb[] := '{}';
+  v_bytes bigint := 0;
+begin
+  perform from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token;
+  if not found then return '"lease_lost"'; end if;
+
+  for v_job in
+    select need.id, f.status, f.result -> 'output' as output,
+      (select j.step from werkbank.jobs j where j.tenant = p_tenant and j.id = need.id)
+    from (
+      select id, min(place) as place
+      from unnest((select j.needs || j.after_jobs from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id))
+        with ordinality listed (id, place)
+      group by id order by place
+    ) need
+    -- LIMIT keeps this a look-up by key for each need. One that retention has removed is left out.
+    cross join lateral (select * from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = need.id limit 1) f
+  loop
+    v_bytes := v_bytes + coalesce(octet_length(v_job.output::text), 0);
+    if v_bytes > p_max_bytes then return '"too_large"'; end if;
+    v_needed := v_needed || to_jsonb(v_job);
+  end loop;
+  return to_json(v_needed);
+end $$;
+comment on function werkbank.needed_jobs is
+  'Internal. The jobs in the needs and after of a leased job, with status and output. Otherwise lease_lost or too_large.';

@@ -53,14 +53,36 @@ begin
 end $$;
 comment on function werkbank.read_integer is 'Internal. Checks a whole number. Null stays null.';
 
+create function werkbank.read_flag(p_value jsonb, p_field text) returns boolean language plpgsql as $$
+begin
+  if jsonb_typeof(p_value) <> 'boolean' then perform werkbank.refuse(p_field, 'must be true or false'); end if;
+  return nullif(p_value::boolean, false);
+end $$;
+comment on function werkbank.read_flag is 'Internal. Checks a flag, which is stored as true or as null.';
+
+create function werkbank.read_dedupe(p_value jsonb) returns jsonb language plpgsql as $$
+begin
+  if p_value is null then return null; end if;
+  if (case when jsonb_typeof(p_value) = 'object' then p_value - '{key, keep}'::text[] = '{}' and p_value ->> 'key' is not null end)
+    is not true
+  then
+    perform werkbank.refuse('dedupe', 'must be an object with a key, and optionally keep');
+  end if;
+  if coalesce(p_value ->> 'keep', 'first') not in ('first', 'last') then
+    perform werkbank.refuse('dedupe.keep', 'must be first or last');
+  end if;
+  return jsonb_build_object('key', werkbank.read_key(p_value -> 'key', 'dedupe.key'), 'keep', coalesce(p_value ->> 'keep', 'first'));
+end $$;
+comment on function werkbank.read_dedupe is 'Internal. Checks a job''s dedupe. Null stays null.';
+
 create function werkbank.read_time(p_value jsonb, p_field text) returns timestamptz language plpgsql as $$
 declare
   v_part text[] := regexp_match((p_value #>> '{}') collate "C",
-    '^(\d{4})-(0[1-9]|1[0-2])-(\d\d)T((?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d)(?:(\.\d{1,3})\d*)?(?:Z|([+-](?:[01]\d|2[0-3]):[0-5]\d))$');
+    '^(\d{4})-(0[1-9]|1[0-2])-(\d\d)[T ]((?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d)(?:(\.\d{1,3})\d*)?(?:Z|([+-](?:[01]\d|2[0-3])):?([0-5]\d))$');
   -- In parts, since Postgres's own parser has no year 0 and no offset past 15 hours, and rounds where the API cuts.
   v_day date := make_date(coalesce(nullif(v_part[1]::integer, 0), -1), v_part[2]::integer, 1) + (v_part[3]::integer - 1);
   v_utc timestamp := v_day + concat(v_part[4], v_part[5], case when v_part is null then '0' end)::interval
-    - coalesce(v_part[6], '0')::interval;
+    - coalesce(v_part[6] || ':' || v_part[7], '0')::interval;
 begin
   if p_value is not null and extract(month from v_day) is distinct from coalesce(v_part[2]::integer, 0) then
     perform werkbank.refuse(p_field, 'must be an ISO 8601 time with an offset, such as 2027-01-04T02:00:00Z');
@@ -82,6 +104,12 @@ begin
     if p_job -> v_field @? 'strict $.**{31} ? (@.type() == "object" || @.type() == "array")' then
       perform werkbank.refuse(v_field, 'is nested more than 32 deep');
     end if;
+    if exists(
+      select from jsonb_path_query(p_job -> v_field, 'strict $.** ? (@.type() == "number" && @.abs() > 9007199254740991)') large
+      where case when abs(large::numeric) > 1.7976931348623157e308 then true else large::numeric <> large::float8::text::numeric end
+    ) then
+      perform werkbank.refuse(v_field, 'an integer beyond 2^53 must be quoted, or a runner would read it rounded');
+    end if;
     continue when v_field in ('inputs', 'params') and p_job -> v_field = '{}';
     v_details := coalesce(v_details, '{}') || jsonb_build_object(v_field, p_job -> v_field);
   end loop;
@@ -99,32 +127,38 @@ comment on function werkbank.read_details is 'Internal. Checks the size of a job
 create function werkbank.edit_distance(p_from text, p_to text) returns integer language plpgsql immutable as $$
 declare
   v_above integer[] := array(select generate_series(0, length(p_to)));
+  v_two_above integer[];
   v_row integer[];
 begin
   for i in 1 .. length(p_from) loop
     v_row := array[i];
     for j in 1 .. length(p_to) loop
-      v_row := v_row || least(v_above[j] + (substr(p_from, i, 1) <> substr(p_to, j, 1))::integer, v_above[j + 1] + 1, v_row[j] + 1);
+      v_row := v_row || least(v_above[j] + (substr(p_from, i, 1) <> substr(p_to, j, 1))::integer, v_above[j + 1] + 1, v_row[j] + 1,
+        case when i > 1 and j > 1 and substr(p_from, i - 1, 2) = reverse(substr(p_to, j - 1, 2)) then v_two_above[j - 1] + 1 end);
     end loop;
+    v_two_above := v_above;
     v_above := v_row;
   end loop;
   return v_above[length(p_to) + 1];
 end $$;
-comment on function werkbank.edit_distance is 'Internal. How many characters must be added, dropped or changed to turn one text into another.';
+comment on function werkbank.edit_distance is 'Internal. How many characters must be added, dropped, changed or swapped to turn one text into another.';
 
 create function werkbank.check_job_keys(p_job jsonb) returns void language plpgsql as $$
 declare
   c_known constant text[] := '{id, tenant, type, target_id, scope, executor, labels, timeout_secs, max_attempts, priority,
-    run_at, retry_delay_secs, concurrency_key, needs, inputs, params, runtime, collect}';
+    run_at, retry_delay_secs, concurrency_key, needs, after, step, keep_key, dedupe, preview, revision,
+    inputs, params, runtime, collect}';
   v_key text;
 begin
   if jsonb_typeof(p_job) is distinct from 'object' then
     perform werkbank.refuse('job', 'must be a JSON object, but is ' || coalesce('of type ' || jsonb_typeof(p_job), 'null'));
   end if;
   for v_key in select left(jsonb_object_keys(p_job - c_known), 100) loop
-    perform werkbank.refuse('job', format('unknown key %s (did you mean "%s"?)', to_json(v_key), (
-      select name from unnest(c_known) with ordinality known (name, place), lower(v_key) typed
-      order by case when name ^@ typed or typed ^@ name then 1.5 else werkbank.edit_distance(typed, name) end, place limit 1)));
+    perform werkbank.refuse('job', format('unknown key %s%s', to_json(v_key), (
+      select format(' (did you mean "%s"?)', name) from unnest(c_known) with ordinality known (name, place), lower(v_key) typed,
+        lateral (select case when least(length(name), length(typed)) >= 3 and (name ^@ typed or typed ^@ name) then 1
+          else werkbank.edit_distance(typed, name) end) near (edits)
+      where edits <= greatest(1, length(typed) / 3) order by edits, place limit 1)));
   end loop;
   foreach v_key in array array['tenant', 'type', 'target_id'] loop
     if p_job ->> v_key is null then perform werkbank.refuse(v_key, 'is required'); end if;

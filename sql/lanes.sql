@@ -1,14 +1,38 @@
+-- A lane holds the ready jobs of one tenant that share executor, type, labels, features and priority, so a runner can
+-- take either all of them or none. A lease finds the lanes that fit, and reads each from its head. So it never walks
+-- past jobs that it cannot take, or past the dead index entries of jobs that were already taken.
+--
+-- The rule: every ready job has a mark in its lane whose head is at or before the job. A lane may have several marks,
+-- so that writers never wait for each other. Whoever makes a job ready calls mark_lane in the same transaction.
+
 create function werkbank.lane_of(p_job werkbank.jobs) returns bigint language sql stable as $$
   select hashtextextended(p_job.tenant, hashtextextended(p_job.executor, hashtextextended(p_job.type,
-    hash_array_extended(p_job.labels, 0) # (p_job.priority * 2 + (p_job.concurrency_key is null)::integer))))
+    hash_array_extended(p_job.labels, 0) # coalesce(hash_array_extended(p_job.features, 1), 0)
+      # (p_job.priority * 2 + (p_job.concurrency_key is null)::integer))))
 $$;
 comment on function werkbank.lane_of is 'Internal. The lane that a job belongs in.';
+
+-- A mark is filed under one of its lane's labels, and a lease looks only under the labels that its runner offers. Any
+-- label would be correct, since the runner must offer them all. The rarest keeps the lane out of most runners' way.
+create function werkbank.rarest_label(p_executor text, p_labels text[]) returns text language plpgsql stable as $$
+begin
+  if cardinality(p_labels) <= 1 then return coalesce(p_labels[1], ''); end if;
+  return (
+    select label from unnest(p_labels) label
+    order by (
+      select count(*) from (
+        select from werkbank.lane_marks m where m.executor = p_executor and m.label = label.label and m.executor <> ''
+        order by m.tenant, m.lane limit 20
+      ) filed), label
+    limit 1);
+end $$;
+comment on function werkbank.rarest_label is 'Internal. The label under which the fewest lanes are filed, or an empty text for no labels.';
 
 create function werkbank.mark_lane(p_tenant text, p_lane bigint, p_job_id text, p_due_at timestamptz, p_now timestamptz)
 returns void language plpgsql as $$
 declare
   v_mark werkbank.lane_marks;
-  v_hint text;
+  v_payload text;
 begin
   -- The share lock keeps compact_lanes off the mark until this transaction's jobs are visible to it. That holds only
   -- under read committed. Old marks are left alone, so that a stream of writers cannot keep a head from advancing.
@@ -16,22 +40,35 @@ begin
     select * into v_mark from werkbank.lane_marks m
     where m.tenant = p_tenant and m.lane = p_lane and (m.head_due_at, m.head_seq) <= (p_due_at, 0)
       and m.marked_at > clock_timestamp() - interval '1 second'
-    limit 1 for share skip locked;
+    order by m.id desc limit 1 for share skip locked;
   end if;
 
   if v_mark.id is null then
-    insert into werkbank.lane_marks (tenant, lane, head_due_at, head_seq, marked_at, priority, keyed, executor, type, labels)
-    select j.tenant, p_lane, p_due_at, 0, clock_timestamp(), j.priority, j.concurrency_key is not null, j.executor, j.type, j.labels
+    insert into werkbank.lane_marks (tenant, lane, head_due_at, head_seq, marked_at, priority, keyed, executor, type,
+      labels, label, features)
+    select j.tenant, p_lane, p_due_at, 0, clock_timestamp(), j.priority, j.concurrency_key is not null, j.executor, j.type,
+      j.labels, werkbank.rarest_label(j.executor, j.labels), coalesce(j.features, '{}')
     from werkbank.jobs j where j.tenant = p_tenant and j.id = p_job_id
     returning * into v_mark;
   end if;
 
-  -- A payload names the lane, so that a server wakes one runner that fits. An empty one makes it look for itself.
-  v_hint := json_build_object('tenant', p_tenant, 'executor', v_mark.executor, 'type', v_mark.type, 'labels', v_mark.labels);
-  perform pg_notify('werkbank', case when p_due_at <= p_now and octet_length(v_hint) < 7900 then v_hint else '' end);
+  -- A payload names the lane, so that a server wakes one runner that fits. An empty one makes it check all lanes.
+  v_payload := json_build_object('tenant', p_tenant, 'executor', v_mark.executor, 'type', v_mark.type,
+    'labels', v_mark.labels, 'features', v_mark.features);
+  perform pg_notify('werkbank', case when p_due_at <= p_now and octet_length(v_payload) < 7900 then v_payload else '' end);
 end $$;
 comment on function werkbank.mark_lane is
   'Internal. Records that a lane has ready jobs from the given time on, and wakes runners at commit.';
+
+create function werkbank.make_ready(p_row tid, p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_job werkbank.live_jobs;
+begin
+  update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now where ctid = p_row
+  returning * into v_job;
+  perform werkbank.mark_lane(v_job.tenant, v_job.lane, v_job.id, v_job.due_at, p_now);
+end $$;
+comment on function werkbank.make_ready is 'Internal. Puts a locked job that was waiting into its lane.';
 
 create function werkbank.first_ready(p_tenant text, p_lane bigint, p_due_at timestamptz, p_seq bigint)
 returns table (due_at timestamptz, seq bigint) language sql stable as $$
@@ -41,52 +78,25 @@ returns table (due_at timestamptz, seq bigint) language sql stable as $$
 $$;
 comment on function werkbank.first_ready is 'Internal. The place of the first ready job in a lane, from a head on.';
 
-create function werkbank.compact_lanes(p_tenant text) returns void language plpgsql
-set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
-set enable_sort = off set enable_memoize = off
-as $$
-declare
-  v_marks werkbank.lane_marks[];
+create function werkbank.active_count(p_tenant text) returns integer language plpgsql stable as $$
 begin
-  select array_agg(m.mark) into v_marks
-  from (
-    select m.tenant, m.lane, count(*) as marks, min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
-    from werkbank.lane_marks m
-    where m.tenant between coalesce(p_tenant, '') and coalesce(p_tenant, '~')
-    group by m.tenant, m.lane
-  ) lane
-  left join lateral werkbank.first_ready(lane.tenant, lane.lane, lane.due_at, lane.seq) head on true
-  cross join lateral (
-    select m as mark from werkbank.lane_marks m
-    where m.tenant = lane.tenant and m.lane = lane.lane
-      and (lane.marks > 1 or (head.due_at, head.seq) is distinct from (lane.due_at, lane.seq))
-    for update skip locked
-  ) m;
-  if v_marks is null then return; end if;
-
-  -- A new statement sees the jobs of every writer that relied on these marks.
-  with lane as (
-    select m.tenant, m.lane, min(m.id) as kept, array_agg(m.id) as ids, min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
-    from unnest(v_marks) m group by m.tenant, m.lane
-  ), fate as materialized (
-    select mark.ctid as row_id, mark.id = lane.kept and head.seq is not null as stays, head.due_at, head.seq
-    from lane
-    left join lateral werkbank.first_ready(lane.tenant, lane.lane, lane.due_at, lane.seq) head on true
-    cross join lateral (
-      select m.ctid, m.id from werkbank.lane_marks m
-      where m.tenant = lane.tenant and m.lane = lane.lane and m.id = any(lane.ids) offset 0
-    ) mark
-  ), advanced as (
-    update werkbank.lane_marks m set head_due_at = fate.due_at, head_seq = fate.seq
-    from fate where fate.stays and m.ctid = fate.row_id
-  )
-  delete from werkbank.lane_marks m using fate where not fate.stays and m.ctid = fate.row_id;
+  -- Only live_jobs_active_by_age supplies this order, which keeps the planner off the primary key.
+  return (
+    select count(*) from (
+      select from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is not null order by l.created_at, l.seq
+    ) active);
 end $$;
-comment on function werkbank.compact_lanes is
-  'Internal. Leaves each lane of a tenant (null: of all) one mark at its first ready job, or none if it is empty.';
+comment on function werkbank.active_count is 'Internal. How many jobs of a tenant are leased or running.';
 
-create function werkbank.survey_lanes() returns json language plpgsql
+create function werkbank.open_tenant(p_tenant text) returns table (max_active integer) language sql stable as $$
+  -- LIMIT keeps this a look-up for each lane. As a join, it could be planned from the side of all tenants.
+  select t.max_active from werkbank.tenants t
+  where t.tenant = p_tenant and not t.paused and (t.max_active is null or t.max_active > werkbank.active_count(t.tenant))
+  limit 1
+$$;
+comment on function werkbank.open_tenant is 'Internal. One row if the tenant is neither paused nor at its limit, and otherwise none.';
+
+create function werkbank.lanes_with_work(p_offers json) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set enable_sort = off set enable_memoize = off
@@ -95,24 +105,71 @@ declare
   v_now timestamptz := clock_timestamp();
 begin
   return (
-    with held as materialized (
-      select l.tenant, count(*) as active from werkbank.live_jobs l where l.state = 'active' group by l.tenant
-    )
     select json_build_object(
       'lanes', coalesce(
-        json_agg(json_build_object('tenant', m.tenant, 'executor', m.executor, 'type', m.type, 'labels', m.labels))
-          filter (where head.due_at <= v_now),
+        json_agg(json_build_object('tenant', m.tenant, 'executor', m.executor, 'type', m.type, 'labels', m.labels,
+          'features', m.features)) filter (where head.due_at <= v_now),
         '[]'),
       'next_due_ms', 1000 * extract(epoch from min(head.due_at) filter (where head.due_at > v_now) - v_now))
-    from werkbank.lane_marks m
+    from json_to_recordset(p_offers) offer (executor text, label text)
     cross join lateral (
-      select from werkbank.tenants t
-      where t.tenant = m.tenant and not t.paused
-        and (t.max_active is null or t.max_active > coalesce((select active from held where held.tenant = t.tenant), 0))
-      limit 1
-    ) tenant
-    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.head_due_at, m.head_seq) head
-    where m.tenant > '');
+      select * from werkbank.lane_marks m where m.executor = offer.executor and m.label = offer.label and m.executor <> '' order by m.tenant, m.lane
+    ) m
+    cross join lateral werkbank.open_tenant(m.tenant) tenant
+    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.head_due_at, m.head_seq) head);
 end $$;
-comment on function werkbank.survey_lanes is
-  'Internal. The lanes that have a job to lease now, and how long until the next delayed one is due.';
+comment on function werkbank.lanes_with_work is
+  'Internal. Of the lanes filed under these executors and labels, those with a job to lease now, and how long until the next delayed one is due.';
+
+create function werkbank.compact_lane(p_tenant text, p_lane bigint) returns void language plpgsql as $$
+declare
+  v_marks werkbank.lane_marks[];
+  v_head record;
+begin
+  v_marks := array(
+    select m from werkbank.lane_marks m where m.tenant = p_tenant and m.lane = p_lane order by m.id for update skip locked);
+  if cardinality(v_marks) = 0 then return; end if;
+
+  -- A new statement sees the jobs of every writer that relied on these marks.
+  select head.due_at, head.seq into v_head
+  from (select head_due_at, head_seq from unnest(v_marks) order by head_due_at, head_seq limit 1) earliest,
+    werkbank.first_ready(p_tenant, p_lane, earliest.head_due_at, earliest.head_seq) head;
+  if found then
+    update werkbank.lane_marks m set head_due_at = v_head.due_at, head_seq = v_head.seq
+    where m.tenant = p_tenant and m.lane = p_lane and m.id = v_marks[1].id;
+    v_marks := v_marks[2:];
+  end if;
+  delete from werkbank.lane_marks m
+  where m.tenant = p_tenant and m.lane = p_lane and m.id = any(array(select id from unnest(v_marks)));
+end $$;
+comment on function werkbank.compact_lane is 'Internal. Leaves a lane one mark, at its first ready job, or none if it is empty.';
+
+create function werkbank.compact_lanes(p_after json, p_limit integer) returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_after_tenant text := coalesce(p_after ->> 'tenant', '');
+  v_after_lane bigint := coalesce((p_after ->> 'lane')::bigint, 0);
+  v_lane record;
+  v_seen integer := 0;
+begin
+  for v_lane in
+    select marked.tenant, marked.lane,
+      marked.marks > 1 or (head.due_at, head.seq) is distinct from (marked.due_at, marked.seq) as is_stale
+    from (
+      select m.tenant, m.lane, count(*) as marks, min(m.head_due_at) as due_at, min(m.head_seq) as seq
+      from werkbank.lane_marks m where (m.tenant, m.lane) > (v_after_tenant, v_after_lane)
+      group by m.tenant, m.lane order by m.tenant, m.lane limit p_limit
+    ) marked
+    left join lateral werkbank.first_ready(marked.tenant, marked.lane, marked.due_at, marked.seq) head on true
+  loop
+    if v_lane.is_stale then perform werkbank.compact_lane(v_lane.tenant, v_lane.lane); end if;
+    v_seen := v_seen + 1;
+    if v_seen = p_limit then return json_build_object('tenant', v_lane.tenant, 'lane', v_lane.lane::text); end if;
+  end loop;
+  return null;
+end $$;
+comment on function werkbank.compact_lanes is
+  'Internal. Compacts a batch of lanes, and says where to go on. Null means that the round is over.';

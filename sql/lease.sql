@@ -1,299 +1,202 @@
--- A lease works in rounds: find the lanes that fit the runner, share what is still wanted between their tenants, lock
--- that many jobs from the head of each lane, and activate them. A lane that gives less than its quota is spent.
+-- A lease works in rounds, until it has enough jobs or no lane is left. Each round finds the lanes that fit the runner
+-- (lease-lanes.sql), locks jobs from their heads, leaves out those whose key is taken (keys.sql), and activates the rest.
+-- docs/architecture.md follows one lease through these steps.
 
-create type werkbank.lease_request as (
-  tenants text[],
-  after_tenant text collate "C",
-  runner_id text,
-  executor text,
-  labels text[],
-  types text[],
-  max integer,
-  ttl_secs integer,
-  request bigint,
-  secrets bytea
-);
-comment on type werkbank.lease_request is
-  'Internal. Null tenants or types mean all. Turns go on from after_tenant. request is a hash of the request id. secrets holds 16 random bytes for each job.';
-
-create type werkbank.lane_quota as (
+create type werkbank.lease as (
   tenant text collate "C",
-  lane bigint,
-  priority smallint,
-  keyed boolean,
-  max_active integer,
-  head_due_at timestamptz,
-  head_seq bigint,
-  turn integer,
-  quota integer
+  id text collate "C",
+  token bytea,
+  attempt integer,
+  ready_at timestamptz
 );
-comment on type werkbank.lane_quota is 'Internal. How many jobs one round of a lease takes from a lane. Null: the lane is spent.';
+comment on type werkbank.lease is 'Internal. An active job, and since when it could have been leased.';
 
-create type werkbank.candidate as (
-  row_id tid,
-  lane bigint,
-  quota integer,
-  turn integer,
-  priority smallint,
-  due_at timestamptz,
-  seq bigint
-);
-comment on type werkbank.candidate is 'Internal. A job that a lease has locked. With no row_id, a lane that gave none.';
+create function werkbank.lock_lane(p_lane werkbank.lane_quota, p_now timestamptz)
+returns table (row_id tid, due_at timestamptz, seq bigint, bytes integer) language sql stable as $$
+  select l.ctid, l.due_at, l.seq, l.details_bytes from werkbank.live_jobs l
+  where l.state = 'ready' and l.tenant = p_lane.tenant and l.lane = p_lane.lane
+    and (l.due_at, l.seq) >= (p_lane.head_due_at, p_lane.head_seq) and l.due_at <= p_now
+  order by l.due_at, l.seq limit coalesce(p_lane.quota, 0)
+  for update skip locked
+$$;
+comment on function werkbank.lock_lane is 'Internal. Locks a lane''s quota of due jobs from its head, passing over those that another lease has locked.';
 
-create function werkbank.open_lanes(p_request werkbank.lease_request, p_spent bigint[], p_now timestamptz)
-returns werkbank.lane_quota[] language plpgsql as $$
+create function werkbank.lock_jobs(p_lanes werkbank.lane_quota[], p_now timestamptz,
+  out rows tid[], out bytes bigint, out exhausted bigint[]) language plpgsql as $$
 declare
-  v_only text := case when cardinality(p_request.tenants) = 1 then p_request.tenants[1] end;
-  v_lanes werkbank.lane_quota[] := '{}';
-  v_lane werkbank.lane_quota;
-  v_tenant text := '';
-  v_turns integer := 0;
+  v_only werkbank.lane_quota := p_lanes[1];
 begin
-  for v_lane in
-    with held as materialized (
-      select l.tenant, count(*) as active from werkbank.live_jobs l where l.state = 'active' group by l.tenant
-    )
-    select m.tenant, m.lane, m.priority, m.keyed, t.max_active, head.due_at, head.seq, 0, 0
-    -- The tenants after the last one served, then from the first. Every name sorts before '~'.
-    from (values (p_request.after_tenant, '~'), ('', p_request.after_tenant)) part (after, upto)
-    cross join lateral (
-      select m.tenant, m.lane, min(m.priority) as priority, bool_or(m.keyed) as keyed,
-        min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
-      from werkbank.lane_marks m
-      where m.tenant > part.after and m.tenant <= part.upto
-        and m.tenant between coalesce(v_only, '') and coalesce(v_only, '~')
-        and (p_request.tenants is null or m.tenant = any(p_request.tenants))
-        and m.executor = p_request.executor and m.labels <@ p_request.labels
-        and (p_request.types is null or m.type = any(p_request.types))
-        and m.head_due_at <= p_now and m.lane <> all(p_spent)
-      group by m.tenant, m.lane order by m.tenant, m.lane
-    ) m
-    cross join lateral (
-      select t.max_active from werkbank.tenants t
-      where t.tenant = m.tenant and not t.paused
-        and (t.max_active is null or t.max_active > coalesce((select active from held where held.tenant = t.tenant), 0))
-      limit 1
-    ) t
-    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.due_at, m.seq) head
-    where head.due_at <= p_now
-  loop
-    if v_lane.tenant <> v_tenant then
-      exit when v_turns = p_request.max;
-      v_turns := v_turns + 1;
-      v_tenant := v_lane.tenant;
-    end if;
-    v_lane.turn := v_turns;
-    v_lanes := v_lanes || v_lane;
-  end loop;
+  -- The jobs of a single lane are in order already, and most leases have a single lane.
+  if cardinality(p_lanes) = 1 then
+    select coalesce(array_agg(job.row_id), '{}'), coalesce(sum(job.bytes), 0) into rows, bytes
+    from werkbank.lock_lane(v_only, p_now) job;
+    exhausted := case when cardinality(rows) < coalesce(v_only.quota, 1) then array[v_only.lane] else '{}' end;
+    return;
+  end if;
 
-  for i in 1 .. cardinality(v_lanes) loop
-    v_lanes[i].quota := p_request.max / v_turns + (v_lanes[i].turn <= p_request.max % v_turns)::integer;
-  end loop;
-  return v_lanes;
+  with locked as materialized (
+    select q.lane, q.quota, q.turn, job.row_id, job.bytes,
+      row_number() over (partition by q.turn order by job.seq is null, q.priority desc, job.due_at, job.seq) as place
+    from unnest(p_lanes) q left join lateral werkbank.lock_lane(q, p_now) job on true
+  )
+  select
+    -- The first job of each tenant, then the second of each, and so on.
+    array(select row_id from locked where row_id is not null order by place, turn),
+    (select coalesce(sum(locked.bytes), 0) from locked),
+    array(select lane from locked group by lane, quota having count(row_id) < coalesce(quota, 1))
+  into rows, bytes, exhausted;
 end $$;
-comment on function werkbank.open_lanes is
-  'Internal. The lanes with a due job for this runner, tenant by tenant in turn, each with its tenant''s share as its quota.';
+comment on function werkbank.lock_jobs is
+  'Internal. Locks each lane''s quota. Gives the rows in the order of the reply, their size, and the lanes that fell short.';
 
-create function werkbank.apply_limits(p_lanes werkbank.lane_quota[], p_may_wait boolean)
-returns werkbank.lane_quota[] language plpgsql as $$
-declare
-  v_gate integer;
-  v_closed integer[] := '{}';
-begin
-  -- Leases that must count a tenant's active jobs or look at its keys pass a gate one at a time. Tenants share 64 gates,
-  -- which bounds the locks that one lease holds. It waits for them in order, and only while it holds none.
-  for v_gate in select distinct hashtext(tenant) & 63 from unnest(p_lanes) where keyed or max_active is not null order by 1 loop
-    if p_may_wait then
-      perform pg_advisory_xact_lock(hashtext('werkbank.gate'), v_gate);
-    elsif not pg_try_advisory_xact_lock(hashtext('werkbank.gate'), v_gate) then
-      v_closed := v_closed || v_gate;
-    end if;
-  end loop;
-
-  return array(
-    with held as materialized (
-      select l.tenant, count(*) as active from werkbank.live_jobs l where l.state = 'active' group by l.tenant
-    )
-    select row(q.tenant, q.lane, q.priority, q.keyed, q.max_active, q.head_due_at, q.head_seq, q.turn, case
-      when hashtext(q.tenant) & 63 = any(v_closed) then null
-      when q.max_active is null then q.quota
-      else nullif(greatest(0, least(q.quota, q.max_active - coalesce((select active from held where held.tenant = q.tenant), 0))), 0)
-    end)::werkbank.lane_quota
-    from unnest(p_lanes) q);
-end $$;
-comment on function werkbank.apply_limits is 'Internal. Passes the tenants'' gates and cuts quotas to what max_active leaves.';
-
-create function werkbank.merge_lanes(p_lanes werkbank.lane_quota[], p_now timestamptz)
-returns werkbank.lane_quota[] language plpgsql as $$
-begin
-  -- Nothing is locked here, so that a lease never hides from others the jobs that it will not take.
-  return array(
-    select row(tenant, lane, priority, keyed, max_active, head_due_at, head_seq, turn,
-      case when count(seq) > 0 then count(seq) filter (where place <= quota) end)::werkbank.lane_quota
-    from (
-      select q.*, job.seq,
-        row_number() over (partition by q.turn order by job.seq is null, q.priority desc, job.due_at, job.seq) as place
-      from unnest(p_lanes) q
-      left join lateral (
-        select l.due_at, l.seq from werkbank.live_jobs l
-        where l.state = 'ready' and l.tenant = q.tenant and l.lane = q.lane
-          and (l.due_at, l.seq) >= (q.head_due_at, q.head_seq) and l.due_at <= p_now
-        order by l.due_at, l.seq limit coalesce(q.quota, 0)
-      ) job on true
-    ) ranked
-    group by tenant, lane, priority, keyed, max_active, head_due_at, head_seq, turn);
-end $$;
-comment on function werkbank.merge_lanes is
-  'Internal. Splits each tenant''s share between its lanes: highest priority, then longest due, then first enqueued.';
-
-create function werkbank.drop_last(p_rows tid[], p_bytes bigint) returns tid[] language sql as $$
+create function werkbank.rows_that_fit(p_rows tid[], p_bytes bigint) returns tid[] language sql stable as $$
   select array(
     select row_id from (
-      select u.row_id, u.place, sum(l.details_bytes) over (order by u.place desc) as from_end
-      from unnest(p_rows) with ordinality u (row_id, place) join werkbank.live_jobs l on l.ctid = u.row_id
-    ) sized
-    where from_end > p_bytes order by place)
+      select row_id, place, sum(bytes) over (order by place) - bytes as bytes_before
+      from (
+        select u.row_id, u.place, (select l.details_bytes from werkbank.live_jobs l where l.ctid = u.row_id) as bytes
+        from unnest(p_rows) with ordinality u (row_id, place)
+      ) sized
+    ) summed
+    where bytes_before < p_bytes order by place)
 $$;
-comment on function werkbank.drop_last is 'Internal. Leaves out the last jobs of a list, as many as fit in the given size.';
+comment on function werkbank.rows_that_fit is 'Internal. The first jobs of a list, up to the one that takes it past the given size.';
 
-create function werkbank.describe_lease(p_live werkbank.live_jobs, p_now timestamptz)
-returns table (fields text[]) language sql stable as $$
-  -- Text in fixed places takes half the time of an object for each job.
-  select array[p_live.tenant, p_live.id, encode(p_live.lease_token, 'hex'), p_live.attempts::text,
-    (1000 * date_part('epoch', p_now - p_live.due_at))::bigint::text,
-    j.type, j.target_id, j.scope, j.timeout_secs::text, j.max_attempts::text, j.priority::text,
-    to_char(j.run_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"'), j.retry_delay_secs::text, j.concurrency_key,
-    case when cardinality(j.labels) > 0 then to_json(j.labels)::text end,
-    case when cardinality(j.needs) > 0 then to_json(j.needs)::text end, j.details::text]
-  from werkbank.jobs j where j.tenant = p_live.tenant and j.id = p_live.id offset 0
-$$;
-comment on function werkbank.describe_lease is 'Internal. What the server needs to know of an active job to hand it to its runner.';
-
-create function werkbank.take_jobs(p_request werkbank.lease_request, p_now timestamptz) returns text[][] language plpgsql as $$
+create function werkbank.activate_jobs(p_rows tid[], p_request werkbank.lease_request, p_taken integer, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
 declare
-  v_leases text[][];
-  v_taken integer := 0;
-  v_spent bigint[] := '{}';
-  -- Large jobs make a batch smaller, so that its reply fits in memory.
-  v_room bigint := 16 * 1024 * 1024;
-  v_holds_gates boolean := false;
-  v_lanes werkbank.lane_quota[];
-  v_lane werkbank.lane_quota;
-  v_gated boolean;
-  v_keyed boolean;
-  v_rows tid[];
-  v_candidates werkbank.candidate[];
-  v_blocked werkbank.live_jobs[];
+  v_leases werkbank.lease[];
 begin
-  while p_request.max > 0 and v_room > 0 loop
-    v_lanes := werkbank.open_lanes(p_request, v_spent, p_now);
+  with activated as (
+    update werkbank.live_jobs l
+    set state = 'active', attempts = l.attempts + 1, runner_id = p_request.runner_id, lease_request = p_request.request,
+      lease_token = substr(p_request.secrets, 16 * (p_taken + u.place::integer) - 15, 16),
+      lease_place = p_taken + u.place, leased_at = p_now, updated_at = p_now,
+      lease_ttl_secs = p_request.ttl_secs, lease_expires_at = p_now + make_interval(secs => p_request.ttl_secs)
+    from unnest(p_rows) with ordinality u (row_id, place) where l.ctid = u.row_id
+    returning row(l.tenant, l.id, l.lease_token, l.attempts, greatest(l.due_at, l.ready_at))::werkbank.lease as lease
+  )
+  select array(select lease from activated) into v_leases;
+  return v_leases;
+end $$;
+comment on function werkbank.activate_jobs is 'Internal. Gives locked jobs to a runner. p_taken counts those that this request already has.';
+
+create function werkbank.take_jobs(p_request werkbank.lease_request, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_wanted constant integer := p_request.max;
+  v_leases werkbank.lease[] := '{}';
+  v_exhausted bigint[] := '{}';
+  -- Large jobs make a batch smaller, so that its reply fits in memory.
+  v_bytes_left bigint := 16 * 1024 * 1024;
+  v_holds_locks boolean := false;
+  v_lanes werkbank.lane_quota[];
+  v_has_keys boolean;
+  v_has_limits boolean;
+  v_locked record;
+  v_rows tid[];
+begin
+  while p_request.max > 0 and v_bytes_left > 0 loop
+    -- 1. Which lanes fit, and how many jobs each may give.
+    v_lanes := werkbank.open_lanes(p_request, v_exhausted, p_now);
     exit when cardinality(v_lanes) = 0;
-
-    v_keyed := false;
-    v_gated := false;
-    foreach v_lane in array v_lanes loop
-      v_keyed := v_keyed or v_lane.keyed;
-      v_gated := v_gated or v_lane.keyed or v_lane.max_active is not null;
-    end loop;
-    if v_gated then
-      v_lanes := werkbank.apply_limits(v_lanes, not v_holds_gates);
-      v_holds_gates := true;
+    select bool_or(keyed), bool_or(max_active is not null) into v_has_keys, v_has_limits from unnest(v_lanes);
+    if v_has_keys or v_has_limits then
+      v_lanes := werkbank.apply_limits(v_lanes, p_may_wait => not v_holds_locks);
+      v_holds_locks := true;
     end if;
-    if cardinality(v_lanes) > v_lane.turn then v_lanes := werkbank.merge_lanes(v_lanes, p_now); end if;
+    if cardinality(v_lanes) > 1 then v_lanes := werkbank.split_shares(v_lanes, p_now); end if;
 
-    select coalesce(array_agg(job.row_id) filter (where job.row_id is not null), '{}'),
-      array_agg(row(job.row_id, q.lane, q.quota, q.turn, q.priority, job.due_at, job.seq)::werkbank.candidate)
-        filter (where cardinality(v_lanes) > 1),
-      v_room - coalesce(sum(job.details_bytes), 0)
-    into v_rows, v_candidates, v_room
-    from unnest(v_lanes) q
-    left join lateral (
-      select l.ctid as row_id, l.due_at, l.seq, l.details_bytes from werkbank.live_jobs l
-      where l.state = 'ready' and l.tenant = q.tenant and l.lane = q.lane
-        and (l.due_at, l.seq) >= (q.head_due_at, q.head_seq) and l.due_at <= p_now
-      order by l.due_at, l.seq limit coalesce(q.quota, 0)
-      for update skip locked
-    ) job on true;
+    -- 2. Lock that many. A lane that falls short is left out of the next round.
+    v_locked := werkbank.lock_jobs(v_lanes, p_now);
+    v_rows := v_locked.rows;
+    v_exhausted := v_exhausted || v_locked.exhausted;
 
-    if v_candidates is not null then
-      v_rows := array(
-        select row_id from unnest(v_candidates) where row_id is not null
-        order by row_number() over (partition by turn order by priority desc, due_at, seq), turn);
-      v_spent := v_spent || array(
-        select lane from unnest(v_candidates) group by lane, quota having count(row_id) < coalesce(quota, 1));
-    elsif cardinality(v_rows) < coalesce(v_lanes[1].quota, 1) then
-      v_spent := v_spent || v_lane.lane;
-    end if;
+    -- 3. Leave out what is too large for the reply, and what must wait for its concurrency key.
+    if v_locked.bytes > v_bytes_left then v_rows := werkbank.rows_that_fit(v_rows, v_bytes_left); end if;
+    v_bytes_left := v_bytes_left - v_locked.bytes;
+    if v_has_keys then v_rows := werkbank.take_keys(v_rows, p_now); end if;
 
-    if v_room < 0 then v_rows := werkbank.drop_last(v_rows, -v_room); end if;
-    if v_keyed then select * into v_rows, v_blocked from werkbank.keep_free_keys(v_rows); end if;
-
-    with activated as (
-      update werkbank.live_jobs l
-      set state = 'active', attempts = l.attempts + 1, runner_id = p_request.runner_id, lease_request = p_request.request,
-        lease_token = substr(p_request.secrets, 16 * (v_taken + u.place::integer) - 15, 16),
-        lease_place = v_taken + u.place, leased_at = p_now, updated_at = p_now,
-        lease_ttl_secs = p_request.ttl_secs, lease_expires_at = p_now + make_interval(secs => p_request.ttl_secs)
-      from unnest(v_rows) with ordinality u (row_id, place) where l.ctid = u.row_id
-      returning l as live
-    )
-    select v_leases || array(select fields from activated, werkbank.describe_lease(live, p_now)) into v_leases;
-    v_taken := v_taken + cardinality(v_rows);
-    p_request.max := p_request.max - cardinality(v_rows);
-    p_request.after_tenant := coalesce(v_leases[v_taken][1], p_request.after_tenant);
-
-    if v_keyed then
-      perform werkbank.park_key(tenant, concurrency_key) from (select distinct tenant, concurrency_key from unnest(v_blocked)) keys;
-    end if;
+    -- 4. Activate the rest. The next round starts with the tenant after the last one served.
+    v_leases := v_leases || werkbank.activate_jobs(v_rows, p_request, cardinality(v_leases), p_now);
+    p_request.max := v_wanted - cardinality(v_leases);
+    p_request.after_tenant := coalesce(v_leases[cardinality(v_leases)].tenant, p_request.after_tenant);
   end loop;
   return v_leases;
 end $$;
-comment on function werkbank.take_jobs is 'Internal. Activates up to max jobs for a runner, and describes their leases in order.';
+comment on function werkbank.take_jobs is 'Internal. Activates up to max jobs for a runner, and gives their leases in order.';
 
-create function werkbank.lease_jobs(
-  p_tenants text[], p_after_tenant text, p_runner_id text, p_executor text, p_labels text[], p_types text[],
-  p_max integer, p_ttl_secs integer, p_request bigint, p_secrets bytea, p_record_runner boolean, p_now timestamptz)
+create function werkbank.renew_request(p_request werkbank.lease_request, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_leases werkbank.lease[];
+begin
+  with renewed as (
+    update werkbank.live_jobs l
+    set lease_ttl_secs = p_request.ttl_secs, lease_expires_at = p_now + make_interval(secs => p_request.ttl_secs),
+      updated_at = p_now
+    where l.state = 'active' and l.lease_request = p_request.request and l.runner_id = p_request.runner_id
+      and (p_request.tenants is null or l.tenant = any(p_request.tenants))
+    returning l.lease_place, row(l.tenant, l.id, l.lease_token, l.attempts, greatest(l.due_at, l.ready_at))::werkbank.lease as lease
+  )
+  select array_agg(lease order by lease_place) into v_leases from renewed;
+  return v_leases;
+end $$;
+comment on function werkbank.renew_request is 'Internal. Renews and gives the live leases of a request that is repeated. Null if it has none.';
+
+create function werkbank.record_runner(p_request werkbank.lease_request, p_now timestamptz) returns void language plpgsql as $$
+begin
+  insert into werkbank.runners (tenant, runner_id, executor, labels, types, features, first_seen_at, last_seen_at)
+  select distinct tenant, p_request.runner_id, p_request.executor, p_request.labels, p_request.types, p_request.features,
+    p_now, p_now
+  from unnest(coalesce(p_request.tenants, '{*}')) tenant order by tenant
+  on conflict on constraint runners_pkey do update
+  set (executor, labels, types, features, last_seen_at)
+    = (excluded.executor, excluded.labels, excluded.types, excluded.features, excluded.last_seen_at);
+end $$;
+comment on function werkbank.record_runner is 'Internal. Notes what a runner offers, and that it was seen.';
+
+create function werkbank.grant_leases(p_request werkbank.lease_request, p_record_runner boolean, p_now timestamptz)
+returns werkbank.lease[] language plpgsql as $$
+declare
+  v_found record;
+  v_leases werkbank.lease[];
+begin
+  if p_record_runner then perform werkbank.record_runner(p_request, p_now); end if;
+
+  -- Three rare cases, found with one query.
+  select exists(select from werkbank.live_jobs l where l.state = 'active' and l.lease_request = p_request.request) as is_repeat,
+    exists(select from werkbank.drained_runners d where d.runner_id = p_request.runner_id) as is_drained,
+    (select id from werkbank.rechecks order by id limit 1) is not null as has_rechecks
+  into v_found;
+
+  if v_found.is_repeat then v_leases := werkbank.renew_request(p_request, p_now); end if;
+  if v_leases is not null or v_found.is_drained then return coalesce(v_leases, '{}'); end if;
+  -- A few, so that a job which a race left waiting starts at once. Long lists are left to the servers' upkeep.
+  if v_found.has_rechecks then perform werkbank.run_rechecks(20, p_now); end if;
+  return werkbank.take_jobs(p_request, p_now);
+end $$;
+comment on function werkbank.grant_leases is 'Internal. Leases jobs to a runner, or gives the live leases of a request that it repeats.';
+
+create function werkbank.lease_batch(p_request werkbank.lease_request, p_record_runner boolean, p_now timestamptz)
 returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
-set enable_sort = off set enable_memoize = off
+set enable_sort = off set enable_memoize = off set timezone = 'UTC'
 as $$
 declare
-  -- A repeat must wait for the request that it repeats.
-  v_locked text := pg_advisory_xact_lock(p_request);
+  -- A repeat must wait for the request that it repeats, and only then read the clock.
+  v_locked text := pg_advisory_xact_lock(p_request.request);
   v_now timestamptz := coalesce(p_now, clock_timestamp());
-  v_leases text[][];
-  v_found record;
+  v_leases werkbank.lease[] := werkbank.grant_leases(p_request, p_record_runner, v_now);
 begin
-  if p_record_runner then
-    insert into werkbank.runners (tenant, runner_id, executor, labels, types, first_seen_at, last_seen_at)
-    select distinct tenant, p_runner_id, p_executor, p_labels, p_types, v_now, v_now
-    from unnest(coalesce(p_tenants, '{*}')) tenant order by tenant
-    on conflict on constraint runners_pkey do update
-    set executor = excluded.executor, labels = excluded.labels, types = excluded.types, last_seen_at = excluded.last_seen_at;
-  end if;
-
-  select exists(select from werkbank.live_jobs l where l.state = 'active' and l.lease_request = p_request) as repeat,
-    (select id from werkbank.rechecks order by id limit 1) is not null as rechecks
-  into v_found;
-
-  if v_found.repeat then
-    with renewed as (
-      update werkbank.live_jobs l
-      set lease_ttl_secs = p_ttl_secs, lease_expires_at = v_now + make_interval(secs => p_ttl_secs), updated_at = v_now
-      where l.state = 'active' and l.lease_request = p_request and l.runner_id = p_runner_id
-        and (p_tenants is null or l.tenant = any(p_tenants))
-      returning l as live
-    )
-    select array_agg(fields order by (live).lease_place) into v_leases from renewed, werkbank.describe_lease(live, v_now);
-  end if;
-
-  if v_leases is null then
-    if v_found.rechecks then perform werkbank.run_rechecks(v_now); end if;
-    v_leases := werkbank.take_jobs(
-      row(p_tenants, p_after_tenant, p_runner_id, p_executor, p_labels, p_types, p_max, p_ttl_secs, p_request, p_secrets), v_now);
-  end if;
-  return array_to_json(coalesce(v_leases, '{}'));
+  return (
+    select coalesce(json_agg(leased), '[]') from (
+      select encode(lease.token, 'hex') as secret, lease.attempt, date_part('epoch', v_now - lease.ready_at) as waited_secs,
+        j.*
+      from unnest(v_leases) lease
+      -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
+      cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j
+    ) leased);
 end $$;
-comment on function werkbank.lease_jobs is
-  'Internal. Leases jobs to a runner, or returns the live leases of a request that it repeats, renewed.';
+comment on function werkbank.lease_batch is 'Internal. What a server calls to lease jobs. Answers each lease with its job.';

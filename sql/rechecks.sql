@@ -1,18 +1,24 @@
-create function werkbank.run_rechecks(p_now timestamptz) returns void language plpgsql as $$
+-- Two transactions that cannot see each other could each leave a waiting job to the other. So whoever is unsure, meets
+-- a lock or runs out of budget leaves a row in rechecks. Whoever reads that row later sees what its writer committed.
+
+create function werkbank.run_rechecks(p_limit integer, p_now timestamptz) returns boolean language plpgsql as $$
 declare
   v_note record;
   v_job_id text;
+  v_notes integer := 0;
+  v_budget integer := p_limit;
 begin
   for v_note in
     with taken as (
       delete from werkbank.rechecks
-      where id = any(array(select id from werkbank.rechecks order by id limit 1000 for update skip locked))
+      where id = any(array(select id from werkbank.rechecks order by id limit p_limit for update skip locked))
       returning tenant, job_id, concurrency_key
     )
-    select distinct * from taken
+    select tenant, job_id, concurrency_key, count(*) as copies from taken group by tenant, job_id, concurrency_key
   loop
+    v_notes := v_notes + v_note.copies;
     v_job_id := coalesce(v_note.job_id, werkbank.key_holder(v_note.tenant, v_note.concurrency_key));
-    -- A job that can be pinned will end after this transaction, and will then see all that waits for it.
+    -- A job that can be locked will end after this transaction, and will then see all that waits for it.
     perform from werkbank.live_jobs l
     where l.tenant = v_note.tenant and l.id = v_job_id and (v_note.job_id is not null or l.lease_token is not null)
     for share skip locked;
@@ -23,8 +29,19 @@ begin
     elsif exists(select from werkbank.live_jobs l where l.tenant = v_note.tenant and l.id = v_job_id) then
       insert into werkbank.rechecks (tenant, job_id) values (v_note.tenant, v_job_id);
     else
-      perform werkbank.settle_needs(v_note.tenant, v_job_id, p_now);
+      v_budget := werkbank.settle_needs(v_note.tenant, array[v_job_id], v_budget, p_now);
     end if;
   end loop;
+  return v_notes = p_limit or v_budget = 0;
 end $$;
-comment on function werkbank.run_rechecks is 'Internal. Works through the rechecks table.';
+comment on function werkbank.run_rechecks is 'Internal. Works through a batch of rechecks, and says whether the batch was full.';
+
+create function werkbank.recheck_batch(p_limit integer, p_now timestamptz) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+begin
+  return werkbank.run_rechecks(p_limit, coalesce(p_now, clock_timestamp()));
+end $$;
+comment on function werkbank.recheck_batch is 'Internal. What a server calls to run rechecks. Says whether more may be waiting.';

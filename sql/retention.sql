@@ -8,13 +8,16 @@ begin
     select f.ctid from werkbank.finished_jobs f
     where f.tenant = p_tenant and f.id = p_id and f.finished_at < p_cutoff
       -- A job that needs this one has yet to learn how it ended.
-      and (select n.job_id from werkbank.open_needs n where n.tenant = p_tenant and n.need_id = p_id order by n.job_id limit 1) is null
+      and (select job_id from werkbank.jobs_waiting_for(p_tenant, p_id) limit 1) is null
     for update skip locked);
   if not found then return false; end if;
 
   delete from werkbank.job_logs where tenant = p_tenant and job_id = p_id;
   delete from werkbank.earlier_attempts where tenant = p_tenant and job_id = p_id;
   delete from werkbank.reported_findings where tenant = p_tenant and job_id = p_id;
+  delete from werkbank.dedupe_keys where ctid = any(array(
+    select d.ctid from werkbank.dedupe_keys d where d.tenant = p_tenant and d.job_id between p_id and p_id
+    order by d.job_id for update skip locked));
   delete from werkbank.jobs where tenant = p_tenant and id = p_id;
   return true;
 end $$;

@@ -1,31 +1,34 @@
-create function werkbank.note_sweep(p_now timestamptz) returns timestamptz language plpgsql as $$
+-- While no server runs, or the database is away, runners cannot renew their leases. So a gap between two sweeps counts
+-- as an outage, and the leases that were last heard from before it get a grace period to check in.
+
+create function werkbank.note_sweep(p_own_pace boolean, p_grace interval, p_now timestamptz)
+returns timestamptz language plpgsql as $$
 declare
+  v_last werkbank.sweeper;
+  v_gap interval;
   v_outage_ended_at timestamptz;
 begin
   -- Read before the row is written, so that a sweep which finds it locked comes to the same verdict as its holder.
-  -- An outage that ends in the future was noted by another clock, and would spare every lease until then.
-  select case when swept_at > p_now - interval '5 seconds' and (outage_ended_at > p_now) is not true then outage_ended_at else p_now end
-  into v_outage_ended_at from werkbank.sweeper where only_row;
+  select * into v_last from werkbank.sweeper where only_row;
+  v_gap := p_now - v_last.swept_at;
+  v_outage_ended_at := case
+    -- An outage that ends in the future was noted by another clock, and would spare every lease until then.
+    when v_gap is null or v_last.outage_ended_at > p_now then p_now
+    when v_gap < interval '5 seconds' then v_last.outage_ended_at
+    -- Servers sweep every second, but an application may do so at any pace. Its usual gap is no outage, and no gap
+    -- extends a grace period, or leases would never expire.
+    when p_own_pace and (v_gap < 2 * v_last.last_gap or v_last.swept_at < v_last.outage_ended_at + p_grace)
+      then v_last.outage_ended_at
+    else p_now
+  end;
 
-  update werkbank.sweeper set swept_at = p_now, outage_ended_at = v_outage_ended_at
+  update werkbank.sweeper set swept_at = p_now, last_gap = v_gap, outage_ended_at = v_outage_ended_at
   where only_row = (select only_row from werkbank.sweeper where only_row for update skip locked);
   return v_outage_ended_at;
 end $$;
-comment on function werkbank.note_sweep is 'Internal. Records a sweep, and returns when the last gap of five seconds between sweeps ended.';
+comment on function werkbank.note_sweep is 'Internal. Records a sweep, and returns when the last outage ended.';
 
-create function werkbank.fold_throughput(p_now timestamptz) returns void language plpgsql as $$
-begin
-  if not pg_try_advisory_xact_lock(hashtext('werkbank.throughput'), 0) then return; end if;
-  with moved as (delete from werkbank.new_throughput returning *)
-  insert into werkbank.throughput as t (tenant, minute, status, jobs)
-  select tenant, minute, status, sum(jobs) from moved group by tenant, minute, status
-  on conflict on constraint throughput_pkey do update set jobs = t.jobs + excluded.jobs;
-
-  delete from werkbank.throughput where minute < p_now - interval '1 day';
-end $$;
-comment on function werkbank.fold_throughput is 'Internal. Sums new_throughput into throughput, and keeps a day of it.';
-
-create function werkbank.sweep(p_grace_secs double precision, p_limit integer, p_now timestamptz)
+create function werkbank.end_overdue(p_grace_secs double precision, p_own_pace boolean, p_limit integer, p_now timestamptz)
 returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -38,16 +41,18 @@ declare
   v_spare_before timestamptz := '-infinity';
   v_outage_ended_at timestamptz;
   v_endings werkbank.ending[];
+  v_attempts json;
 begin
   if p_now is null then
-    v_outage_ended_at := werkbank.note_sweep(v_now);
+    v_outage_ended_at := werkbank.note_sweep(p_own_pace, v_grace, v_now);
     if v_now < v_outage_ended_at + v_grace then v_spare_before := v_outage_ended_at; end if;
   end if;
 
   select array_agg(row(row_id, tenant, id, outcome,
     case outcome when 'timeout' then 'timeout' when 'lease_expired' then 'the lease expired' end,
-    null, null, werkbank.due_again_at(job, outcome, v_now))::werkbank.ending)
-  into v_endings
+    null, null, werkbank.due_again_at(job, outcome, null, v_now))::werkbank.ending),
+    json_agg(json_build_object('outcome', outcome, 'type', (job).type))
+  into v_endings, v_attempts
   from (
     select l.ctid as row_id, l.tenant, l.id, l as job, case
       when l.cancel_requested then 'cancelled'
@@ -55,27 +60,50 @@ begin
       else 'lease_expired'
     end as outcome
     from werkbank.live_jobs l
-    left join lateral (
-      select l.leased_at + make_interval(secs => j.timeout_secs) + v_grace as deadline
-      from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0
-    ) j on true
+    cross join lateral (
+      -- Only a job that was enqueued during the migration which added the column lacks its timeout.
+      select l.leased_at + v_grace + make_interval(secs => coalesce(l.timeout_secs,
+        (select j.timeout_secs from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id))) as deadline
+    ) j
     where l.state = 'active' and coalesce(l.heartbeat_at, l.leased_at) >= v_spare_before
       and least(l.lease_expires_at, l.cancel_seen_at + v_grace, j.deadline) <= v_now
     limit p_limit for update of l skip locked
   ) overdue;
 
-  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now); end if;
-  perform werkbank.run_rechecks(v_now);
-  perform werkbank.compact_lanes(null);
-  perform werkbank.fold_throughput(v_now);
+  -- With no budget, the jobs that wait for these are left to rechecks, so that nothing they do can keep a lease alive.
+  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now, p_budget => 0); end if;
 
   return (
     select json_build_object(
       'requeued', count(*) filter (where outcome = 'lease_expired' and due_again_at is not null),
       'expired', count(*) filter (where outcome = 'lease_expired' and due_again_at is null),
       'cancelled', count(*) filter (where outcome = 'cancelled'),
-      'timed_out', count(*) filter (where outcome = 'timeout'))
+      'timed_out', count(*) filter (where outcome = 'timeout'),
+      'attempts', coalesce(v_attempts, '[]'))
     from unnest(v_endings));
 end $$;
-comment on function werkbank.sweep is
-  'Internal. Ends attempts past their lease, their timeout or the grace after a cancel, then tidies. Safe on every server at once.';
+comment on function werkbank.end_overdue is
+  'Internal. Ends a batch of attempts past their lease, their timeout or the grace after a cancel. Safe on every server at once.';
+
+create function werkbank.fold_throughput(p_limit integer, p_now timestamptz) returns boolean language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_rows tid[];
+begin
+  if not pg_try_advisory_xact_lock(hashtext('werkbank.throughput'), 0) then return false; end if;
+  v_rows := array(select ctid from werkbank.new_throughput order by id limit p_limit);
+  with moved as (delete from werkbank.new_throughput where ctid = any(v_rows) returning *)
+  insert into werkbank.throughput as t (tenant, minute, status, jobs)
+  select tenant, minute, status, sum(jobs) from moved group by tenant, minute, status
+  on conflict on constraint throughput_pkey do update set jobs = t.jobs + excluded.jobs;
+
+  delete from werkbank.throughput where ctid = any(array(
+    select ctid from werkbank.throughput where minute < coalesce(p_now, statement_timestamp()) - interval '1 day'
+    order by minute limit p_limit));
+  return cardinality(v_rows) = p_limit;
+end $$;
+comment on function werkbank.fold_throughput is
+  'Internal. Sums a batch of new_throughput into throughput, and keeps a day of it. Says whether the batch was full.';

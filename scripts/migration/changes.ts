@@ -22,7 +22,7 @@ function signatureOf({ text }: Definition): string {
 /** Postgres does not look into a function's body, so a function depends only on what its signature names. */
 function dependsOn(user: Definition, used: Definition): boolean {
   if (user === used || user.kind === "comment" || used.kind === "comment") return false;
-  return mentions(user.kind === "function" ? signatureOf(user) : user.text, used);
+  return mentions(user.kind === "function" || user.kind === "procedure" ? signatureOf(user) : user.text, used);
 }
 
 /** Each definition after those that it depends on, and otherwise as given. */
@@ -39,12 +39,14 @@ function inOrder(definitions: Definition[]): Definition[] {
 /** A replaced object keeps the rights that were granted on it, so whatever Postgres can replace is not dropped. */
 function canReplace(old: Definition, wanted: Definition | undefined): boolean {
   if (!wanted) return false;
-  if (old.kind === "function") return signatureOf(old) === signatureOf(wanted);
+  if (old.kind === "function" || old.kind === "procedure") return signatureOf(old) === signatureOf(wanted);
   return old.text === wanted.text || old.kind === "view" || old.kind === "trigger";
 }
 
 function toStatement({ kind, text }: Definition): string {
-  return ["function", "view", "trigger"].includes(kind) ? text.replace(/^create /, "create or replace ") : text;
+  return ["function", "procedure", "view", "trigger"].includes(kind)
+    ? text.replace(/^create /, "create or replace ")
+    : text;
 }
 
 export function changesBetween(current: Definitions, wanted: Definitions): Changes {

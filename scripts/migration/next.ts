@@ -27,7 +27,8 @@ export function migrationText(name: string, tables: string, { drops, creates, st
 set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;`;
-  const footer = `revoke execute on all functions in schema werkbank from public;
+  const footer = `call werkbank.guard_tenant_readers();
+revoke execute on all routines in schema werkbank from public;
 insert into werkbank.migrations (name) values ('${name}');`;
   return `${[header, drops.join("\n"), tables.trim(), ...creates, ...steps, footer].filter(Boolean).join("\n\n")}\n`;
 }

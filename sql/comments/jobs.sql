@@ -1,6 +1,6 @@
 comment on sequence werkbank.enqueue_batches is 'Internal. Numbers the batches of jobs, for jobs.seq.';
 
-comment on table werkbank.jobs is 'What each job asks for. A row is written once. For where a job stands, see job_status.';
+comment on table werkbank.jobs is 'What each job asks for. A row is written once, and only set_priority changes it. For where a job stands, see job_status.';
 comment on column werkbank.jobs.tenant is 'The tenant that owns the row.';
 comment on column werkbank.jobs.id is 'The job''s id, unique within its tenant.';
 comment on column werkbank.jobs.type is 'What the job does: plc-provision, qemu-boot, dast, pentest or an x- type of your own.';
@@ -19,6 +19,15 @@ comment on column werkbank.jobs.details is 'The job''s inputs, params, runtime a
 comment on column werkbank.jobs.retry_of is 'The id of the job that this one repeats.';
 comment on column werkbank.jobs.seq is 'The order in which jobs were enqueued.';
 comment on column werkbank.jobs.created_at is 'When the job was enqueued.';
+comment on column werkbank.jobs.step is 'The job''s name within its submission.';
+comment on column werkbank.jobs.after_jobs is 'The ids of the jobs that must end first, in any status. Null means none.';
+comment on column werkbank.jobs.keep_key is 'True if the job holds its concurrency key together with others of its submission, and otherwise null.';
+comment on column werkbank.jobs.dedupe is 'The key by which repeats of the job are found, and which of them to keep.';
+comment on column werkbank.jobs.preview is 'True if the job''s findings must not change its target, and otherwise null.';
+comment on column werkbank.jobs.revision is 'What is scanned, such as a commit.';
+comment on column werkbank.jobs.submitted_by is 'The id of the credential that submitted the job. Null for SQL and for older jobs.';
+comment on column werkbank.jobs.trace is 'The W3C trace context of the enqueue.';
+comment on column werkbank.jobs.features is 'What a server and runner must understand to lease the job. Null means nothing special.';
 
 comment on table werkbank.finished_jobs is 'Internal. How each final job ended, with its last attempt if that is what ended it.';
 comment on column werkbank.finished_jobs.tenant is 'The tenant that owns the row.';
@@ -35,6 +44,8 @@ comment on column werkbank.finished_jobs.completed_with is 'The spent lease toke
 comment on column werkbank.finished_jobs.error is 'Why the job did not succeed.';
 comment on column werkbank.finished_jobs.progress is 'The percent and message that the runner last reported.';
 comment on column werkbank.finished_jobs.result is 'The exit code, the output and the counts of findings that the runner reported.';
+comment on column werkbank.finished_jobs.created_at is 'As in jobs, for listing those that did not succeed. It may be null for one that did.';
+comment on column werkbank.finished_jobs.seq is 'As in jobs. Null where created_at is.';
 
 comment on table werkbank.earlier_attempts is 'Internal. Attempts after which the job was queued again.';
 comment on column werkbank.earlier_attempts.tenant is 'The tenant that owns the row.';

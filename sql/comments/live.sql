@@ -23,6 +23,11 @@ comment on column werkbank.live_jobs.log_bytes is 'The size of this attempt''s l
 comment on column werkbank.live_jobs.heartbeat_at is 'The last heartbeat of this attempt.';
 comment on column werkbank.live_jobs.cancel_seen_at is 'When a heartbeat first told the runner of a cancel. The grace period starts here.';
 comment on column werkbank.live_jobs.progress is 'The percent and message that the runner last reported.';
+comment on column werkbank.live_jobs.created_at is 'As in jobs.';
+comment on column werkbank.live_jobs.ready_at is 'When the job last stopped waiting for a need, a key or an earlier attempt. Wait times count from here or due_at, whichever is later.';
+comment on column werkbank.live_jobs.type is 'As in jobs, for metrics.';
+comment on column werkbank.live_jobs.timeout_secs is 'As in jobs, so that a sweep need not read that table.';
+comment on column werkbank.live_jobs.chain is 'Shared by the jobs that hold their keys as one: the seq of the first.';
 
 comment on table werkbank.lane_marks is 'Internal. Where leases start to read: every ready job has a mark in its lane, at or before it.';
 comment on column werkbank.lane_marks.tenant is 'The tenant that owns the row.';
@@ -36,14 +41,29 @@ comment on column werkbank.lane_marks.keyed is 'Whether the lane''s jobs have co
 comment on column werkbank.lane_marks.executor is 'The executor of the lane''s jobs.';
 comment on column werkbank.lane_marks.type is 'The type of the lane''s jobs.';
 comment on column werkbank.lane_marks.labels is 'The labels of the lane''s jobs.';
+comment on column werkbank.lane_marks.label is 'The one label under which leases find the mark. Empty if the lane has none.';
+comment on column werkbank.lane_marks.features is 'The features of the lane''s jobs.';
 
 comment on table werkbank.open_needs is 'Internal. The needs that are not yet met.';
 comment on column werkbank.open_needs.tenant is 'The tenant that owns the row.';
-comment on column werkbank.open_needs.need_id is 'The job that must succeed first.';
+comment on column werkbank.open_needs.need_id is 'The job that must end first.';
 comment on column werkbank.open_needs.job_id is 'The job that waits for it.';
+comment on column werkbank.open_needs.any_status is 'Whether any final status will do, as for after.';
 
-comment on table werkbank.rechecks is 'Internal. Jobs and keys whose waiting jobs must be looked at again. Every lease and sweep works through it.';
+comment on table werkbank.rechecks is 'Internal. Jobs and keys whose waiting jobs must be looked at again. The servers'' upkeep works through it, and each lease a little.';
 comment on column werkbank.rechecks.id is 'The order of the work.';
 comment on column werkbank.rechecks.tenant is 'The tenant that owns the row.';
 comment on column werkbank.rechecks.job_id is 'A job that others need, and that may have ended.';
 comment on column werkbank.rechecks.concurrency_key is 'A key that jobs are parked behind, and that may be free.';
+
+comment on table werkbank.chain_keys is 'Internal. The concurrency keys that chains hold. See the view held_chains.';
+comment on column werkbank.chain_keys.tenant is 'The tenant that owns the row.';
+comment on column werkbank.chain_keys.concurrency_key is 'The key that is held.';
+comment on column werkbank.chain_keys.chain is 'As in live_jobs.';
+comment on column werkbank.chain_keys.first_job_id is 'The job whose lease started the chain.';
+comment on column werkbank.chain_keys.held_since is 'When that lease was granted.';
+
+comment on table werkbank.dedupe_keys is 'Internal. The newest job of each dedupe key. Enqueues lock its rows.';
+comment on column werkbank.dedupe_keys.tenant is 'The tenant that owns the row.';
+comment on column werkbank.dedupe_keys.key is 'The dedupe key, with what sets previews and submitters apart.';
+comment on column werkbank.dedupe_keys.job_id is 'The newest job with the key. It may have ended.';

@@ -10,19 +10,23 @@ select j.tenant, j.id, j.type, j.target_id, j.executor, j.labels, s.status, s.at
     select a.error from werkbank.earlier_attempts a where a.tenant = j.tenant and a.job_id = j.id and a.attempt = s.attempts
   ) else s.error end as error,
   j.created_at, s.updated_at, s.finished_at, s.started_at, s.due_at, j.scope, j.priority, j.max_attempts,
-  j.concurrency_key, j.needs, j.retry_of, s.progress
+  j.concurrency_key, j.needs, j.retry_of, s.progress, j.step, coalesce(j.after_jobs, '{}') as after_jobs,
+  j.preview is not null as preview, coalesce(j.revision, s.revision) as revision,
+  (select r.id from werkbank.jobs r where r.tenant = j.tenant and r.retry_of = j.id collate "default"
+    order by r.seq desc limit 1) as retried_as
 from werkbank.jobs j
 join (
   select tenant, id,
     case when state <> 'active' then 'queued' when heartbeat_at is null then 'leased' else 'running' end as status,
     attempts, runner_id as leased_by, lease_expires_at, heartbeat_at, cancel_requested, null::text as error, updated_at,
-    null::timestamptz as finished_at, leased_at as started_at, due_at, progress
+    null::timestamptz as finished_at, leased_at as started_at, due_at, progress, null::text as revision
   from werkbank.live_jobs
   union all
   select tenant, id, status, attempts, runner_id, null::timestamptz, heartbeat_at, cancel_requested, error, finished_at,
-    finished_at, started_at, null::timestamptz, progress
+    finished_at, started_at, null::timestamptz, progress, result ->> 'revision'
   from werkbank.finished_jobs
-) s on s.tenant = j.tenant and s.id = j.id;
+) s on s.tenant = j.tenant and s.id = j.id
+where coalesce(j.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
 comment on view werkbank.job_status is 'Every job, with where it stands now.';
 comment on column werkbank.job_status.tenant is 'The tenant that owns the row.';
 comment on column werkbank.job_status.id is 'The job''s id, unique within its tenant.';
@@ -49,6 +53,11 @@ comment on column werkbank.job_status.concurrency_key is 'At most one job with t
 comment on column werkbank.job_status.needs is 'The ids of the jobs that must succeed first.';
 comment on column werkbank.job_status.retry_of is 'The id of the job that this one repeats.';
 comment on column werkbank.job_status.progress is 'The percent and message that the runner last reported.';
+comment on column werkbank.job_status.step is 'The job''s name within its submission.';
+comment on column werkbank.job_status.after_jobs is 'The ids of the jobs that must end first, in any status.';
+comment on column werkbank.job_status.preview is 'Whether the job''s findings leave its target unchanged.';
+comment on column werkbank.job_status.revision is 'What was scanned, such as a commit.';
+comment on column werkbank.job_status.retried_as is 'The id of the newest job that repeats this one.';
 
 create view werkbank.job_attempts as
 select * from (
@@ -56,7 +65,7 @@ select * from (
   union all
   select tenant, id, attempts, runner_id, started_at, finished_at, outcome, error from werkbank.finished_jobs
 ) a
-where outcome is not null;
+where outcome is not null and coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
 comment on view werkbank.job_attempts is 'Every attempt that has ended. Those under way are in active_leases.';
 comment on column werkbank.job_attempts.tenant is 'The tenant that owns the row.';
 comment on column werkbank.job_attempts.job_id is 'The id of the job.';

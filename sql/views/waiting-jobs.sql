@@ -2,34 +2,48 @@ create view werkbank.waiting_jobs as
 with clock as materialized (
   select coalesce(nullif(current_setting('werkbank.now', true), '')::timestamptz, statement_timestamp()) as now
 ), offers as materialized (
-  select distinct tenant, executor, labels, types from werkbank.runner_sightings
-  where last_seen_at >= (select now from clock) - interval '2 minutes'
+  select distinct tenant, executor, labels, types, features,
+    exists(select from werkbank.drained_runners d where d.runner_id = r.runner_id) as drained
+  from werkbank.runner_sightings r where last_seen_at >= (select now from clock) - interval '2 minutes'
 ), judged as (
-  select l.tenant, l.id, l.executor, l.due_at, l.attempts, l.concurrency_key, j.type, j.target_id, j.labels, j.priority,
+  select l.tenant, l.id, l.executor, l.due_at, l.attempts, l.concurrency_key, l.chain,
+    j.type, j.target_id, j.labels, j.priority,
     t.max_active, fleet.shortfall, case
       when t.paused then 'paused'
       when l.state = 'needs' then 'needs'
       when l.due_at > (select now from clock) then 'delayed'
-      when l.concurrency_key is not null and (l.tenant, l.concurrency_key) in (
-        select tenant, concurrency_key from werkbank.live_jobs where state = 'active' and concurrency_key is not null
+      when l.concurrency_key is not null and (
+        -- Subqueries that give a value are look-ups by key, whatever the statistics say.
+        (select true from werkbank.live_jobs h
+          where h.tenant = l.tenant and h.concurrency_key = l.concurrency_key and h.state = 'active' limit 1)
+        or (select c.chain is distinct from l.chain from werkbank.chain_keys c
+          where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key)
       ) then 'concurrency_key'
-      when t.max_active = 0 or t.max_active is not null and l.tenant in (
-        select a.tenant from werkbank.live_jobs a where a.state = 'active' group by a.tenant
-        having count(*) >= (select max_active from werkbank.tenants where tenant = a.tenant)
-      ) then 'tenant_limit'
+      when t.at_limit then 'tenant_limit'
       when fleet.shortfall is not null then 'no_matching_runner'
       else 'in_line'
     end as reason
   from werkbank.live_jobs l
-  join werkbank.tenants t on t.tenant = l.tenant
+  -- OFFSET 0 lets Postgres remember the answer for each tenant.
+  cross join lateral (
+    select tenant, paused, max_active, max_active is not null and max_active <= (
+      select count(*) from werkbank.live_jobs a where a.tenant = t.tenant and a.leased_at is not null) as at_limit
+    from werkbank.tenants t where t.tenant = l.tenant offset 0
+  ) t
   -- OFFSET 0 keeps this a look-up by key. A hash join would read all history.
   cross join lateral (
-    select type, target_id, labels, priority, tenant, executor from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0
+    select type, target_id, labels, priority, tenant, executor, coalesce(features, '{}') as features
+    from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0
   ) j
   -- Depends only on what the jobs of a lane share, so Postgres can remember the answer.
   cross join lateral (
     select case
-      when bool_or(o.takes_type and o.labels @> j.labels) then null
+      when bool_or(o.takes_type and o.labels @> j.labels and o.features @> j.features and not o.drained) then null
+      when bool_or(o.takes_type and o.labels @> j.labels and o.features @> j.features)
+        then 'Every runner that could take it is drained. Undo that, or start another.'
+      when bool_or(o.takes_type and o.labels @> j.labels) then format(
+        'It uses %s, which the runners that could take it, or the servers that they call, are too old to understand. Upgrade them.',
+        array_to_string(j.features, ' and '))
       when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. Start one.', j.executor)
       when not bool_or(o.takes_type) then format(
         'No %s runner seen in the last two minutes takes the type "%s". Start one that does.', j.executor, j.type)
@@ -44,27 +58,43 @@ with clock as materialized (
           'the labels "' || array_to_string(j.labels, '", "') || '" together'))
     end as shortfall
     from (
-      select labels, coalesce(j.type = any(types), true) as takes_type from offers
+      select labels, features, drained, coalesce(j.type = any(types), true) as takes_type from offers
       where tenant in (j.tenant, '*') and executor = j.executor
     ) o
   ) fleet
-  where l.state <> 'active'
+  where l.leased_at is null and coalesce(l.tenant = any((select tenants from werkbank.reader_scope)::text[]), true)
 )
 select tenant, id, reason, case reason
     when 'paused' then format('The tenant "%s" is paused. Resume it to let its jobs run.', tenant)
     when 'needs' then (
-      select format('It needs %s %s%s to succeed first.', case count(*) when 1 then 'the job' else 'the jobs' end,
+      select format('It needs %s %s%s to %s first.', case count(*) when 1 then 'the job' else 'the jobs' end,
         array_to_string((array_agg('"' || n.need_id || '"' order by n.need_id))[:5], ', '),
-        case when count(*) > 5 then format(' and %s more', count(*) - 5) end)
+        case when count(*) > 5 then format(' and %s more', count(*) - 5) end,
+        case when bool_and(n.any_status) then 'end' when bool_or(n.any_status) then 'succeed or end' else 'succeed' end)
       from werkbank.open_needs n where n.tenant = w.tenant and n.job_id = w.id)
     when 'delayed' then format('%s %s.',
-      case when attempts > 0 then format('Attempt %s failed, and the next is due at', attempts) else 'Its run_at holds it until' end,
+      case
+        when attempts = 0 then 'Its run_at holds it until'
+        when (select a.outcome from werkbank.earlier_attempts a where a.tenant = w.tenant and a.job_id = w.id and a.attempt = w.attempts) = 'released'
+          then 'Its runner put it back, and it is due again at'
+        else format('Attempt %s failed, and the next is due at', attempts)
+      end,
       to_char(due_at at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS"Z"'))
-    when 'concurrency_key' then (
-      select format('The job "%s" holds the concurrency key "%s", on the runner "%s". Wait for that job to end, or cancel it.',
-        h.id, h.concurrency_key, h.runner_id)
-      from werkbank.live_jobs h where h.tenant = w.tenant and h.concurrency_key = w.concurrency_key and h.state = 'active'
-      order by h.lane, h.due_at, h.seq limit 1)
+    when 'concurrency_key' then coalesce(
+      (select format('The chain that began with the job "%s" holds the concurrency key "%s" until %s "%s"%s. %s',
+          c.first_job_id, c.concurrency_key, case count(*) when 1 then 'the end of its job' else 'the end of its jobs' end,
+          array_to_string((array_agg(m.id order by m.seq))[:5], '", "'), case when count(*) > 5 then ' and more' end,
+          case when bool_or(m.state = 'active') then 'Wait for the chain, or cancel it.'
+            else 'None of them is running: ask why they wait, or cancel them.' end)
+        from werkbank.chain_keys c
+        join werkbank.live_jobs m on m.tenant = c.tenant and m.chain = c.chain and m.concurrency_key = c.concurrency_key
+        where c.tenant = w.tenant and c.concurrency_key = w.concurrency_key and c.chain is distinct from w.chain
+        group by c.first_job_id, c.concurrency_key),
+      (select format('The job "%s" holds the concurrency key "%s", on the runner "%s". Wait for that job to end, or cancel it.',
+          h.id, h.concurrency_key, h.runner_id)
+        from werkbank.live_jobs h where h.tenant = w.tenant and h.concurrency_key = w.concurrency_key and h.state = 'active'
+        order by h.lane, h.due_at, h.seq limit 1),
+      format('A chain has just ended, and is about to free the concurrency key "%s".', concurrency_key))
     when 'tenant_limit' then format('The tenant "%s" has reached its max_active of %s. %s', tenant, max_active,
       case max_active when 0 then 'Raise the limit.' else 'Wait for one of its jobs to end, or raise the limit.' end)
     when 'no_matching_runner' then shortfall

@@ -2,7 +2,7 @@
 import { parentPort, workerData } from "node:worker_threads";
 import { type Level, pino } from "pino";
 import { openDatabase } from "../db/connection.js";
-import type { QueueObserver } from "../queue/observer.js";
+import type { QueueObserver } from "../queue/context.js";
 import { PoolShares } from "../queue/pool-shares.js";
 import { type Answer, answer } from "./answer.js";
 import { refusal } from "./faults.js";

@@ -17,9 +17,19 @@ export const httpUrl = z.url({ protocol: /^https?$/, error: "must be an http or 
 /** A time in a reply. */
 export const timestamp = z.iso.datetime();
 
+/** People write a space for the `T`, and `date +%z` writes `+0100`. */
+function toIsoText(given: string | Date): string | Date {
+  if (given instanceof Date) return given.toJSON() ?? "";
+  if (typeof given !== "string") return given;
+  return given.replace(/^(\d{4}-\d\d-\d\d) /, "$1T").replace(/([+-]\d\d)(\d\d)$/, "$1:$2");
+}
+
 /** A time in a request, turned to UTC. */
-export const instant = z.iso
-  .datetime({ offset: true, error: "must be an ISO 8601 time with an offset, such as 2027-01-04T02:00:00Z" })
+export const instant = z
+  .preprocess(
+    toIsoText,
+    z.iso.datetime({ offset: true, error: "must be an ISO 8601 time with an offset, such as 2027-01-04T02:00:00Z" }),
+  )
   .transform((text) => new Date(text).toISOString())
   .refine((utc) => /^(?!0000)\d{4}-/.test(utc), "must lie in the years 1 to 9999");
 

@@ -35,14 +35,18 @@ export const jobTypeSchema = keyword<JobType>(
 );
 export const executorSchema = keyword<Executor>(executors.join("|"), "must be shell, docker or k8s");
 
+// A caller may pass any object type, since an `interface` is no `Record` to TypeScript.
+const paramsSchema: z.ZodType<Record<string, unknown>, object> = bounded(
+  z.record(z.string(), z.unknown()),
+  limits.jsonBytes,
+);
+
 /** The nested parts of a job. The database stores them as one document and does not look inside. */
 export const detailFields = {
   inputs: bounded(z.record(key, inputSchema), limits.jobEntries)
     .nullish()
     .describe("References that the runner fetches, by name"),
-  params: bounded(z.record(z.string(), z.unknown()), limits.jsonBytes)
-    .nullish()
-    .describe("Free-form data for the handler"),
+  params: paramsSchema.nullish().describe("Free-form data for the handler"),
   runtime: strictTable({
     image: storableText.min(1).optional(),
     command: bounded(z.array(storableText).min(1), limits.jobEntries).optional(),
@@ -77,21 +81,56 @@ const writtenJob = strictTable({
     .nullish()
     .describe("When set, a failed attempt is retried after this delay, doubling, at most an hour"),
   concurrency_key: key.nullish().describe("At most one active job per key in a tenant"),
-  needs: boundedList(key, limits.jobNeeds).nullish().describe("Ids of jobs that must succeed first"),
+  needs: boundedList(key, limits.jobNeeds).nullish().describe("Steps or ids of jobs that must succeed first"),
+  after: boundedList(key, limits.jobNeeds)
+    .nullish()
+    .describe("Steps or ids of jobs that must end first, in any status"),
+  step: key.nullish().describe("A name by which the other jobs of this submission refer to it"),
+  keep_key: z
+    .boolean()
+    .nullish()
+    .describe("The jobs of a submission that have this hold their concurrency_key as one, until all have ended"),
+  dedupe: strictTable({ key, keep: z.enum(["first", "last"], "must be first or last").nullish() })
+    .nullish()
+    .describe("While a job with this key has not ended: keep that one (first, the default), or cancel it (last)"),
+  preview: z.boolean().nullish().describe("Its findings are compared with the target's, and change none of them"),
+  revision: key.nullish().describe("What is scanned, such as a commit"),
   ...detailFields,
 });
 
 type WrittenJob = z.output<typeof writtenJob>;
 type Present = { [Field in keyof WrittenJob]-?: NonNullable<WrittenJob[Field]> };
-type WithoutDefault = "id" | "tenant" | "run_at" | "retry_delay_secs" | "concurrency_key" | "runtime" | "collect";
+type WithDefault =
+  | "type"
+  | "target_id"
+  | "scope"
+  | "executor"
+  | "labels"
+  | "timeout_secs"
+  | "max_attempts"
+  | "priority"
+  | "needs"
+  | "inputs"
+  | "params";
 
-/** A job with its defaults filled in. */
-export type JobSpec = Omit<Present, WithoutDefault> & Partial<Pick<Present, WithoutDefault>>;
+/** A job with its defaults filled in. A field that has none is absent unless it is set. */
+export type JobSpec = Pick<Present, WithDefault> & Partial<Omit<Present, WithDefault>>;
 
 /** A job as the queue holds it and a runner gets it. */
 export type Job = JobSpec & { id: string; tenant: string };
 
+/** Each field without a default, to be stated even if it is not set. So the compiler asks for a new one. */
+export type OptionalFields = { [Field in Exclude<keyof WrittenJob, WithDefault>]: JobSpec[Field] | null };
+
+/** Adds those of `fields` that are set. */
+export function withOptional<Spec extends JobSpec>(job: Spec, fields: OptionalFields): Spec {
+  const given: Record<string, unknown> = fields;
+  for (const field in given) if (given[field] != null) Reflect.set(job, field, given[field]);
+  return job;
+}
+
 function fillDefaults(written: WrittenJob): JobSpec {
+  const { id, tenant, run_at, retry_delay_secs, concurrency_key, step, dedupe, revision, runtime, collect } = written;
   const job: JobSpec = {
     type: written.type,
     target_id: written.target_id,
@@ -105,27 +144,50 @@ function fillDefaults(written: WrittenJob): JobSpec {
     inputs: written.inputs ?? {},
     params: written.params ?? {},
   };
-  if (written.id != null) job.id = written.id;
-  if (written.tenant != null) job.tenant = written.tenant;
-  if (written.run_at != null) job.run_at = written.run_at;
-  if (written.retry_delay_secs != null) job.retry_delay_secs = written.retry_delay_secs;
-  if (written.concurrency_key != null) job.concurrency_key = written.concurrency_key;
-  if (written.runtime) job.runtime = written.runtime;
-  if (written.collect) job.collect = written.collect;
-  return job;
+  return withOptional(job, {
+    id,
+    tenant,
+    run_at,
+    retry_delay_secs,
+    concurrency_key,
+    after: written.after?.length ? written.after : null,
+    step,
+    keep_key: written.keep_key || null,
+    dedupe: dedupe && { key: dedupe.key, keep: dedupe.keep ?? "first" },
+    preview: written.preview || null,
+    revision,
+    runtime,
+    collect,
+  });
 }
 
-export const jobSchema = writtenJob.transform((written, context): JobSpec => {
+function toJobSpec(written: WrittenJob, context: z.RefinementCtx): JobSpec {
+  const refuse = (path: PropertyKey[], message: string): void => context.addIssue({ code: "custom", path, message });
   // The flat fields are bounded one by one, and cannot reach the limits on size and depth.
-  if (written.inputs || written.params || written.runtime || written.collect || written.needs) {
+  if (written.inputs || written.params || written.runtime || written.collect || written.needs || written.after) {
     const problem = jsonProblem(written, "refuse");
-    if (problem) {
-      const message = problem.path.length > 0 ? problem.message : `the job ${problem.message}`;
-      context.addIssue({ code: "custom", path: problem.path, message });
-    }
+    if (problem) refuse(problem.path, problem.path.length > 0 ? problem.message : `the job ${problem.message}`);
   }
+  if (written.keep_key && written.concurrency_key == null) refuse(["keep_key"], "needs a concurrency_key");
   return fillDefaults(written);
-});
+}
+
+export const jobSchema = writtenJob.transform(toJobSpec);
 
 /** A job as a user writes it. */
 export type JobInput = z.input<typeof jobSchema>;
+
+/** The W3C trace context of an enqueue, which the job's lease passes on. */
+export const traceSchema = z.object({
+  traceparent: storableText.max(256),
+  tracestate: storableText.max(1024).optional(),
+});
+export type TraceContext = z.infer<typeof traceSchema>;
+
+/** A single job, with the trace context beside its fields. */
+export const enqueueInput = strictTable({ ...writtenJob.shape, trace: traceSchema.nullish() }).transform(
+  (written, context): JobSpec & { trace?: TraceContext } => {
+    const job = toJobSpec(written, context);
+    return written.trace ? { ...job, trace: written.trace } : job;
+  },
+);

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { ServerErrorCode } from "./errors.js";
 import { boundedList, key, mendedText, tenantName } from "./fields.js";
-import { executorSchema, type Job, jobTypeSchema } from "./job.js";
+import { executorSchema, finalStatuses, type Job, jobTypeSchema, traceSchema } from "./job.js";
 import { limits } from "./limits.js";
 import { resultSchema } from "./result.js";
 import { toStorable } from "./text.js";
@@ -13,18 +13,21 @@ const leaseTtlSecs = z
   .refine(Number.isInteger, "must be a whole number")
   .overwrite((secs) => Math.min(secs, limits.leaseTtlSecs));
 
+export const waitSecs = z
+  .number()
+  .min(0)
+  .overwrite((secs) => Math.min(secs, limits.waitSecs));
+
 export const leaseInput = z.object({
   tenant: tenantName.nullish(),
   runner_id: key,
   executor: executorSchema,
   labels: boundedList(key, limits.runnerLabels).nullish(),
   types: boundedList(jobTypeSchema, limits.runnerLabels).nullish(),
+  /** What the runner understands beyond plain jobs. */
+  features: boundedList(key, limits.runnerLabels).nullish(),
   lease_ttl_secs: leaseTtlSecs.nullish(),
-  wait_secs: z
-    .number()
-    .min(0)
-    .overwrite((secs) => Math.min(secs, limits.waitSecs))
-    .nullish(),
+  wait_secs: waitSecs.nullish(),
   request_id: key.nullish(),
 });
 export const leaseManyInput = leaseInput.extend({ max: z.int().min(1).max(limits.batchItems) });
@@ -35,12 +38,27 @@ export const leaseSchema = z.object({
   lease_token: z.string(),
   attempt: z.int(),
   lease_ttl_secs: z.int(),
+  trace: traceSchema.optional(),
 });
 export type Lease = z.infer<typeof leaseSchema>;
 
 /** Names one attempt. Any text is a well-formed token: a wrong one means a lost lease. */
 export const heldLease = z.object({ tenant: tenantName.nullish(), job_id: key, lease_token: z.string() });
 export type HeldLease = z.output<typeof heldLease>;
+
+export const releaseInput = heldLease.extend({
+  /** Without it, the job goes back to its place in line. */
+  delay_secs: z.number().min(0).max(limits.timeoutSecs).overwrite(Math.ceil).nullish(),
+});
+
+/** A job in the `needs` or `after` of a leased one. */
+export const neededJob = z.object({
+  id: z.string(),
+  step: z.string().nullable(),
+  status: z.enum(finalStatuses),
+  output: z.unknown(),
+});
+export type NeededJob = z.infer<typeof neededJob>;
 
 export const progressSchema = z.object({
   percent: z.number().min(0).max(100).nullish(),

@@ -8,6 +8,8 @@ export const limits = {
   /** JSON values in one body. The largest result, with every field of every finding, has 2.2 million. */
   bodyValues: 3_000_000,
   batchItems: 5000,
+  /** Jobs that one bulk cancel or retry may match. */
+  bulkJobs: 100_000,
   /** Findings, DAST findings and SBOM entries of one result, together. */
   resultItems: 100_000,
   /** A job, and a result's `output`. */

@@ -1,7 +1,9 @@
 import { z } from "zod";
-import { boundedList, key, tenantName } from "./fields.js";
+import { boundedList, instant, key, tenantName } from "./fields.js";
 import { executorSchema, jobStatusSchema, jobTypeSchema } from "./job.js";
+import { waitSecs } from "./leases.js";
 import { limits } from "./limits.js";
+import { strictTable } from "./strict-table.js";
 
 export interface Page<Item> {
   items: Item[];
@@ -37,12 +39,39 @@ export function anyOf<Value extends string>(
 export const jobRef = z.object({ tenant: tenantName.nullish(), job_id: key });
 export type JobRef = z.output<typeof jobRef>;
 
-export const jobsListInput = pageInput.extend({
+const jobFilters = {
+  tenant: tenantName.nullish(),
+  ids: boundedList(key, limits.batchItems).nullish(),
   status: anyOf(jobStatusSchema).nullish(),
   type: jobTypeSchema.nullish(),
   target_id: key.nullish(),
   executor: executorSchema.nullish(),
+  /** The runner that holds the job, or whose attempt ended it. */
+  runner_id: key.nullish(),
+  finished_after: instant.nullish(),
+  finished_before: instant.nullish(),
+};
+const where = strictTable(jobFilters);
+export type JobFilters = z.output<typeof where>;
+
+export const jobsListInput = pageInput.extend({
+  ...jobFilters,
+  /** Newest first, by either time. By `finished_at`, only final jobs are listed. */
+  order: z.enum(["created_at", "finished_at"]).nullish(),
 });
+
+export const waitInput = strictTable({ ...jobRef.shape, wait_secs: waitSecs.nullish() });
+
+export const cancelManyInput = strictTable({ tenant: tenantName.nullish(), where });
+
+/** What to do about a need that did not succeed. */
+const unmetNeeds = { with_needs: z.boolean().nullish(), ignore_needs: z.boolean().nullish() };
+const notBoth = z.refine<{ with_needs?: boolean | null; ignore_needs?: boolean | null }>(
+  ({ with_needs, ignore_needs }) => !(with_needs && ignore_needs),
+  { path: ["ignore_needs"], message: "cannot be combined with with_needs" },
+);
+export const retryInput = jobRef.extend(unmetNeeds).check(notBoth);
+export const retryManyInput = strictTable({ ...cancelManyInput.shape, ...unmetNeeds }).check(notBoth);
 
 export const logsInput = pageInput.extend({
   job_id: key,

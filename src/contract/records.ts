@@ -30,6 +30,10 @@ const resultSummary = z.object({
   sbom: z.int(),
   /** What a person should know of a result that was stored all the same. */
   warnings: z.array(z.string()),
+  /** Why a scan failed or covered nothing, if a report says so. */
+  incomplete: z.array(z.string()).optional(),
+  /** What the runner checked out, if it did. */
+  revision: z.string().optional(),
 });
 
 export const jobRecord = z.object({
@@ -47,10 +51,15 @@ export const jobRecord = z.object({
   result: resultSummary.nullable(),
   /** The job that this one repeats. */
   retry_of: text,
+  /** The newest job that repeats this one. */
+  retried_as: text,
+  finished_at: timestamp.nullable(),
   created_at: timestamp,
   updated_at: timestamp,
 });
 export type JobRecord = z.infer<typeof jobRecord>;
+
+export const jobWithHistory = jobRecord.extend({ history: z.array(attemptRecord) });
 
 export const waitReasons = [
   "paused",

@@ -1,4 +1,5 @@
 import { and, type SQL, sql, type SQLWrapper } from "drizzle-orm";
+import type { Role } from "../contract/admin.js";
 import type { Database, Transaction } from "./connection.js";
 
 /** The tenants that a call may touch. Null means all. */
@@ -9,7 +10,7 @@ export interface Call {
   db: Database;
   reach: Reach;
   /** Tells credentials apart, and names the author of a triage. */
-  actor: { id: string; name: string };
+  actor: { id: string; name: string; roles?: readonly Role[]; previewsOnly?: boolean };
   /** Stands in for the database's clock. Never set from the wire. */
   now?: Date;
   tx?: Transaction;
@@ -30,6 +31,21 @@ export async function selectJson<Value>(call: Pick<Call, "db" | "tx">, expressio
     from (${value} offset 0) reply`;
   const [row] = await selectRows<{ json: string | null }>(call, call.tx ? value : bounded);
   return JSON.parse(row?.json ?? "null") as Value; // As in selectRows.
+}
+
+/** As `selectJson`, for an expression that reads views: they take the call's explicit time from a setting. */
+export function selectFromViews<Value>(call: Call, expression: SQL): Promise<Value> {
+  if (!call.now) return selectJson(call, expression);
+  // Each OFFSET 0 fixes the order: set, read, reset. A caller's own transaction keeps its clock.
+  return selectJson(
+    call,
+    sql`select answer from (
+      select answer, set_config('werkbank.now', '', true) from (
+        select (${expression}) as answer
+        from (select set_config('werkbank.now', ${call.now.toISOString()}::text, true) offset 0) clock_set offset 0
+      ) answered offset 0
+    ) clock_reset`,
+  );
 }
 
 export function jsonParam(value: unknown): SQL {

@@ -7,7 +7,7 @@ export interface LeaseRef {
   token: string | null;
 }
 
-/** How an attempt ended, as the SQL function `complete_jobs` takes it. */
+/** How an attempt ended, as the SQL function `complete_batch` takes it. */
 export interface CompletionRow extends LeaseRef {
   status: NonNullable<ParsedResult["status"]>;
   error?: string;
@@ -15,5 +15,5 @@ export interface CompletionRow extends LeaseRef {
   result?: string;
 }
 
-/** A number means recorded, and is the milliseconds that the attempt ran. */
-export type CompletionAnswer = `${number}` | "busy" | "duplicate" | "lease_lost";
+/** A number means recorded, and is the milliseconds that the attempt ran. The job's type may follow it. */
+export type CompletionAnswer = `${number}` | `${number} ${string}` | "busy" | "duplicate" | "lease_lost";

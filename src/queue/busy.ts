@@ -1,4 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
+import { backoffMs, pause } from "../contract/backoff.js";
 import { WerkbankError } from "../contract/errors.js";
 
 export const busyMessage = "the job is locked by another transaction; try again";
@@ -13,10 +13,10 @@ export async function askUntilFree<Answer>(
   patienceMs = 1000,
 ): Promise<Answer> {
   const deadline = performance.now() + patienceMs;
-  for (let pauseMs = 2; ; pauseMs = Math.min(pauseMs * 2, patienceMs / 10)) {
+  for (let failures = 0; ; failures++) {
     const answer = await ask();
     if (!isBusy(answer) || performance.now() >= deadline) return answer;
-    await sleep(pauseMs);
+    await pause(backoffMs(failures, { firstMs: 2, maxMs: patienceMs / 10 }));
   }
 }
 

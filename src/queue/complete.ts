@@ -9,7 +9,7 @@ import { completeWithFindings, concernsFindings } from "../findings/store.js";
 import { answerEach, askUntilFree } from "./busy.js";
 import type { QueueCall } from "./context.js";
 import { withinShare } from "./pool-shares.js";
-import { actOnItems, busyItem, onlyReply } from "./items.js";
+import { actOnItems, busyItem, onlyReply } from "./batch-items.js";
 import { readLeaseRef } from "./lease-token.js";
 
 type Completion = ParsedInputOf<"jobs.complete">;
@@ -29,23 +29,27 @@ export function completeStatement(call: Call, rows: readonly CompletionRow[], ma
     const values = rows.map((row) => row[name]);
     return arrayParam(type, values.some((value) => value != null) ? values : []);
   };
-  return sql`werkbank.complete_jobs(${column("tenant")}, ${column("id")}, ${column("token", "bytea")}, ${column("status")},
+  return sql`werkbank.complete_batch(${column("tenant")}, ${column("id")}, ${column("token", "bytea")}, ${column("status")},
     ${column("error")}, ${column("result", "jsonb")}, ${mayRetry}::boolean, ${nowParam(call)})`;
 }
 
 function toRow(call: Call, completion: Completion): CompletionRow {
   const { tenant, id, token } = readLeaseRef(call.reach, completion);
-  const { status, error, exit_code, output, findings, dast_findings, sbom } = completion.result;
-  const row: CompletionRow = { tenant, id, token, status: status ?? "failed", error: error ?? undefined };
-  if ((exit_code ?? output ?? findings ?? dast_findings ?? sbom) != null) {
-    row.result = JSON.stringify({
-      exit_code,
-      output,
-      findings: findings?.length,
-      dast_findings: dast_findings?.length,
-      sbom: sbom?.length,
-    });
-  }
+  const { result } = completion;
+  const row: CompletionRow = { tenant, id, token, status: result.status ?? "failed", error: result.error ?? undefined };
+  const kept = JSON.stringify({
+    exit_code: result.exit_code,
+    output: result.output,
+    findings: result.findings?.length,
+    dast_findings: result.dast_findings?.length,
+    sbom: result.sbom?.length,
+    warnings: result.warnings?.length ? result.warnings : undefined,
+    incomplete: result.incomplete?.length ? result.incomplete : undefined,
+    revision: result.revision ?? undefined,
+    retry: result.retry ?? undefined,
+    retry_after_secs: result.retry_after_secs ?? undefined,
+  });
+  if (kept !== "{}") row.result = kept;
   return row;
 }
 
@@ -64,7 +68,8 @@ function toReply(call: QueueCall, row: CompletionRow, answer: CompletionAnswer):
   if (answer === "busy") return busyItem;
   if (answer === "lease_lost") call.queue.observer?.leaseLost();
   if (answer === "lease_lost" || answer === "duplicate") return { recorded: false, reason: answer };
-  call.queue.observer?.attemptEnded(row.status, Number(answer) / 1000);
+  const [ranMs, type] = answer.split(" ");
+  call.queue.observer?.attemptEnded(row.status, Number(ranMs) / 1000, type);
   return { recorded: true };
 }
 

@@ -5,8 +5,8 @@ import { selectJson } from "../db/call.js";
 import type { CompletionAnswer } from "../db/completion.js";
 import { completeJobs, completeStatement } from "./complete.js";
 import type { QueueCall } from "./context.js";
-import { leaseJobs, offerOf, prepareLook } from "./lease.js";
-import type { LeaseFields } from "./leased-rows.js";
+import { filterOf, leaseJobs, prepareLease } from "./lease.js";
+import type { LeasedRow } from "./waiters.js";
 
 /** Completes and leases in one statement. It waits for jobs only if it has no results to acknowledge. */
 export async function exchangeJobs(
@@ -15,17 +15,17 @@ export async function exchangeJobs(
 ): Promise<OutputOf<"jobs.exchange">> {
   if (items.length === 0) return { items: [], leases: await leaseJobs(call, lease) };
 
-  const look = prepareLook(call, lease, await offerOf(call, lease));
+  const query = prepareLease(call, lease, await filterOf(call, lease));
   let leases: Lease[] | undefined;
   const replies = await completeJobs(call, { items }, async (rows) => {
     const complete = completeStatement(call, rows);
     // Results that were busy come here again, alone.
     if (leases) return selectJson(call, complete);
-    const [answers, leased] = await selectJson<[CompletionAnswer[], LeaseFields[]]>(
+    const [answers, leased] = await selectJson<[CompletionAnswer[], LeasedRow[]]>(
       call,
-      sql`json_build_array(${complete}, ${look.statement})`,
+      sql`json_build_array(${complete}, ${query.statement})`,
     );
-    leases = await look.accept(leased);
+    leases = await query.accept(leased);
     return answers;
   });
   return { items: replies, leases: leases ?? [] };

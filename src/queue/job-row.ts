@@ -1,23 +1,37 @@
 import { z } from "zod";
-import { detailFields, type Job, type JobSpec } from "../contract/job.js";
+import { detailFields, type Job, type JobSpec, type TraceContext, withOptional } from "../contract/job.js";
 import { describeIssues, tryParse } from "../contract/parse.js";
 import { strictTable } from "../contract/strict-table.js";
+import type { jobs } from "../db/schema/jobs.js";
 
-type Flat = Omit<Job, keyof typeof detailFields>;
+/** `after` is a word of SQL, so its column has another name. */
+type Flat = Omit<Job, keyof typeof detailFields | "after"> & { after_jobs?: string[] };
 
-/** A row of the `jobs` table, as JSON. The nested parts of the job are in `details`, which nothing has checked. */
-export type JobRow = { [Field in keyof Flat]: Flat[Field] | (undefined extends Flat[Field] ? null : never) } & {
-  details?: unknown;
-  retry_of?: string;
+/** Who enqueued a job. It is stored with the job, and is no part of what the job asks for. */
+export interface Origin {
+  submitted_by?: string;
+  trace?: TraceContext;
+}
+
+type Stored = Flat & Origin & { details?: unknown };
+type Columns = typeof jobs.$inferInsert;
+
+/**
+ * A row of `jobs`, as JSON. Each field of a job needs a column of its name, or this does not compile. The nested
+ * parts are in `details`, which nothing has checked.
+ */
+export type JobRow = {
+  [Field in keyof Required<Stored> & string]:
+    Stored[Field] | (undefined extends Stored[Field] ? Extract<Columns[Field], null> : never);
 };
 
 const detailsSchema = z.compile(strictTable(detailFields));
 
-function unlessEmpty<Table extends object>(table: Table): Table | undefined {
-  return Object.keys(table).length > 0 ? table : undefined;
+function unlessEmpty<Entries extends object>(entries: Entries): Entries | undefined {
+  return Object.keys(entries).length > 0 ? entries : undefined;
 }
 
-export function toJobRow(job: JobSpec, tenant: string, id: string): JobRow {
+export function toJobRow(job: JobSpec, tenant: string, id: string, { submitted_by, trace }: Origin = {}): JobRow {
   const inputs = unlessEmpty(job.inputs);
   const params = unlessEmpty(job.params);
   const { runtime, collect } = job;
@@ -36,12 +50,21 @@ export function toJobRow(job: JobSpec, tenant: string, id: string): JobRow {
     retry_delay_secs: job.retry_delay_secs,
     concurrency_key: job.concurrency_key,
     needs: job.needs,
+    after_jobs: job.after,
+    step: job.step,
+    keep_key: job.keep_key,
+    dedupe: job.dedupe,
+    preview: job.preview,
+    revision: job.revision,
     details: (inputs ?? params ?? runtime ?? collect) && { inputs, params, runtime, collect },
+    submitted_by,
+    trace,
   };
 }
 
 /** The job of a row. If its details do not decode, as may happen to one enqueued in SQL, it comes without them. */
 export function fromJobRow(row: JobRow): { job: Job; problem?: string } {
+  const details = row.details == null ? undefined : tryParse(detailsSchema, row.details);
   const job: Job = {
     id: row.id,
     tenant: row.tenant,
@@ -54,20 +77,23 @@ export function fromJobRow(row: JobRow): { job: Job; problem?: string } {
     max_attempts: row.max_attempts,
     priority: row.priority,
     needs: row.needs,
-    inputs: {},
-    params: {},
+    inputs: details?.data?.inputs ?? {},
+    params: details?.data?.params ?? {},
   };
-  if (row.run_at != null) job.run_at = row.run_at;
-  if (row.retry_delay_secs != null) job.retry_delay_secs = row.retry_delay_secs;
-  if (row.concurrency_key != null) job.concurrency_key = row.concurrency_key;
-  if (row.details == null) return { job };
-
-  const details = tryParse(detailsSchema, row.details);
-  if (!details.success) return { job, problem: describeIssues(details.error.issues) };
-  const { inputs, params, runtime, collect } = details.data;
-  if (inputs) job.inputs = inputs;
-  if (params) job.params = params;
-  if (runtime) job.runtime = runtime;
-  if (collect) job.collect = collect;
-  return { job };
+  withOptional(job, {
+    id: row.id,
+    tenant: row.tenant,
+    run_at: row.run_at && new Date(row.run_at).toISOString(),
+    retry_delay_secs: row.retry_delay_secs,
+    concurrency_key: row.concurrency_key,
+    after: row.after_jobs,
+    step: row.step,
+    keep_key: row.keep_key,
+    dedupe: row.dedupe,
+    preview: row.preview,
+    revision: row.revision,
+    runtime: details?.data?.runtime,
+    collect: details?.data?.collect,
+  });
+  return details?.error ? { job, problem: describeIssues(details.error.issues) } : { job };
 }

@@ -8,15 +8,9 @@ import { assertCovered, covers } from "../tenants/reach.js";
 const secretDigits = 32;
 const tokenPattern = /^[\w-]{1,200}\.[0-9a-f]{32}$/;
 
-let unusedDigits = "";
-
-/** Secrets for up to `count` leases. Random bytes are slow to make a few at a time, in Postgres above all. */
+/** Secrets for up to `count` leases. They are made here, since Postgres is slow at random bytes. */
 export function newSecretsParam(count: number): SQL {
-  const length = count * secretDigits;
-  if (unusedDigits.length < length) unusedDigits = randomBytes(Math.max(length / 2, 16_384)).toString("hex");
-  const digits = unusedDigits.slice(0, length);
-  unusedDigits = unusedDigits.slice(length);
-  return sql`${`\\x${digits}`}::text::bytea`;
+  return sql`${`\\x${randomBytes((count * secretDigits) / 2).toString("hex")}`}::text::bytea`;
 }
 
 export function storedToken(token: string): string {

@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import { sql } from "drizzle-orm";
+import { offeredFeatures } from "../contract/features.js";
 import type { Lease, LeaseRequest } from "../contract/leases.js";
 import { limits } from "../contract/limits.js";
 import type { ParsedInputOf } from "../contract/procedures.js";
@@ -12,13 +13,18 @@ import type { QueueCall } from "./context.js";
 import { withinShare } from "./pool-shares.js";
 import { fromJobRow } from "./job-row.js";
 import { formatLeaseToken, newSecretsParam, storedToken } from "./lease-token.js";
-import { type LeasedRow, type LeaseFields, toLeasedRow } from "./leased-rows.js";
-import { releaseJob } from "./release.js";
-import type { Look, Offer } from "./waiters.js";
+import { releaseJob } from "./held-leases.js";
+import type { LeasedRow, LeaseQuery, RunnerFilter } from "./waiters.js";
 
-export async function offerOf(call: QueueCall, request: LeaseRequest): Promise<Offer> {
+export async function filterOf(call: QueueCall, request: LeaseRequest): Promise<RunnerFilter> {
   const tenants = await someTenants(call, request.tenant);
-  return { tenants, executor: request.executor, labels: request.labels ?? [], types: request.types ?? null };
+  return {
+    tenants,
+    executor: request.executor,
+    labels: request.labels ?? [],
+    types: request.types ?? null,
+    features: offeredFeatures(request.features),
+  };
 }
 
 function requestHash(call: QueueCall, { runner_id, request_id }: LeaseRequest): string | null {
@@ -33,25 +39,24 @@ function failure({ tenant, id, secret }: LeasedRow, problem: string): Completion
   return { tenant, id, token: storedToken(secret), status: "failed", error };
 }
 
-export function prepareLook(call: QueueCall, request: LeaseRequest, offer: Offer): Look {
+export function prepareLease(call: QueueCall, request: LeaseRequest, filter: RunnerFilter): LeaseQuery {
   const { runners, observer } = call.queue;
-  const offerKey = JSON.stringify(offer);
+  const filterKey = JSON.stringify(filter);
   const ttlSecs = request.lease_ttl_secs ?? 60;
   // With an explicit time or in a caller's transaction, this process cannot know what the database will hold.
   const isPlain = !call.now && !call.tx;
-  const record = !isPlain || runners.needsRecording(request.runner_id, offerKey);
+  const record = !isPlain || runners.needsRecording(request.runner_id, filterKey);
 
-  const statement = sql`werkbank.lease_jobs(
-    ${textArrayParam(offer.tenants)}, ${runners.lastTenant(offerKey)}::text, ${request.runner_id}::text,
-    ${offer.executor}::text, ${textArrayParam(offer.labels)}, ${textArrayParam(offer.types)}, ${request.max}::integer,
-    ${ttlSecs}::integer, ${requestHash(call, request)}::text::bigint, ${newSecretsParam(request.max)},
-    ${record}::boolean, ${nowParam(call)})`;
+  const statement = sql`werkbank.lease_batch(row(
+    ${textArrayParam(filter.tenants)}, ${runners.lastTenant(filterKey)}::text, ${request.runner_id}::text,
+    ${filter.executor}::text, ${textArrayParam(filter.labels)}, ${textArrayParam(filter.types)},
+    ${textArrayParam(filter.features)}, ${request.max}::integer, ${ttlSecs}::integer, ${requestHash(call, request)}::text::bigint,
+    ${newSecretsParam(request.max)})::werkbank.lease_request, ${record}::boolean, ${nowParam(call)})`;
 
-  async function accept(leased: LeaseFields[]): Promise<Lease[]> {
-    const rows = leased.map((fields) => toLeasedRow(fields, offer.executor));
-    if (record && isPlain) runners.recorded(request.runner_id, offerKey);
+  async function accept(rows: LeasedRow[]): Promise<Lease[]> {
+    if (record && isPlain) runners.recorded(request.runner_id, filterKey);
     const last = rows.at(-1);
-    if (last) runners.served(offerKey, last.tenant);
+    if (last) runners.served(filterKey, last.tenant);
 
     const leases: Lease[] = [];
     const broken: CompletionRow[] = [];
@@ -61,27 +66,34 @@ export function prepareLook(call: QueueCall, request: LeaseRequest, offer: Offer
         broken.push(failure(row, problem));
         continue;
       }
-      observer?.leased(row.waited_ms / 1000);
+      observer?.leased(row.waited_secs);
       const lease_token = formatLeaseToken(row.tenant, row.secret);
-      leases.push({ job, lease_token, attempt: row.attempts, lease_ttl_secs: ttlSecs });
+      const lease: Lease = { job, lease_token, attempt: row.attempt, lease_ttl_secs: ttlSecs };
+      if (row.trace) lease.trace = row.trace;
+      leases.push(lease);
     }
     if (broken.length === 0) return leases;
 
     await selectJson(call, completeStatement(call, broken, false));
     if (leases.length > 0) return leases;
-    const next = prepareLook(call, request, offer);
+    const next = prepareLease(call, request, filter);
     return next.accept(await selectJson(call, next.statement));
   }
   return { statement, accept };
 }
 
-async function lookForJobs(call: QueueCall, request: LeaseRequest, offer: Offer, handed?: Lease[]): Promise<Lease[]> {
+async function tryLease(
+  call: QueueCall,
+  request: LeaseRequest,
+  filter: RunnerFilter,
+  leased?: Lease[],
+): Promise<Lease[]> {
   const leases =
-    handed ??
+    leased ??
     (await withinShare(call, "leases", async () => {
       if (call.signal?.aborted) return [];
-      const look = prepareLook(call, request, offer);
-      return look.accept(await selectJson(call, look.statement));
+      const query = prepareLease(call, request, filter);
+      return query.accept(await selectJson(call, query.statement));
     }));
   // A caller that gave a request id may be repeating it on another server at this moment, and so still want these.
   if (!call.signal?.aborted || request.request_id != null) return leases;
@@ -90,18 +102,18 @@ async function lookForJobs(call: QueueCall, request: LeaseRequest, offer: Offer,
 }
 
 export async function leaseJobs(call: QueueCall, request: LeaseRequest): Promise<Lease[]> {
-  const offer = await offerOf(call, request);
-  if (!request.wait_secs || request.max === 0 || call.tx) return lookForJobs(call, request, offer);
+  const filter = await filterOf(call, request);
+  if (!request.wait_secs || request.max === 0 || call.tx) return tryLease(call, request, filter);
 
   const { waiters } = call.queue;
   const deadline = performance.now() + request.wait_secs * 1000;
-  const waiter = waiters.enter(offer, call.actor.id, () => prepareLook(call, request, offer));
+  const waiter = waiters.enter(filter, call.actor.id, () => prepareLease(call, request, filter));
   let drained = false;
   try {
     do {
-      const handed = await waiter.handed;
-      waiter.handed = undefined;
-      const leases = await lookForJobs(call, request, offer, handed);
+      const leased = await waiter.leased;
+      waiter.leased = undefined;
+      const leases = await tryLease(call, request, filter, leased);
       if (leases.length > 0) {
         drained = leases.length < request.max && !call.signal?.aborted;
         return leases;

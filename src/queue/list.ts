@@ -1,8 +1,11 @@
 import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
-import { isFinal, type JobStatus } from "../contract/job.js";
+import { WerkbankError } from "../contract/errors.js";
+import { finalStatuses, isFinal, type JobStatus, jobStatusSchema } from "../contract/job.js";
+import { limits } from "../contract/limits.js";
+import type { JobFilters } from "../contract/lists.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { allOf, type Call, type Reach, textArrayParam, withinReach } from "../db/call.js";
+import { allOf, type Call, type Reach, selectJson, textArrayParam, withinReach } from "../db/call.js";
 import {
   cursorText,
   cursorTime,
@@ -18,47 +21,155 @@ import { jobRecordJson, type JobRecordRow, toJobRecord } from "./job-record.js";
 /** It names the last job and not its `seq`, which would tell how much other tenants enqueue. */
 const cursorKey = z.tuple([cursorTime, cursorText, cursorText]);
 
-function before([createdAt, tenant, id]: z.infer<typeof cursorKey>, reach: Reach): SQL {
-  return sql`(j.created_at, j.seq) < (${fromCursorTime(createdAt)}, coalesce(
-    (select seq from werkbank.jobs where tenant = ${tenant} and id = ${id} and ${withinReach(sql`tenant`, reach)}), 0))`;
+interface Search {
+  filters: JobFilters;
+  tenants: Reach;
+  byEnd?: boolean;
+  cursor?: z.infer<typeof cursorKey>;
+  /** A further condition on the row `j` of `jobs`. */
+  also?: SQL;
+  limit: number;
 }
 
-/** Written so that a rare status is found from the small table or index that holds it, and not by reading history. */
-function hasStatus(statuses: JobStatus[]): SQL {
-  const wanted = textArrayParam(statuses);
-  const live = sql`select id from werkbank.live_jobs where tenant = t.tenant and ${
-    statuses.includes("queued") ? sql`true` : sql`state = 'active'`
-  } and case when state <> 'active' then 'queued' when heartbeat_at is null then 'leased' else 'running' end = any(${wanted})`;
-  const finished = sql`select id from werkbank.finished_jobs where tenant = t.tenant and status = any(${wanted}) and ${
-    statuses.includes("succeeded") ? sql`true` : sql`status <> 'succeeded'`
-  }`;
-  if (statuses.every(isFinal)) return sql`j.id in (${finished})`;
-  return statuses.some(isFinal) ? sql`j.id in (${live} union all ${finished})` : sql`j.id in (${live})`;
+/** An index that holds some of a tenant's jobs in the order of the list. Its table is called `x`. */
+interface Source {
+  table: "jobs" | "live_jobs" | "finished_jobs";
+  where: SQL;
+}
+
+/** The statuses that the filters leave, or undefined if they leave all. */
+function statusesOf({ filters, byEnd }: Search): JobStatus[] | undefined {
+  const named = filters.status?.length ? [...new Set(filters.status)] : undefined;
+  const onlyFinal = byEnd || filters.finished_after || filters.finished_before;
+  return onlyFinal ? (named ?? [...finalStatuses]).filter(isFinal) : named;
+}
+
+/** The indexes that lead most directly to the jobs wanted. What they do not decide is checked job by job. */
+function sourcesOf(search: Search): Source[] {
+  const { filters, byEnd } = search;
+  const statuses = statusesOf(search);
+  const finished = (predicate: SQL): Source[] =>
+    (statuses ?? [])
+      .filter(isFinal)
+      .map((status) => ({ table: "finished_jobs", where: sql`x.status = ${status}::text and ${predicate}` }));
+
+  if (filters.ids)
+    return [{ table: byEnd ? "finished_jobs" : "jobs", where: sql`x.id = any(${textArrayParam(filters.ids)})` }];
+  if (byEnd) return finished(sql`x.attempts >= 0`);
+  if (filters.target_id) return [{ table: "jobs", where: sql`x.seq > 0 and x.target_id = ${filters.target_id}::text` }];
+  // Most jobs succeed, so those are found among all jobs, and pay for no index of their own.
+  if (!statuses || statuses.includes("succeeded")) return [{ table: "jobs", where: sql`x.seq > 0` }];
+  const sources = finished(sql`x.status <> 'succeeded'`);
+  if (statuses.includes("queued")) sources.push({ table: "live_jobs", where: sql`x.leased_at is null` });
+  if (statuses.includes("leased") || statuses.includes("running"))
+    sources.push({ table: "live_jobs", where: sql`x.leased_at is not null` });
+  return sources;
+}
+
+/** What the job `j` must match. */
+function conditionOf(search: Search): SQL {
+  const { type, target_id, executor, runner_id, finished_after, finished_before } = search.filters;
+  const statuses = statusesOf(search);
+  const ofState = allOf(
+    sql`s.status = any(${textArrayParam(statuses ?? jobStatusSchema.options)})`,
+    runner_id && sql`s.leased_by = ${runner_id}::text`,
+    finished_after && sql`s.finished_at >= ${finished_after}::text::timestamptz`,
+    finished_before && sql`s.finished_at < ${finished_before}::text::timestamptz`,
+  );
+  return allOf(
+    type && sql`j.type = ${type}::text`,
+    target_id && sql`j.target_id = ${target_id}::text`,
+    executor && sql`j.executor = ${executor}::text`,
+    (statuses ?? runner_id) &&
+      sql`(select ${ofState} from werkbank.job_status s where s.tenant = j.tenant and s.id = j.id)`,
+    search.also,
+  );
+}
+
+/** The order of the list as columns of `x`, and the condition for being past the cursor. */
+function orderOf({ byEnd, cursor, tenants, filters }: Search): { time: SQL; tie: SQL; inRange: SQL } {
+  const at = cursor && fromCursorTime(cursor[0]);
+  if (byEnd) {
+    // No tenant has a space in its name, so this sorts by tenant and then by id.
+    const tie = sql`(x.tenant || ' ' || x.id)`;
+    const inRange = allOf(
+      cursor &&
+        sql`x.finished_at <= ${at} and (x.finished_at < ${at} or ${tie} < ${`${cursor[1]} ${cursor[2]}`}::text)`,
+      filters.finished_after && sql`x.finished_at >= ${filters.finished_after}::text::timestamptz`,
+      filters.finished_before && sql`x.finished_at < ${filters.finished_before}::text::timestamptz`,
+    );
+    return { time: sql`x.finished_at`, tie, inRange };
+  }
+  const inRange =
+    cursor &&
+    sql`(x.created_at, x.seq) < (${at}, coalesce((select seq from werkbank.jobs
+    where tenant = ${cursor[1]}::text and id = ${cursor[2]}::text and ${withinReach(sql`tenant`, tenants)}), 0))`;
+  return { time: sql`x.created_at`, tie: sql`x.seq`, inRange: allOf(inRange) };
+}
+
+/** Selects `tenant`, `id` and `sorted_at` of the jobs that match, newest first. */
+function matchingJobs(search: Search): SQL {
+  const { time, tie, inRange } = orderOf(search);
+  const limit = sql`limit ${search.limit}::integer`;
+  // OFFSET 0 keeps the index's order apart from the checks, so that the scan ends once the page is full.
+  const parts = sourcesOf(search).map(
+    ({ table, where }) => sql`(
+      select * from (
+        select x.tenant, x.id, ${time} as sorted_at, ${tie} as tie from werkbank.${sql.identifier(table)} x
+        where x.tenant = t.tenant and ${where} and ${inRange} order by sorted_at desc, tie desc offset 0
+      ) x
+      where (select ${conditionOf(search)} from werkbank.jobs j where j.tenant = x.tenant and j.id = x.id)
+      order by sorted_at desc, tie desc ${limit})`,
+  );
+  if (parts.length === 0) return sql`select '' as tenant, '' as id, now() as sorted_at where false`;
+  return sql`select found.tenant, found.id, found.sorted_at
+    from werkbank.tenants t cross join lateral (${sql.join(parts, sql` union all `)}) found
+    where ${withinReach(sql`t.tenant`, search.tenants)} order by found.sorted_at desc, found.tie desc ${limit}`;
 }
 
 export async function listJobs(call: Call, input: ParsedInputOf<"jobs.list">): Promise<OutputOf<"jobs.list">> {
-  const tenants = await someTenants(call, input.tenant);
-  const cursor = readCursor(input, cursorKey);
   const size = pageSize(input);
-  const filters = allOf(
-    cursor && before(cursor, tenants),
-    input.status?.length && hasStatus(input.status),
-    input.type && sql`j.type = ${input.type}`,
-    input.target_id && sql`j.target_id = ${input.target_id}`,
-    input.executor && sql`j.executor = ${input.executor}`,
-  );
+  const found = matchingJobs({
+    filters: input,
+    tenants: await someTenants(call, input.tenant),
+    byEnd: input.order === "finished_at",
+    cursor: readCursor(input, cursorKey),
+    limit: size + 1,
+  });
   const page = await selectPage<JobRecordRow>(
     call,
-    sql`select ${jobRecordJson} as item, json_build_array(${toCursorTime(sql`j.created_at`)}, j.tenant, j.id) as key
-      from (
-        select j.* from werkbank.tenants t cross join lateral (
-          select * from werkbank.jobs j where j.tenant = t.tenant and j.seq > 0 and ${filters}
-          order by j.created_at desc, j.seq desc limit ${size + 1}::integer
-        ) j
-        where ${withinReach(sql`t.tenant`, tenants)}
-        order by j.created_at desc, j.seq desc limit ${size + 1}::integer
-      ) j`,
+    sql`select (select ${jobRecordJson} from werkbank.jobs j where j.tenant = listed.tenant and j.id = listed.id) as item,
+      json_build_array(${toCursorTime(sql`sorted_at`)}, tenant, id) as key from (${found}) listed`,
     size,
   );
   return { ...page, items: page.items.map(toJobRecord) };
+}
+
+/** For a bulk change: the ids of all jobs that match and have one of `statuses`, by tenant and newest first. */
+export async function findJobs(
+  call: Call,
+  { tenant, where }: { tenant?: string | null; where: JobFilters },
+  statuses: readonly JobStatus[],
+  also?: SQL,
+): Promise<Map<string, string[]>> {
+  if (tenant != null && where.tenant != null && tenant !== where.tenant) {
+    throw new WerkbankError("invalid", "where.tenant: must be the same as tenant");
+  }
+  const tenants = await someTenants(call, where.tenant ?? tenant);
+  const status = statuses.filter((possible) => !where.status || where.status.includes(possible));
+  if (status.length === 0) return new Map();
+  const found = matchingJobs({ filters: { ...where, status }, tenants, also, limit: limits.bulkJobs + 1 });
+  const jobs = await selectJson<[tenant: string, id: string][]>(
+    call,
+    sql`select coalesce(json_agg(json_build_array(tenant, id)), '[]') from (${found}) listed`,
+  );
+  if (jobs.length > limits.bulkJobs) {
+    throw new WerkbankError(
+      "invalid",
+      `where: matches more than ${limits.bulkJobs} jobs, so nothing was changed; narrow it`,
+    );
+  }
+  const byTenant = new Map<string, string[]>();
+  for (const [name, id] of jobs) if (!byTenant.get(name)?.push(id)) byTenant.set(name, [id]);
+  return byTenant;
 }

@@ -8,9 +8,9 @@ import { type Call, selectJson, selectRows } from "../db/call.js";
 import { pageSize, readCursor, selectPage } from "../db/paging.js";
 import { oneTenant } from "../tenants/reach.js";
 import { answerOne } from "./busy.js";
-import { lostItem, onlyReply } from "./items.js";
+import { lostItem, onlyReply } from "./batch-items.js";
 import { leaseRefParams, readLeaseRef } from "./lease-token.js";
-import { unknownJob } from "./unknown-job.js";
+import { unknownJob } from "./job-record.js";
 
 export async function appendLog(
   call: Call,

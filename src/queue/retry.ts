@@ -1,30 +1,44 @@
-import { sql } from "drizzle-orm";
-import { WerkbankError } from "../contract/errors.js";
-import type { JobRef } from "../contract/lists.js";
-import type { OutputOf } from "../contract/procedures.js";
-import { selectJson } from "../db/call.js";
+import { type SQL, sql } from "drizzle-orm";
+import { finalStatuses } from "../contract/job.js";
+import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
+import { type Call, nowParam, selectJson, textArrayParam } from "../db/call.js";
+import { asActor } from "../events/record.js";
 import { oneTenant } from "../tenants/reach.js";
-import type { QueueCall } from "./context.js";
-import { insertJobs } from "./enqueue.js";
-import { newJobId } from "./ids.js";
-import type { JobRow } from "./job-row.js";
-import { unknownJob } from "./unknown-job.js";
+import { findJobs } from "./list.js";
 
-export async function retryJob(call: QueueCall, { tenant: named, job_id }: JobRef): Promise<OutputOf<"jobs.retry">> {
-  const tenant = await oneTenant(call, named);
-  const found = await selectJson<{ row: JobRow; final: boolean; open_needs: string[] } | null>(
-    call,
-    sql`select json_build_object(
-      'row', j,
-      'final', exists(select from werkbank.finished_jobs f where f.tenant = j.tenant and f.id = j.id),
-      'open_needs', array(
-        select need from unnest(j.needs) need
-        where exists(select from werkbank.live_jobs l where l.tenant = j.tenant and l.id = need)))
-    from werkbank.jobs j where j.tenant = ${tenant} and j.id = ${job_id}`,
-  );
-  if (!found) throw unknownJob(tenant, job_id);
-  if (!found.final) throw new WerkbankError("conflict", `job_id: job ${JSON.stringify(job_id)} has not ended yet`);
-  const id = newJobId();
-  await insertJobs(call, [{ ...found.row, id, run_at: null, needs: found.open_needs, retry_of: job_id }]);
-  return { id };
+/** Jobs that are retried together stay one chain. Each batch commits. */
+const batchSize = 1000;
+
+/** The last arguments of `retry_job` and `retry_jobs`. */
+function options(call: Call, input: Omit<ParsedInputOf<"jobs.retry">, "job_id">, otherwise: "refuse" | "skip"): SQL {
+  const unmet = input.with_needs ? "retry" : input.ignore_needs ? "ignore" : otherwise;
+  return sql`${unmet}::text, ${call.actor.roles ? call.actor.id : null}::text, ${nowParam(call)}`;
+}
+
+export async function retryJob(call: Call, input: ParsedInputOf<"jobs.retry">): Promise<OutputOf<"jobs.retry">> {
+  const tenant = await oneTenant(call, input.tenant);
+  const retry = sql`to_json(werkbank.retry_job(${tenant}::text, ${input.job_id}::text, ${options(call, input, "refuse")}))`;
+  return { id: await selectJson<string>(call, asActor(call, retry)) };
+}
+
+/** Leaves out jobs that were retried before, so that sending it again repeats nothing. */
+export async function retryJobs(
+  call: Call,
+  input: ParsedInputOf<"jobs.retryMany">,
+): Promise<OutputOf<"jobs.retryMany">> {
+  const notRetried = sql`werkbank.newest_retry(j.tenant, j.id) = j.id`;
+  let count = 0;
+  let skipped = 0;
+  for (const [tenant, newestFirst] of await findJobs(call, input, finalStatuses, notRetried)) {
+    // Oldest first, so that a need is retried before the jobs that need it.
+    const ids = newestFirst.reverse();
+    for (let from = 0; from < ids.length; from += batchSize) {
+      const batch = textArrayParam(ids.slice(from, from + batchSize));
+      const retry = sql`werkbank.retry_jobs(${tenant}::text, ${batch}, ${options(call, input, "skip")})`;
+      const done = await selectJson<{ count: number; skipped: number }>(call, asActor(call, retry));
+      count += done.count;
+      skipped += done.skipped;
+    }
+  }
+  return skipped > 0 ? { count, skipped } : { count };
 }

@@ -3,14 +3,14 @@ import { z } from "zod";
 import { WerkbankError } from "../contract/errors.js";
 import type { Executor } from "../contract/job.js";
 import type { Lease } from "../contract/leases.js";
-import { type Reach, selectJson } from "../db/call.js";
+import { jsonParam, type Reach, selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
 import { covers } from "../tenants/reach.js";
-import type { LeaseFields } from "./leased-rows.js";
+import type { JobRow } from "./job-row.js";
 
 const pollMs = 1000;
-/** Surveys that notifications ask for are at least this far apart. */
-const surveyGapMs = 10;
+/** Polls that notifications ask for are at least this far apart. */
+const pollGapMs = 10;
 const maxWaiters = 10_000;
 const maxWaitersPerCredential = 4000;
 
@@ -19,40 +19,47 @@ const laneSchema = z.object({
   executor: z.string(),
   type: z.string(),
   labels: z.array(z.string()),
+  features: z.array(z.string()).optional(),
 });
 
 /** A lane that may have a job. `passes` counts the runners in a row that found one there. */
-type Hint = z.infer<typeof laneSchema> & { passes?: number };
+type WakeUp = z.infer<typeof laneSchema> & { passes?: number };
 
-export interface Offer {
+/** Which jobs a runner can take. */
+export interface RunnerFilter {
   tenants: Reach;
   executor: Executor;
   labels: readonly string[];
   types: readonly string[] | null;
+  features: readonly string[];
 }
 
-/** One look for jobs: an expression that leases, and what to do with its value once that is committed. */
-export interface Look {
+/** What the SQL function `lease_batch` says of one lease. */
+export type LeasedRow = JobRow & { secret: string; attempt: number; waited_secs: number };
+
+/** One try at leasing: an expression that leases, and what to do with its value once that is committed. */
+export interface LeaseQuery {
   statement: SQL;
-  accept(leased: LeaseFields[]): Promise<Lease[]>;
+  accept(leased: LeasedRow[]): Promise<Lease[]>;
 }
 
-/** One long poll. It is listed before its first look for a job, so that no hint can slip by in between. */
+/** One long poll. It is listed before its first try, so that no wake-up can slip by in between. */
 export interface Waiter {
-  offer: Offer;
+  filter: RunnerFilter;
   credential: string;
-  /** The hints given to it since it last found nothing. The first `seen` came before its latest look began. */
-  hints: Hint[];
+  /** The wake-ups given to it since it last found nothing. The first `seen` came before its latest try began. */
+  wakeUps: WakeUp[];
   seen: number;
   /** Set while it sleeps. */
   wake?: () => void;
-  prepareLook: () => Look;
-  /** The outcome of a look that an enqueue makes on its behalf. Undefined means that it failed. */
-  handed?: Promise<Lease[] | undefined>;
+  prepareLease: () => LeaseQuery;
+  /** The outcome of a try that an enqueue makes on its behalf. Undefined means that it failed. */
+  leased?: Promise<Lease[] | undefined>;
 }
 
-function fits({ tenants, executor, labels, types }: Offer, lane: Hint): boolean {
+function fits({ tenants, executor, labels, types, features }: RunnerFilter, lane: WakeUp): boolean {
   return (
+    (lane.features?.every((feature) => features.includes(feature)) ?? true) &&
     executor === lane.executor &&
     covers(tenants, lane.tenant) &&
     (types === null || types.includes(lane.type)) &&
@@ -66,9 +73,9 @@ export class Waiters {
   readonly #waiters = new Set<Waiter>();
   readonly #perCredential = new Map<string, number>();
   #timer: NodeJS.Timeout | undefined;
-  #surveyAt = Infinity;
-  #surveyedAt = -Infinity;
-  #surveying = false;
+  #pollAt = Infinity;
+  #polledAt = -Infinity;
+  #polling = false;
   #closed = false;
   /** Called whenever a long poll goes to sleep. */
   onWait: (() => void) | undefined;
@@ -77,25 +84,25 @@ export class Waiters {
     this.#db = db;
   }
 
-  enter(offer: Offer, credential: string, prepareLook: () => Look): Waiter {
+  enter(filter: RunnerFilter, credential: string, prepareLease: () => LeaseQuery): Waiter {
     const count = this.#perCredential.get(credential) ?? 0;
     if (this.#waiters.size >= maxWaiters || count >= maxWaitersPerCredential) {
       throw new WerkbankError("too_many_requests", "too many leases are waiting; try again");
     }
-    const waiter: Waiter = { offer, credential, prepareLook, hints: [], seen: 0 };
+    const waiter: Waiter = { filter, credential, prepareLease, wakeUps: [], seen: 0 };
     this.#waiters.add(waiter);
     this.#perCredential.set(credential, count + 1);
     return waiter;
   }
 
-  /** Call after a look that found nothing. Resolves to whether another look is worth it. */
+  /** Call after a try that found nothing. Resolves to whether another is worth it. */
   async sleep(waiter: Waiter, deadline: number, signal?: AbortSignal): Promise<boolean> {
-    waiter.hints.splice(0, waiter.seen);
+    waiter.wakeUps.splice(0, waiter.seen);
     const isOver = (): boolean => this.#closed || signal?.aborted === true;
-    if (waiter.hints.length === 0 && !isOver()) {
+    if (waiter.wakeUps.length === 0 && !isOver()) {
       this.onWait?.();
-      // Once a poll's length after the last survey, which also learns when the next delayed job is due.
-      this.#surveyIn(this.#surveyedAt + pollMs - performance.now());
+      // A second after the last poll, which also learns when the next delayed job is due.
+      this.#pollIn(this.#polledAt + pollMs - performance.now());
       await new Promise<void>((resolve) => {
         const wake = (): void => {
           clearTimeout(timer);
@@ -108,42 +115,42 @@ export class Waiters {
         waiter.wake = wake;
       });
     }
-    waiter.seen = waiter.hints.length;
-    return waiter.handed !== undefined || (waiter.seen > 0 && !isOver() && performance.now() < deadline);
+    waiter.seen = waiter.wakeUps.length;
+    return waiter.leased !== undefined || (waiter.seen > 0 && !isOver() && performance.now() < deadline);
   }
 
-  /** `drained` says that its last look took all that there was, so the hints that led to that look are used up. */
+  /** `drained` says that its last try took all that there was, so the wake-ups that led to it are used up. */
   leave(waiter: Waiter, drained: boolean): void {
     this.#waiters.delete(waiter);
     const count = (this.#perCredential.get(waiter.credential) ?? 1) - 1;
     if (count > 0) this.#perCredential.set(waiter.credential, count);
     else this.#perCredential.delete(waiter.credential);
 
-    const [hint, ...others] = waiter.hints.slice(drained ? waiter.seen : 0);
-    if (others.length > 0) return this.#surveySoon();
-    if (!hint) return;
-    // One job costs one more look. A lane that keeps giving wakes twice as many runners at each step.
-    const passed = { ...hint, passes: (hint.passes ?? 0) + 1 };
+    const [wakeUp, ...others] = waiter.wakeUps.slice(drained ? waiter.seen : 0);
+    if (others.length > 0) return this.#pollSoon();
+    if (!wakeUp) return;
+    // One job costs one more try. A lane that keeps giving wakes twice as many runners at each step.
+    const passed = { ...wakeUp, passes: (wakeUp.passes ?? 0) + 1 };
     this.#give(passed);
     if (passed.passes > 1) this.#give(passed);
   }
 
   /** The one that has slept longest, of those that fit. */
-  sleeperFor(lane: Hint): Waiter | undefined {
-    for (const waiter of this.#waiters) if (waiter.wake && fits(waiter.offer, lane)) return waiter;
+  sleeperFor(lane: WakeUp): Waiter | undefined {
+    for (const waiter of this.#waiters) if (waiter.wake && fits(waiter.filter, lane)) return waiter;
     return undefined;
   }
 
   /** Takes the payload of a notification. One that names no lane could mean any. */
   notify(payload: string): void {
     if (this.#waiters.size === 0) {
-      this.#surveyedAt = -Infinity;
+      this.#polledAt = -Infinity;
       return;
     }
     try {
       this.#give(laneSchema.parse(JSON.parse(payload)));
     } catch {
-      this.#surveySoon();
+      this.#pollSoon();
     }
   }
 
@@ -154,41 +161,52 @@ export class Waiters {
     for (const waiter of this.#waiters) waiter.wake?.();
   }
 
-  /** To the longest sleeper that fits, or else to one that is looking, since its look may have begun too early. */
-  #give(hint: Hint): void {
-    const chosen = this.sleeperFor(hint) ?? [...this.#waiters].find(({ offer }) => fits(offer, hint));
-    chosen?.hints.push(hint);
+  /** To the longest sleeper that fits, or else to one that is trying, since its try may have begun too early. */
+  #give(wakeUp: WakeUp): void {
+    const chosen = this.sleeperFor(wakeUp) ?? [...this.#waiters].find(({ filter }) => fits(filter, wakeUp));
+    chosen?.wakeUps.push(wakeUp);
     chosen?.wake?.();
   }
 
-  #surveySoon(): void {
-    this.#surveyIn(this.#surveyedAt + surveyGapMs - performance.now());
+  /** Each executor and label under which a lane that fits one of the waiters could be filed. */
+  #labelsOffered(): { executor: string; label: string }[] {
+    const byExecutor = new Map<string, Set<string>>();
+    for (const { filter } of this.#waiters) {
+      const labels = byExecutor.get(filter.executor) ?? new Set([""]);
+      for (const label of filter.labels) labels.add(label);
+      byExecutor.set(filter.executor, labels);
+    }
+    return [...byExecutor].flatMap(([executor, labels]) => [...labels].map((label) => ({ executor, label })));
   }
 
-  #surveyIn(delayMs: number): void {
+  #pollSoon(): void {
+    this.#pollIn(this.#polledAt + pollGapMs - performance.now());
+  }
+
+  #pollIn(delayMs: number): void {
     const at = performance.now() + Math.max(0, delayMs);
-    if (this.#closed || at >= this.#surveyAt) return;
+    if (this.#closed || at >= this.#pollAt) return;
     clearTimeout(this.#timer);
-    this.#surveyAt = at;
-    this.#timer = setTimeout(() => void this.#survey(), Math.max(0, delayMs)).unref();
+    this.#pollAt = at;
+    this.#timer = setTimeout(() => void this.#poll(), Math.max(0, delayMs)).unref();
   }
 
-  /** A notification is only a hint and may be lost, so one query a second looks on behalf of all who wait. */
-  async #survey(): Promise<void> {
-    this.#surveyAt = Infinity;
+  /** A notification may be lost, so one query a second asks on behalf of all who wait. */
+  async #poll(): Promise<void> {
+    this.#pollAt = Infinity;
     if (this.#waiters.size === 0) {
-      this.#surveyedAt = -Infinity;
+      this.#polledAt = -Infinity;
       return;
     }
-    if (this.#surveying) return this.#surveyIn(surveyGapMs);
-    this.#surveying = true;
-    const found = await selectJson<{ lanes: Hint[]; next_due_ms: number | null }>(
+    if (this.#polling) return this.#pollIn(pollGapMs);
+    this.#polling = true;
+    const found = await selectJson<{ lanes: WakeUp[]; next_due_ms: number | null }>(
       { db: this.#db },
-      sql`werkbank.survey_lanes()`,
+      sql`werkbank.lanes_with_work(${jsonParam(this.#labelsOffered())})`,
     ).catch(() => undefined); // The sweeper reports an outage. Those who wait go on waiting.
-    this.#surveying = false;
-    this.#surveyedAt = performance.now();
+    this.#polling = false;
+    this.#polledAt = performance.now();
     for (const lane of found?.lanes ?? []) this.#give(lane);
-    this.#surveyIn(Math.min(pollMs, Math.ceil(found?.next_due_ms ?? pollMs)));
+    this.#pollIn(Math.min(pollMs, Math.ceil(found?.next_due_ms ?? pollMs)));
   }
 }

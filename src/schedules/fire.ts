@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
+import { v7 } from "uuid";
 import { WerkbankError } from "../contract/errors.js";
 import { jobSchema } from "../contract/job.js";
 import { parse } from "../contract/parse.js";
 import { type Call, isoTime, nowParam, selectJson, selectRows } from "../db/call.js";
 import { describeFault, toNamedError } from "../db/errors.js";
-import { newJobId } from "../queue/ids.js";
 import { insertStatement } from "../queue/insert.js";
 import { toJobRow } from "../queue/job-row.js";
 import { nextSlot, type Timing } from "./slots.js";
@@ -36,7 +36,7 @@ function readDue(call: Call, after: DueSchedule | undefined): Promise<DueSchedul
 
 /** Takes the slot and stores its job in one statement, so a server that freezes or dies holds no lock and loses no slot. */
 async function fire(call: Call, due: DueSchedule): Promise<boolean> {
-  const id = newJobId();
+  const id = v7();
   const row = toJobRow(parse(jobSchema, due.job), due.tenant, id);
   const next = sql`${nextSlot(due, new Date(due.now))?.toISOString() ?? null}::text::timestamptz`;
   const isThis = sql`s.tenant = ${due.tenant}::text and s.name = ${due.name}::text`;

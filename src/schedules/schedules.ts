@@ -5,7 +5,7 @@ import type { JobSpec } from "../contract/job.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, isoTime, jsonParam, nowParam, selectJson, selectRows, withinReach } from "../db/call.js";
 import { selectNewest } from "../db/paging.js";
-import { redactJob } from "../queue/redact.js";
+import { redactJob } from "../queue/job-record.js";
 import { oneTenant, someTenants } from "../tenants/reach.js";
 import { nextSlot } from "./slots.js";
 

@@ -5,8 +5,7 @@ import { describeFault } from "../db/errors.js";
 import { removeOldEvents } from "../events/feed.js";
 import type { QueueCall } from "../queue/context.js";
 import { takeTurns } from "../queue/pool-shares.js";
-import { applyRetention } from "../queue/retention.js";
-import { sweep } from "../queue/sweep.js";
+import { endOverdue, retentionTask, tidyingTasks } from "../queue/upkeep.js";
 import { fireSchedules } from "../schedules/fire.js";
 import { purgeDeletedTenants } from "../tenants/purge.js";
 import type { WebhookSender } from "../webhooks/sender.js";
@@ -21,12 +20,13 @@ export const expiryTask = "sweep";
 
 export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number): UpkeepTasks {
   return {
-    [expiryTask]: sweep,
+    [expiryTask]: endOverdue,
+    ...tidyingTasks(),
     schedules: fireSchedules,
     webhooks: (call) => webhooks.deliver(call),
     events: (call) => removeOldEvents(call, eventRetentionDays),
     deleted_tenants: purgeDeletedTenants,
-    retention: applyRetention,
+    retention: retentionTask(),
   };
 }
 

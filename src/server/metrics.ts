@@ -3,7 +3,7 @@ import { Counter, Gauge, Histogram, Registry } from "prom-client";
 import { outcomes } from "../contract/records.js";
 import { selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
-import type { QueueObserver } from "../queue/observer.js";
+import type { QueueObserver } from "../queue/context.js";
 import type { PoolShares } from "../queue/pool-shares.js";
 import type { Maintenance } from "./maintenance.js";
 

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { explainJob } from "../../src/queue/explain.js";
+import { explainJob } from "../../src/queue/get.js";
 import { at, runner, scan, useQueue } from "../sql/harness.js";
 
 const world = useQueue();

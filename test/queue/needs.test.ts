@@ -57,6 +57,8 @@ test.each([
 test("a failure runs down a chain of 2,000 jobs", async () => {
   await fill(2000, (index) => ({ needs: index > 0 ? [`j${index - 1}`] : [] }));
   await complete(await lease(), "failed");
+  // One transaction settles a bounded number, and the upkeep does the rest.
+  await sweep(0);
   expect(await get("j1999")).toMatchObject(cancelledBy("j1998"));
 });
 

@@ -1,8 +1,9 @@
 import { beforeEach, expect, test } from "vitest";
 import { openDatabase } from "../../src/db/connection.js";
-import { applyRetention } from "../../src/queue/retention.js";
+import { retentionTask } from "../../src/queue/upkeep.js";
 import { at, runner, scan, useQueue } from "../sql/harness.js";
 
+const applyRetention = retentionTask();
 const world = useQueue();
 const day = 86_400;
 const retain = async (secs, options = {}) => (await applyRetention(world.call({ now: at(secs), ...options }))).removed;

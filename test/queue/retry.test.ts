@@ -65,17 +65,18 @@ describe("retrying a job by hand", () => {
     const { id } = await retry("a");
     expect(await get(id)).toMatchObject({ status: "queued", attempts: 0, retry_of: "a", created_at: iso(1) });
     expect((await lease({}, 1))?.job).toEqual({ ...first.job, id });
-    expect(await get("a")).toEqual(before);
+    expect(await get("a")).toEqual({ ...before, retried_as: id });
   });
 
-  test("drops run_at and the needs that are final, and waits for the others", async () => {
-    const [failing, open] = [await start("failing"), await start("open")];
-    await enqueue("a", { needs: ["failing", "open"], run_at: iso(999) });
-    await complete(failing, "failed");
+  test("drops run_at, keeps the needs that succeeded, and waits for those that have not ended", async () => {
+    const [done, open] = [await start("done"), await start("open")];
+    await enqueue("a", { needs: ["done", "open"], run_at: iso(999) });
+    await complete(done, "succeeded");
+    await cancel("a");
     const { id } = await retry("a");
     expect(await lease({}, 1)).toBeNull();
     await complete(open, "succeeded", 1);
-    expect((await lease({}, 1))?.job).toMatchObject({ id, needs: ["open"] });
+    expect((await lease({}, 1))?.job).toMatchObject({ id, needs: ["done", "open"] });
   });
 
   test("is refused until the job has ended", async () => {

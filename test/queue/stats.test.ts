@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { listRunners } from "../../src/queue/runners.js";
+import { listRunners } from "../../src/queue/stats.js";
 import { queueStats } from "../../src/queue/stats.js";
 import { at, runner, scan, useQueue } from "../sql/harness.js";
 

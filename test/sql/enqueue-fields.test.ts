@@ -55,10 +55,33 @@ const edges: Record<string, unknown[]> = {
   timeout_secs: [...around(1, limits.timeoutSecs), ...junk],
   max_attempts: [...around(1, limits.maxAttempts), ...junk],
   priority: [...around(-100, 100), ...junk],
-  run_at: [...times, "2027-01-04 02:00:00Z", "2027-01-04T02:00:00Z\n", ...junk],
+  run_at: [
+    ...times,
+    "2027-01-04 02:00:00Z",
+    "2027-01-04 02:00:00-0530",
+    "2027-01-04  02:00:00Z",
+    "2027-01-04T02:00:00+01",
+    "2027-01-04T02:00:00Z\n",
+    ...junk,
+  ],
   retry_delay_secs: [...around(0, limits.timeoutSecs), ...junk],
   concurrency_key: [...keys, ...junk],
   needs: [["build"], ["nope"], ...lists(limits.jobNeeds), ...junk],
+  after: [["build"], ["nope"], ...lists(limits.jobNeeds), ...junk],
+  step: [...keys, ...junk],
+  keep_key: [false, ...junk],
+  dedupe: [
+    { key: "k" },
+    { key: "k", keep: "last" },
+    { key: "k", keep: null },
+    { key: "k", keep: "both" },
+    { key: "" },
+    { keep: "last" },
+    { key: "k", x: 1 },
+    ...junk,
+  ],
+  preview: [false, ...junk],
+  revision: [...keys, ...junk],
   inputs: [{}, { program: { blob: "sha256:x" } }, [], "a", 1],
   params: [{ a: null, b: [1, { c: "é" }] }, ...[30, 31].map((depth) => ({ a: nested(depth) })), ...junk],
   runtime: [{}, { image: "alpine", env: { A: "b" } }, [], "a", 1],
@@ -150,15 +173,42 @@ test("SQL and the API put the limit on a job's size at the same byte", async () 
   await expect(world.enqueueInSql(jobOf(room + 1))).rejects.toThrow("job: is larger than 256 KiB");
 });
 
-test.each(["timeout", "Labels", "tagret_id", "prio", "env", ""])(
-  "SQL suggests what the API does for the key %j",
-  async (key) => {
-    const job = { ...scan, [key]: null };
-    const api = await world.queue.enqueue(job).catch((error) => error.message);
-    expect(api).toContain("did you mean");
-    await expect(world.enqueueInSql(job)).rejects.toMatchObject({ code: "WB400", message: `job: ${api}` });
+test.each([
+  ["timeout", "timeout_secs"],
+  ["Labels", "labels"],
+  ["lables", "labels"],
+  ["tpye", "type"],
+  ["target", "target_id"],
+  ["keepKey", "keep_key"],
+  ["max_queued", undefined],
+  ["unique", undefined],
+  ["env", undefined],
+  ["", undefined],
+])("SQL and the API answer the key %j alike, and suggest %s", async (key, meant) => {
+  const job = { ...scan, [key]: null };
+  const message = `unknown key "${key}"${meant ? ` (did you mean "${meant}"?)` : ""}`;
+  await expect(world.queue.enqueue(job)).rejects.toMatchObject({ message });
+  await expect(world.enqueueInSql(job)).rejects.toMatchObject({ code: "WB400", message: `job: ${message}` });
+});
+
+test.each(["2027-01-04 03:00:00+01:00", "2027-01-04T03:00:00+0100", new Date("2027-01-04T02:00:00Z")])(
+  "run_at may be %j",
+  async (run_at) => {
+    const { id } = await world.queue.enqueue({ ...scan, run_at });
+    expect((await world.queue.get({ tenant: "acme", job_id: id })).job.run_at).toBe("2027-01-04T02:00:00.000Z");
   },
 );
+
+test("SQL refuses an integer that a runner would read rounded, and takes one that it would not", async () => {
+  const enqueue = (number) =>
+    world.sql`select werkbank.enqueue(${`{"tenant": "acme", "type": "dast", "target_id": "t", "params": {"a": [${number}]}}`}::text::jsonb)`;
+  await expect(enqueue("1970670598291982291")).rejects.toMatchObject({
+    code: "WB400",
+    message: expect.stringMatching(/^params: .*quoted/),
+  });
+  await expect(enqueue("1e999")).rejects.toMatchObject({ code: "WB400" });
+  expect([...(await enqueue("9007199254740991")), ...(await enqueue("1e300"))]).toHaveLength(2);
+});
 
 test.each([
   [[scan], "WB400", "job: must be a JSON object, but is of type array"],

@@ -70,6 +70,14 @@ test("runner_status has one row for a runner of two tenants, and counts its hear
   await leaseFor("acme");
   await world.queue.heartbeat({ job_id: "a", lease_token }, { now: at(40) });
   expect(await world.sql`select * from werkbank.runner_status`).toEqual([
-    { ...runner, labels: ["x"], types: null, last_seen_at: at(40), active: 2, tenants: ["acme", "globex"] },
+    {
+      ...runner,
+      labels: ["x"],
+      types: null,
+      last_seen_at: at(40),
+      active: 2,
+      drained: false,
+      tenants: ["acme", "globex"],
+    },
   ]);
 });

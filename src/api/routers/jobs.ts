@@ -1,22 +1,22 @@
-import { cancelJob } from "../../queue/cancel.js";
+import { cancelJob, cancelJobs } from "../../queue/cancel.js";
 import { completeJob, completeJobs } from "../../queue/complete.js";
 import { enqueueJob, enqueueJobs } from "../../queue/enqueue.js";
 import { exchangeJobs } from "../../queue/exchange.js";
-import { explainJob } from "../../queue/explain.js";
-import { getJob } from "../../queue/get.js";
-import { heartbeatJob, heartbeatJobs } from "../../queue/heartbeat.js";
+import { explainJob, getJob, waitForJob } from "../../queue/get.js";
+import { heartbeatJob, heartbeatJobs, neededJobs, releaseJob } from "../../queue/held-leases.js";
 import { leaseJob, leaseJobs } from "../../queue/lease.js";
 import { listJobs } from "../../queue/list.js";
 import { appendLog, listLogs } from "../../queue/logs.js";
-import { releaseJob } from "../../queue/release.js";
-import { retryJob } from "../../queue/retry.js";
+import { retryJob, retryJobs } from "../../queue/retry.js";
 import { guarded, inputOf, router } from "../trpc.js";
 
 export const jobsRouter = router({
   enqueue: guarded.input(inputOf("jobs.enqueue")).mutation(({ ctx, input }) => enqueueJob(ctx, input)),
   enqueueMany: guarded.input(inputOf("jobs.enqueueMany")).mutation(({ ctx, input }) => enqueueJobs(ctx, input)),
   cancel: guarded.input(inputOf("jobs.cancel")).mutation(({ ctx, input }) => cancelJob(ctx, input)),
+  cancelMany: guarded.input(inputOf("jobs.cancelMany")).mutation(({ ctx, input }) => cancelJobs(ctx, input)),
   retry: guarded.input(inputOf("jobs.retry")).mutation(({ ctx, input }) => retryJob(ctx, input)),
+  retryMany: guarded.input(inputOf("jobs.retryMany")).mutation(({ ctx, input }) => retryJobs(ctx, input)),
   lease: guarded.input(inputOf("jobs.lease")).mutation(({ ctx, input }) => leaseJob(ctx, input)),
   leaseMany: guarded.input(inputOf("jobs.leaseMany")).mutation(({ ctx, input }) => leaseJobs(ctx, input)),
   heartbeat: guarded.input(inputOf("jobs.heartbeat")).mutation(({ ctx, input }) => heartbeatJob(ctx, input)),
@@ -26,7 +26,9 @@ export const jobsRouter = router({
   exchange: guarded.input(inputOf("jobs.exchange")).mutation(({ ctx, input }) => exchangeJobs(ctx, input)),
   release: guarded.input(inputOf("jobs.release")).mutation(({ ctx, input }) => releaseJob(ctx, input)),
   appendLog: guarded.input(inputOf("jobs.appendLog")).mutation(({ ctx, input }) => appendLog(ctx, input)),
+  needed: guarded.input(inputOf("jobs.needed")).mutation(({ ctx, input }) => neededJobs(ctx, input)),
   get: guarded.input(inputOf("jobs.get")).query(({ ctx, input }) => getJob(ctx, input)),
+  wait: guarded.input(inputOf("jobs.wait")).query(({ ctx, input }) => waitForJob(ctx, input)),
   explain: guarded.input(inputOf("jobs.explain")).query(({ ctx, input }) => explainJob(ctx, input)),
   list: guarded.input(inputOf("jobs.list")).query(({ ctx, input }) => listJobs(ctx, input)),
   logs: guarded.input(inputOf("jobs.logs")).query(({ ctx, input }) => listLogs(ctx, input)),

@@ -1,4 +1,4 @@
-import { listRunners } from "../../queue/runners.js";
+import { listRunners } from "../../queue/stats.js";
 import { guarded, inputOf, router } from "../trpc.js";
 
 export const runnersRouter = router({

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { longList, tenantName } from "../fields.js";
-import { jobSchema } from "../job.js";
+import { enqueueInput, jobSchema, traceSchema } from "../job.js";
 import * as leases from "../leases.js";
 import { limits } from "../limits.js";
 import * as lists from "../lists.js";
@@ -11,14 +11,25 @@ const enqueued = z.object({ id: z.string(), created: z.boolean(), conflict: z.li
 const completions = z.array(z.union([leases.completeReply, leases.itemError]));
 
 export const jobProcedures = {
-  "jobs.enqueue": mutation(submitters, jobSchema, enqueued),
+  "jobs.enqueue": mutation(submitters, enqueueInput, enqueued),
   "jobs.enqueueMany": mutation(
     submitters,
-    z.object({ tenant: tenantName.nullish(), jobs: longList(jobSchema, limits.batchItems) }),
+    z.object({
+      tenant: tenantName.nullish(),
+      jobs: longList(jobSchema, limits.batchItems),
+      trace: traceSchema.nullish(),
+    }),
     z.array(enqueued),
   ),
   "jobs.cancel": mutation(submitters, lists.jobRef, z.object({ matched: z.boolean() })),
-  "jobs.retry": mutation(operators, lists.jobRef, z.object({ id: z.string() })),
+  "jobs.cancelMany": mutation(submitters, lists.cancelManyInput, z.object({ count: z.int() })),
+  "jobs.retry": mutation(operators, lists.retryInput, z.object({ id: z.string() })),
+  /** `skipped` is there if jobs were left out because of a need that did not succeed. */
+  "jobs.retryMany": mutation(
+    operators,
+    lists.retryManyInput,
+    z.object({ count: z.int(), skipped: z.int().optional() }),
+  ),
 
   "jobs.lease": mutation(runners, leases.leaseInput, leases.leaseSchema.nullable()),
   "jobs.leaseMany": mutation(runners, leases.leaseManyInput, z.array(leases.leaseSchema)),
@@ -35,10 +46,13 @@ export const jobProcedures = {
     leases.exchangeInput,
     z.object({ items: completions, leases: z.array(leases.leaseSchema) }),
   ),
-  "jobs.release": mutation(runners, leases.heldLease, z.object({ released: z.boolean() })),
+  "jobs.release": mutation(runners, leases.releaseInput, z.object({ released: z.boolean() })),
   "jobs.appendLog": mutation(runners, leases.appendLogInput, z.object({ appended: z.boolean() })),
+  // A mutation, so that the lease token is not part of a URL.
+  "jobs.needed": mutation(runners, leases.heldLease, z.array(leases.neededJob)),
 
-  "jobs.get": query(readers, lists.jobRef, records.jobRecord.extend({ history: z.array(records.attemptRecord) })),
+  "jobs.get": query(readers, lists.jobRef, records.jobWithHistory),
+  "jobs.wait": query(readers, lists.waitInput, records.jobWithHistory),
   "jobs.explain": query(readers, lists.jobRef, records.explanation),
   "jobs.list": query(readers, lists.jobsListInput.prefault({}), lists.pageOf(records.jobRecord)),
   "jobs.logs": query(readers, lists.logsInput, lists.pageOf(records.logRecord)),

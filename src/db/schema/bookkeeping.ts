@@ -1,5 +1,5 @@
 import { sql } from "drizzle-orm";
-import { boolean, check, index, integer, primaryKey, text } from "drizzle-orm/pg-core";
+import { bigint, boolean, check, index, integer, interval, primaryKey, text } from "drizzle-orm/pg-core";
 import { executors, finalStatuses } from "../../contract/job.js";
 import { keyText, time, werkbank } from "./columns.js";
 
@@ -23,13 +23,22 @@ export const runners = werkbank.table(
     types: text().array(),
     first_seen_at: time().notNull(),
     last_seen_at: time().notNull(),
+    features: text().array().notNull().default([]),
   },
   (table) => [primaryKey({ name: "runners_pkey", columns: [table.tenant, table.runner_id] })],
 );
 
+/** Runners that get no more jobs. */
+export const drainedRunners = werkbank.table("drained_runners", {
+  runner_id: keyText().primaryKey(),
+  drained_at: time()
+    .notNull()
+    .default(sql`clock_timestamp()`),
+});
+
 export const sweeper = werkbank.table(
   "sweeper",
-  { only_row: boolean().primaryKey().default(true), swept_at: time(), outage_ended_at: time() },
+  { only_row: boolean().primaryKey().default(true), swept_at: time(), outage_ended_at: time(), last_gap: interval() },
   () => [check("sweeper_has_one_row", sql`only_row`)],
 );
 
@@ -41,7 +50,10 @@ const tally = {
 };
 
 /** Completions only append here, so they never wait for each other. The sweeper moves the rows to `throughput`. */
-export const newThroughput = werkbank.table("new_throughput", tally);
+export const newThroughput = werkbank.table("new_throughput", {
+  ...tally,
+  id: bigint({ mode: "bigint" }).generatedAlwaysAsIdentity().primaryKey(),
+});
 
 export const throughput = werkbank.table("throughput", tally, (table) => [
   primaryKey({ name: "throughput_pkey", columns: [table.tenant, table.minute, table.status] }),

@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
 import { bigint, boolean, check, index, integer, primaryKey, smallint, text } from "drizzle-orm/pg-core";
-import { executors, finalStatuses, type JobType } from "../../contract/job.js";
+import { executors, finalStatuses, type JobSpec, type JobType, type TraceContext } from "../../contract/job.js";
 import { outcomes } from "../../contract/records.js";
 import { bytes, json, keyText, oneOf, time, werkbank } from "./columns.js";
 
-/** What was asked for. A row is written once and never updated. */
+/** What was asked for. A row is written once, and only a repair changes its priority. */
 export const jobs = werkbank.table(
   "jobs",
   {
@@ -26,6 +26,15 @@ export const jobs = werkbank.table(
     retry_of: text(),
     seq: bigint({ mode: "bigint" }).notNull(),
     created_at: time().notNull(),
+    step: text(),
+    after_jobs: text().array(),
+    keep_key: boolean(),
+    dedupe: json().$type<JobSpec["dedupe"]>(),
+    preview: boolean(),
+    revision: text(),
+    submitted_by: text(),
+    trace: json().$type<TraceContext>(),
+    features: text().array(),
   },
   (table) => [
     primaryKey({ name: "jobs_pkey", columns: [table.tenant, table.id] }),
@@ -33,6 +42,12 @@ export const jobs = werkbank.table(
     index("jobs_by_age")
       .on(table.tenant, table.created_at, table.seq)
       .where(sql`seq > 0`),
+    index("jobs_by_target")
+      .on(table.tenant, table.target_id, table.created_at, table.seq)
+      .where(sql`seq > 0`),
+    index("jobs_by_retry_of")
+      .on(table.tenant, table.retry_of, table.seq)
+      .where(sql`retry_of is not null`),
     check("jobs_executor_known", oneOf("executor", executors)),
     check("jobs_can_be_attempted", sql`timeout_secs > 0 and max_attempts > 0`),
   ],
@@ -56,12 +71,18 @@ export const finishedJobs = werkbank.table(
     error: text(),
     progress: json(),
     result: json(),
+    created_at: time(),
+    seq: bigint({ mode: "bigint" }),
   },
   (table) => [
     primaryKey({ name: "finished_jobs_pkey", columns: [table.tenant, table.id] }),
-    index("finished_jobs_unsuccessful")
-      .on(table.tenant, table.status)
+    index("finished_jobs_unsuccessful_by_age")
+      .on(table.tenant, table.status, table.created_at, table.seq)
       .where(sql`status <> 'succeeded'`),
+    // The predicate keeps look-ups by id off this index, as on `jobs`.
+    index("finished_jobs_by_end")
+      .on(table.tenant, table.status, table.finished_at)
+      .where(sql`attempts >= 0`),
     check("finished_jobs_status_final", oneOf("status", finalStatuses)),
     check("finished_jobs_attempt_whole", sql`num_nulls(outcome, runner_id, started_at) in (0, 3)`),
   ],

@@ -40,6 +40,13 @@ export const liveJobs = werkbank.table(
     heartbeat_at: time(),
     cancel_seen_at: time(),
     progress: json(),
+    created_at: time()
+      .notNull()
+      .default(sql`now()`),
+    ready_at: time(),
+    type: text(),
+    timeout_secs: integer(),
+    chain: bigint({ mode: "bigint" }),
   },
   (table) => [
     primaryKey({ name: "live_jobs_pkey", columns: [table.tenant, table.id] }),
@@ -50,6 +57,16 @@ export const liveJobs = werkbank.table(
     index("live_jobs_active")
       .on(table.lease_request)
       .where(sql`state = 'active'`),
+    // These two test `leased_at` and not `state`, so that the planner cannot take them for the two above.
+    index("live_jobs_queued_by_age")
+      .on(table.tenant, table.created_at, table.seq)
+      .where(sql`leased_at is null`),
+    index("live_jobs_active_by_age")
+      .on(table.tenant, table.created_at, table.seq)
+      .where(sql`leased_at is not null`),
+    index("live_jobs_by_chain")
+      .on(table.tenant, table.chain, table.seq)
+      .where(sql`chain is not null`),
     index("live_jobs_by_key")
       .on(table.tenant, table.concurrency_key, table.state, table.lane, table.due_at, table.seq)
       .where(sql`concurrency_key is not null`),
@@ -64,7 +81,7 @@ export const liveJobs = werkbank.table(
   ],
 );
 
-/** Where to look for ready jobs. The migration that defines `mark_lane` states the rule that these rows obey. */
+/** Where to look for ready jobs. `sql/lanes.sql` states the rule that these rows obey. */
 export const laneMarks = werkbank.table(
   "lane_marks",
   {
@@ -79,17 +96,55 @@ export const laneMarks = werkbank.table(
     executor: text({ enum: executors }).notNull(),
     type: text().notNull(),
     labels: text().array().notNull(),
+    label: keyText().notNull().default(""),
+    features: text().array().notNull().default([]),
   },
-  (table) => [primaryKey({ name: "lane_marks_pkey", columns: [table.tenant, table.lane, table.id] })],
+  (table) => [
+    primaryKey({ name: "lane_marks_pkey", columns: [table.tenant, table.lane, table.id] }),
+    // The predicate keeps look-ups by lane off this index, which stale statistics would otherwise allow.
+    index("lane_marks_by_label")
+      .on(table.label, table.executor, table.tenant, table.lane)
+      .where(sql`executor <> ''`),
+  ],
 );
 
 /** The needs that are not yet met. */
 export const openNeeds = werkbank.table(
   "open_needs",
-  { tenant: keyText().notNull(), need_id: keyText().notNull(), job_id: keyText().notNull() },
+  {
+    tenant: keyText().notNull(),
+    need_id: keyText().notNull(),
+    job_id: keyText().notNull(),
+    any_status: boolean().notNull().default(false),
+  },
   (table) => [
     primaryKey({ name: "open_needs_pkey", columns: [table.tenant, table.need_id, table.job_id] }),
     index("open_needs_by_job").on(table.tenant, table.job_id, table.need_id),
+  ],
+);
+
+/** The concurrency keys that chains hold. */
+export const chainKeys = werkbank.table(
+  "chain_keys",
+  {
+    tenant: keyText().notNull(),
+    concurrency_key: keyText().notNull(),
+    chain: bigint({ mode: "bigint" }).notNull(),
+    first_job_id: text().notNull(),
+    held_since: time().notNull(),
+  },
+  (table) => [primaryKey({ name: "chain_keys_pkey", columns: [table.tenant, table.concurrency_key] })],
+);
+
+/** The newest job of each dedupe key. */
+export const dedupeKeys = werkbank.table(
+  "dedupe_keys",
+  { tenant: keyText().notNull(), key: keyText().notNull(), job_id: keyText() },
+  (table) => [
+    primaryKey({ name: "dedupe_keys_pkey", columns: [table.tenant, table.key] }),
+    index("dedupe_keys_by_job")
+      .on(table.tenant, table.job_id)
+      .where(sql`job_id is not null`),
   ],
 );
 

@@ -1,0 +1,29 @@
+// A bundler takes only what is imported, so the files that the server reads or starts are copied into a module.
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { buildSync } from "esbuild";
+
+const target = "dist/db/embedded-files.js";
+const thread = "dist/api/large-calls-thread.js";
+
+const inFolder = (folder: string): string[] => readdirSync(folder).map((name) => `${folder}/${name}`);
+const paths = [
+  ...inFolder("migrations").filter((path) => path.endsWith(".sql")),
+  "dist/dashboard/index.html",
+  ...inFolder("dist/dashboard/assets"),
+];
+const strictUtf8 = new TextDecoder("utf-8", { fatal: true });
+const files = Object.fromEntries(paths.map((path) => [path, strictUtf8.decode(readFileSync(path))]));
+
+const write = (content: object): void =>
+  writeFileSync(target, `export const embeddedFiles = ${JSON.stringify(content)};\n`);
+
+// Emptied first, so that the thread's code never holds the copies of an earlier build.
+write({});
+const { outputFiles } = buildSync({
+  entryPoints: [thread],
+  bundle: true,
+  platform: "node",
+  minify: true,
+  write: false,
+});
+write({ ...files, [thread]: outputFiles.map(({ text }) => text).join("") });

@@ -1,0 +1,139 @@
+-- A chain is the jobs of one submission that have keep_key and share a concurrency key. It holds the key, by a row in
+-- chain_keys, from its first lease until its last job with that key is final. Meanwhile other jobs with the key are parked.
+--
+-- The rule against deadlock: a chain that holds a key never waits for a key that a chain holds. Three things keep it.
+-- 1. Chains of one submission that depend on each other are one chain, and the keyed jobs between their steps join it.
+-- 2. A chain takes all of its keys at its first lease, or none of them.
+-- 3. A chain does not start before those jobs outside it have ended that it needs and that could wait for a key.
+
+create function werkbank.chain_holding(p_tenant text, p_key text) returns bigint language plpgsql stable as $$
+begin
+  return (select c.chain from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key);
+end $$;
+comment on function werkbank.chain_holding is 'Internal. The chain that holds a concurrency key, if any.';
+
+create function werkbank.jobs_of_chain(p_tenant text, p_chain bigint)
+returns table (row_id tid, id text, state text, concurrency_key text) language sql stable as $$
+  -- Only live_jobs_by_chain supplies this order, which keeps the planner off the other indexes.
+  select l.ctid, l.id, l.state, l.concurrency_key from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.chain = p_chain order by l.seq
+$$;
+comment on function werkbank.jobs_of_chain is 'Internal. The keyed jobs of a chain that are not final.';
+
+create function werkbank.chain_links(p_tenant text, p_jobs werkbank.jobs[]) returns jsonb language plpgsql as $$
+declare
+  v_kept text[] := array(select id from unnest(p_jobs) where tenant = p_tenant and keep_key);
+  v_later jsonb;
+  v_inside jsonb;
+begin
+  -- The jobs that depend on one with keep_key. Those that one with keep_key depends on in turn are inside a chain.
+  with recursive later (id) as (
+    select unnest(v_kept) collate "C"
+    union
+    select n.job_id from later, werkbank.jobs_waiting_for(p_tenant, later.id) n
+  )
+  select jsonb_object_agg(id, true) into v_later from later;
+
+  with recursive inside (id) as (
+    select unnest(v_kept) collate "C"
+    union
+    select n.need_id from inside, werkbank.open_needs_of(p_tenant, inside.id) n where v_later ? n.need_id
+  )
+  select jsonb_object_agg(id, true) into v_inside from inside;
+
+  return (
+    with link (a, b) as (
+      select job.id, n.need_id
+      from jsonb_object_keys(v_inside) job (id), werkbank.open_needs_of(p_tenant, job.id) n where v_inside ? n.need_id
+      union all
+      select id, first_value(id) over (partition by concurrency_key order by seq)
+      from unnest(p_jobs) where tenant = p_tenant and keep_key
+    )
+    select jsonb_object_agg(a, linked) from (
+      select a, jsonb_agg(b) as linked from (select a, b from link union all select b, a from link) both_ways group by a
+    ) grouped);
+end $$;
+comment on function werkbank.chain_links is
+  'Internal. For each new job that is inside a chain, the ids of those that a need or a kept key ties it to.';
+
+create function werkbank.form_chains(p_tenant text, p_jobs werkbank.jobs[]) returns void language plpgsql as $$
+declare
+  v_links jsonb := werkbank.chain_links(p_tenant, p_jobs);
+  v_first record;
+  v_members text[];
+  v_outside text[];
+  v_member text;
+begin
+  for v_first in select id, seq from unnest(p_jobs) where tenant = p_tenant and keep_key order by seq loop
+    continue when (select l.chain from werkbank.live_jobs l where l.tenant = p_tenant and l.id = v_first.id) is not null;
+    with recursive member (id) as (
+      select v_first.id collate "C"
+      union
+      select jsonb_array_elements_text(v_links -> member.id) from member
+    )
+    select array_agg(id) into v_members from member;
+
+    v_outside := array(
+      select distinct n.need_id from unnest(v_members) member (id), werkbank.open_needs_of(p_tenant, member.id) n
+      where not v_links ? n.need_id and (
+        select l.state = 'needs' or l.concurrency_key is not null from werkbank.live_jobs l
+        where l.tenant = p_tenant and l.id = n.need_id));
+
+    foreach v_member in array v_members loop
+      update werkbank.live_jobs l set chain = v_first.seq
+      where l.tenant = p_tenant and l.id = v_member and l.concurrency_key is not null;
+      if found and cardinality(v_outside) > 0 then perform werkbank.wait_until_final(p_tenant, v_member, v_outside); end if;
+    end loop;
+  end loop;
+end $$;
+comment on function werkbank.form_chains is 'Internal. Groups the new jobs of one tenant into chains, each named by its first job''s seq.';
+
+create function werkbank.start_chain(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_job werkbank.live_jobs := (select l from werkbank.live_jobs l where l.ctid = p_row);
+  v_keys text[] := array(select distinct concurrency_key from werkbank.jobs_of_chain(v_job.tenant, v_job.chain));
+  v_in_the_way text[];
+begin
+  v_in_the_way := array(
+    select other.id
+    from unnest(v_keys) wanted (key), werkbank.jobs_of_chain(v_job.tenant, werkbank.chain_holding(v_job.tenant, wanted.key)) other
+    where other.concurrency_key = wanted.key);
+  if cardinality(v_in_the_way) > 0 then
+    perform werkbank.wait_until_final(v_job.tenant, v_job.id, v_in_the_way);
+    perform werkbank.free_key(v_job.tenant, v_job.concurrency_key, p_now);
+    return false;
+  end if;
+
+  -- A row may be left of a chain whose last job has ended, and whose recheck has yet to run.
+  insert into werkbank.chain_keys (tenant, concurrency_key, chain, first_job_id, held_since)
+  select v_job.tenant, key, v_job.chain, v_job.id, p_now from unnest(v_keys) key
+  on conflict on constraint chain_keys_pkey do update
+  set (chain, first_job_id, held_since) = (excluded.chain, excluded.first_job_id, excluded.held_since);
+  -- The chain's jobs with its other keys may be parked behind outsiders, or be ending unseen.
+  insert into werkbank.rechecks (tenant, concurrency_key)
+  select v_job.tenant, key from unnest(v_keys) key where key <> v_job.concurrency_key;
+  return true;
+end $$;
+comment on function werkbank.start_chain is
+  'Internal. Takes all the keys of a locked job''s chain. If another chain holds one, it makes the job wait for that chain, and says false.';
+
+create function werkbank.continue_chain(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_chain bigint;
+  v_left record;
+begin
+  select c.chain into v_chain from werkbank.chain_keys c
+  where c.tenant = p_tenant and c.concurrency_key = p_key for update skip locked;
+  if not found then return false; end if;
+
+  select count(*) as jobs, array_agg(row_id) filter (where state = 'parked') as parked into v_left
+  from werkbank.jobs_of_chain(p_tenant, v_chain) where concurrency_key = p_key;
+  if v_left.jobs > 0 then
+    return (select coalesce(bool_and(werkbank.unpark(row_id, p_now)), true) from unnest(v_left.parked) row_id);
+  end if;
+
+  delete from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key;
+  return werkbank.unpark_next(p_tenant, p_key, p_now);
+end $$;
+comment on function werkbank.continue_chain is
+  'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if it has none left. False if a row was locked.';

@@ -1,0 +1,162 @@
+-- The first half of a lease: which lanes fit the runner, and how many jobs each may give. lease.sql takes the jobs.
+
+create type werkbank.lease_request as (
+  tenants text[],
+  after_tenant text collate "C",
+  runner_id text,
+  executor text,
+  labels text[],
+  types text[],
+  features text[],
+  max integer,
+  ttl_secs integer,
+  request bigint,
+  secrets bytea
+);
+comment on type werkbank.lease_request is
+  'Internal. Null tenants or types mean all. Turns go on from after_tenant. request is a hash of the request id. secrets holds 16 random bytes for each job.';
+
+create type werkbank.lane_quota as (
+  tenant text collate "C",
+  lane bigint,
+  priority smallint,
+  keyed boolean,
+  max_active integer,
+  head_due_at timestamptz,
+  head_seq bigint,
+  turn integer,
+  quota integer
+);
+comment on type werkbank.lane_quota is
+  'Internal. How many jobs one round of a lease may take from a lane. turn numbers the tenants from 1. A null quota means that the lane has nothing to give.';
+
+create function werkbank.lanes_under(p_label text, p_request werkbank.lease_request, p_exhausted bigint[], p_now timestamptz)
+returns werkbank.lane_quota[] language plpgsql as $$
+declare
+  -- The ranges of tenant names to read, in turn: those after the last one served, then from the first. No name holds
+  -- a character below '!' or above '~'.
+  v_firsts text[] := array[p_request.after_tenant || '!', ''];
+  v_lasts text[] := array['~', p_request.after_tenant];
+  v_lanes werkbank.lane_quota[] := '{}';
+  v_lane werkbank.lane_quota;
+  v_tenant text := '';
+  v_tenants integer := 0;
+begin
+  if p_request.tenants is not null then
+    v_firsts := p_request.tenants;
+    if cardinality(v_firsts) > 1 then
+      v_firsts := array(select name from unnest(v_firsts) name order by name collate "C" <= p_request.after_tenant, name collate "C");
+    end if;
+    v_lasts := v_firsts;
+  end if;
+
+  for v_lane in
+    select m.tenant, m.lane, m.priority, m.keyed, tenant.max_active, head.due_at, head.seq
+    from unnest(v_firsts, v_lasts) names (first, last)
+    cross join lateral (
+      select m.tenant, m.lane, min(m.priority) as priority, bool_or(m.keyed) as keyed,
+        min(m.head_due_at) as due_at, (array_agg(m.head_seq order by m.head_due_at, m.head_seq))[1] as seq
+      from werkbank.lane_marks m
+      where m.executor = p_request.executor and m.label = p_label and m.executor <> '' and m.tenant between names.first and names.last
+        and m.labels <@ p_request.labels and m.features <@ p_request.features
+        and (p_request.types is null or m.type = any(p_request.types))
+        and m.head_due_at <= p_now and m.lane <> all(p_exhausted)
+      group by m.tenant, m.lane order by m.tenant, m.lane
+    ) m
+    cross join lateral werkbank.open_tenant(m.tenant) tenant
+    cross join lateral werkbank.first_ready(m.tenant, m.lane, m.due_at, m.seq) head
+    where head.due_at <= p_now
+  loop
+    if v_lane.tenant <> v_tenant then
+      -- Each tenant gets at least one job, so further tenants must wait for the next lease.
+      exit when v_tenants = p_request.max;
+      v_tenants := v_tenants + 1;
+      v_tenant := v_lane.tenant;
+    end if;
+    v_lanes := v_lanes || v_lane;
+  end loop;
+  return v_lanes;
+end $$;
+comment on function werkbank.lanes_under is
+  'Internal. The lanes filed under one label that have a due job for this runner, of the tenants whose turn is next.';
+
+create function werkbank.open_lanes(p_request werkbank.lease_request, p_exhausted bigint[], p_now timestamptz)
+returns werkbank.lane_quota[] language plpgsql as $$
+declare
+  v_label text;
+  v_lanes werkbank.lane_quota[] := '{}';
+begin
+  foreach v_label in array p_request.labels || ''::text loop
+    v_lanes := v_lanes || werkbank.lanes_under(v_label, p_request, p_exhausted, p_now);
+  end loop;
+  if cardinality(v_lanes) = 0 then return v_lanes; end if;
+  if cardinality(v_lanes) = 1 then
+    v_lanes[1].turn := 1;
+    v_lanes[1].quota := p_request.max;
+    return v_lanes;
+  end if;
+
+  -- The tenants share the batch equally, and those who come first get what is left over.
+  return array(
+    select row(tenant, lane, priority, keyed, max_active, head_due_at, head_seq, place,
+      p_request.max / tenants + (place <= p_request.max % tenants)::integer)::werkbank.lane_quota
+    from (
+      select *, max(place) over () as tenants from (
+        select *, dense_rank() over (order by tenant <= p_request.after_tenant, tenant) as place
+        -- A lane's marks may be filed under different labels. The earliest head counts.
+        from (select distinct on (tenant, lane) * from unnest(v_lanes) order by tenant, lane, head_due_at, head_seq) lanes
+      ) ranked where place <= p_request.max
+    ) counted);
+end $$;
+comment on function werkbank.open_lanes is
+  'Internal. The lanes with a due job for this runner, each with its tenant''s turn, and its tenant''s share as its quota.';
+
+create function werkbank.apply_limits(p_lanes werkbank.lane_quota[], p_may_wait boolean)
+returns werkbank.lane_quota[] language plpgsql as $$
+declare
+  v_lock integer;
+  v_refused integer[] := '{}';
+begin
+  -- Leases that must count a tenant's active jobs or check its keys do so one at a time. All tenants share 64 locks,
+  -- which bounds how many one lease holds. It waits for them in order, and only while it holds none.
+  for v_lock in select distinct hashtext(tenant) & 63 from unnest(p_lanes) where keyed or max_active is not null order by 1 loop
+    if p_may_wait then
+      perform pg_advisory_xact_lock(hashtext('werkbank.gate'), v_lock);
+    elsif not pg_try_advisory_xact_lock(hashtext('werkbank.gate'), v_lock) then
+      v_refused := v_refused || v_lock;
+    end if;
+  end loop;
+
+  return array(
+    select row(q.tenant, q.lane, q.priority, q.keyed, q.max_active, q.head_due_at, q.head_seq, q.turn, case
+      when hashtext(q.tenant) & 63 = any(v_refused) then null
+      when q.max_active is null then q.quota
+      else nullif(greatest(0, least(q.quota, q.max_active - werkbank.active_count(q.tenant))), 0)
+    end)::werkbank.lane_quota
+    from unnest(p_lanes) q);
+end $$;
+comment on function werkbank.apply_limits is 'Internal. Takes the tenants'' lease locks, and cuts quotas to what max_active leaves.';
+
+create function werkbank.split_shares(p_lanes werkbank.lane_quota[], p_now timestamptz)
+returns werkbank.lane_quota[] language plpgsql as $$
+begin
+  if cardinality(p_lanes) = (select max(turn) from unnest(p_lanes)) then return p_lanes; end if;
+  -- Nothing is locked here, so that a lease never hides from others the jobs that it will not take.
+  return array(
+    select row(tenant, lane, priority, keyed, max_active, head_due_at, head_seq, turn,
+      case when count(seq) > 0 then count(seq) filter (where place <= quota) end)::werkbank.lane_quota
+    from (
+      select q.*, job.seq,
+        row_number() over (partition by q.turn order by job.seq is null, q.priority desc, job.due_at, job.seq) as place
+      from unnest(p_lanes) q
+      left join lateral (
+        select l.due_at, l.seq from werkbank.live_jobs l
+        where l.state = 'ready' and l.tenant = q.tenant and l.lane = q.lane
+          and (l.due_at, l.seq) >= (q.head_due_at, q.head_seq) and l.due_at <= p_now
+        order by l.due_at, l.seq limit coalesce(q.quota, 0)
+      ) job on true
+    ) ranked
+    group by tenant, lane, priority, keyed, max_active, head_due_at, head_seq, turn);
+end $$;
+comment on function werkbank.split_shares is
+  'Internal. Splits each tenant''s share between its lanes: highest priority, then longest due, then first enqueued.';

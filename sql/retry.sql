@@ -1,0 +1,140 @@
+-- A retry is a new job that copies a final one and names it in retry_of. The jobs of one call are one submission, so
+-- they wait for each other as the old ones did, and keep their keys as one chain.
+
+create function werkbank.newest_retry(p_tenant text, p_id text) returns text language plpgsql stable as $$
+begin
+  return (
+    with recursive retry (id, seq) as (
+      select p_id collate "C", 0::bigint
+      union all
+      select later.id, later.seq from retry cross join lateral (
+        -- Only jobs_by_retry_of supplies this order, which keeps the planner off the primary key.
+        select j.id, j.seq from werkbank.jobs j where j.tenant = p_tenant and j.retry_of = retry.id collate "default" order by j.seq
+      ) later
+    )
+    select id from retry order by seq desc limit 1);
+end $$;
+comment on function werkbank.newest_retry is 'Internal. The newest of a job, its retries, their retries and so on.';
+
+create function werkbank.status_of(p_tenant text, p_id text) returns text language plpgsql stable as $$
+begin
+  return coalesce(
+    (select f.status from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = p_id),
+    (select 'live' from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id),
+    'removed');
+end $$;
+comment on function werkbank.status_of is 'Internal. A job''s final status, or live, or removed.';
+
+create function werkbank.links_of_retry(p_job werkbank.jobs, p_copies jsonb)
+returns table (id text, new_id text, status text, is_unmet boolean) language plpgsql stable as $$
+declare
+  v_newest text;
+begin
+  for id in select unnest(p_job.needs || p_job.after_jobs) loop
+    v_newest := werkbank.newest_retry(p_job.tenant, id);
+    new_id := coalesce(p_copies ->> v_newest, case when werkbank.status_of(p_job.tenant, id) = 'succeeded' then id else v_newest end);
+    status := case when p_copies ? v_newest then 'live' else werkbank.status_of(p_job.tenant, new_id) end;
+    is_unmet := id = any(p_job.needs) and status not in ('succeeded', 'live');
+    if status = 'removed' then
+      new_id := null;
+      -- A job that has run had all of its needs met, whatever retention did to them since.
+      is_unmet := is_unmet and (select f.attempts = 0 from werkbank.finished_jobs f where f.tenant = p_job.tenant and f.id = p_job.id);
+    end if;
+    return next;
+  end loop;
+end $$;
+comment on function werkbank.links_of_retry is
+  'Internal. For each job that this one waited for: which its retry must wait for, and whether that is a need that has failed. p_copies maps the jobs being retried to their new ids.';
+
+create function werkbank.retry_jobs(p_tenant text, p_ids text[], p_unmet text, p_submitted_by text, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+declare
+  v_todo text[] := p_ids;
+  v_done integer := 0;
+  v_job werkbank.jobs;
+  v_jobs werkbank.jobs[] := '{}';
+  v_newest text;
+  v_link record;
+  -- By the newest retry of each job to copy, the id of the copy.
+  v_copies jsonb := '{}';
+  v_before jsonb;
+  v_runs jsonb[] := '{}';
+begin
+  -- A retry that is sent twice at once must find the first one's job.
+  perform pg_advisory_xact_lock(hashtext('werkbank.retry'), hashtext(p_tenant));
+
+  -- 1. Choose the jobs to copy. One whose newest retry has not ended needs no other.
+  while v_done < cardinality(v_todo) loop
+    v_done := v_done + 1;
+    select * into v_job from werkbank.jobs j where j.tenant = p_tenant and j.id = v_todo[v_done];
+    continue when not found;
+    v_newest := werkbank.newest_retry(p_tenant, v_job.id);
+    continue when v_copies ? v_newest or werkbank.status_of(p_tenant, v_newest) = 'live';
+    v_copies := v_copies || jsonb_build_object(v_newest, werkbank.new_job_id());
+    v_jobs := v_jobs || v_job;
+    if p_unmet = 'retry' then
+      v_todo := v_todo || array(select new_id from werkbank.links_of_retry(v_job, v_copies) where is_unmet and new_id is not null);
+    end if;
+  end loop;
+  if cardinality(v_jobs) > 8000 then perform werkbank.refuse('with_needs', 'would retry more than 8000 jobs'); end if;
+  v_jobs := array(select j from unnest(v_jobs) j order by j.seq);
+
+  -- 2. Refuse or leave out those with a need that is not met. Leaving one out may leave another's need unmet.
+  while p_unmet <> 'ignore' and v_copies is distinct from v_before loop
+    v_before := v_copies;
+    foreach v_job in array v_jobs loop
+      select * into v_link from werkbank.links_of_retry(v_job, v_copies) where is_unmet limit 1;
+      continue when not found;
+      if p_unmet <> 'skip' then
+        raise exception 'job_id: job "%" needs job "%", which %. %', v_job.id, v_link.id,
+          case v_link.status when 'removed' then 'was removed' else 'ended as ' || v_link.status end,
+          case v_link.status when 'removed' then 'Pass ignore_needs to run without it'
+            else 'Retry that first, or pass with_needs to retry both, or ignore_needs to run without it' end
+        using errcode = 'WB409';
+      end if;
+      v_copies := v_copies - werkbank.newest_retry(p_tenant, v_job.id);
+    end loop;
+  end loop;
+
+  -- 3. Store the copies.
+  foreach v_job in array v_jobs loop
+    v_newest := werkbank.newest_retry(p_tenant, v_job.id);
+    continue when not v_copies ? v_newest;
+    v_job := werkbank.relink(v_job,
+      (select jsonb_object_agg(id, case when not is_unmet then new_id end) from werkbank.links_of_retry(v_job, v_copies)));
+    v_job.retry_of := v_job.id;
+    v_job.id := v_copies ->> v_newest;
+    v_job.run_at := null;
+    v_job.dedupe := null;
+    v_job.trace := null;
+    v_job.submitted_by := p_submitted_by;
+    v_runs := v_runs || werkbank.run_of(v_job, cardinality(v_runs));
+  end loop;
+  perform werkbank.insert_jobs(to_json(v_runs), cardinality(v_runs), p_now);
+  return json_build_object('count', cardinality(v_runs), 'skipped', cardinality(v_jobs) - cardinality(v_runs));
+end $$;
+comment on function werkbank.retry_jobs is
+  'Internal. Retries final jobs together. p_unmet says what to do about a need that failed: refuse, skip the job, retry the need too, or ignore it.';
+
+create function werkbank.retry_job(p_tenant text, p_id text, p_unmet text, p_submitted_by text, p_now timestamptz)
+returns text language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_sort = off set enable_memoize = off
+as $$
+begin
+  case werkbank.status_of(p_tenant, p_id)
+    when 'removed' then
+      raise exception 'job_id: job % does not exist in tenant "%"', to_json(p_id), p_tenant using errcode = 'WB404';
+    when 'live' then
+      raise exception 'job_id: job % has not ended yet', to_json(p_id) using errcode = 'WB409';
+    else
+      perform werkbank.retry_jobs(p_tenant, array[p_id], p_unmet, p_submitted_by, p_now);
+  end case;
+  return werkbank.newest_retry(p_tenant, p_id);
+end $$;
+comment on function werkbank.retry_job is 'Internal. Retries one final job, unless a retry of it is under way. Returns the retry''s id.';
