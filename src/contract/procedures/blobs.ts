@@ -1,1 +1,77 @@
-export const blobProcedures = {};
+import { z } from "zod";
+import { boundedList, key, tenantName, timestamp } from "../fields.js";
+import { artifactPath } from "../job-inputs.js";
+import { heldLease } from "../leases.js";
+import { pageInput, pageOf } from "../lists.js";
+import { strictTable } from "../strict-table.js";
+import { mutation, query, runners, submitters } from "./define.js";
+
+/** Of one attempt. */
+export const maxArtifacts = 1000;
+
+/** The bytes of files travel on plain routes, since tRPC carries only JSON. */
+export const blobRoutes = {
+  upload: "/api/v1/werkbank/blobs",
+  input: "/api/v1/werkbank/inputs",
+  artifact: "/api/v1/werkbank/artifacts",
+} as const;
+
+/** A header, because proxies log a request's query. */
+export const leaseTokenHeader = "werkbank-lease-token";
+/** The hex digest of a download. */
+export const digestHeader = "werkbank-sha256";
+
+const sha256 = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 lower-case hex digits");
+const tenant = tenantName.nullish();
+
+/** A runner names the job that it holds. An `artifact` can never be read by its digest. */
+export const uploadQuery = strictTable({
+  tenant,
+  sha256,
+  use: z.enum(["input", "artifact"]).default("input"),
+  job_id: key.optional(),
+});
+export type UploadQuery = z.input<typeof uploadQuery>;
+
+export const inputQuery = z.object({ job_id: key, name: key });
+
+export const artifactQuery = strictTable({
+  tenant,
+  job_id: key,
+  path: artifactPath,
+  attempt: z.coerce.number<string | number>().pipe(z.int32().min(0)).nullish(),
+});
+export type ArtifactQuery = z.input<typeof artifactQuery>;
+
+/** `upload` is the id that an upload answered. Unlike a digest, it shows that the caller had the file. */
+export const uploadedArtifacts = boundedList(strictTable({ path: artifactPath, upload: z.uuid() }), maxArtifacts);
+export type UploadedArtifact = z.output<typeof uploadedArtifacts>[number];
+
+const artifactRecord = z.object({
+  path: z.string(),
+  attempt: z.int(),
+  size: z.int(),
+  sha256: z.string(),
+  created_at: timestamp,
+});
+export type ArtifactRecord = z.infer<typeof artifactRecord>;
+
+export const blobProcedures = {
+  /** Asks whether an input must be uploaded. One that is there already is kept for another day. */
+  "blobs.check": mutation(
+    submitters,
+    strictTable({ tenant, sha256 }),
+    z.object({ stored: z.boolean(), max_bytes: z.int() }),
+  ),
+  /** Keeps a file if the tenant has its content. Otherwise the runner uploads that, and asks again. */
+  "artifacts.keep": mutation(
+    runners,
+    heldLease.extend({ path: artifactPath, sha256 }),
+    z.object({ kept: z.boolean(), max_bytes: z.int() }),
+  ),
+  "artifacts.list": query(
+    submitters,
+    strictTable({ ...pageInput.shape, job_id: key, attempt: z.int32().min(0).nullish() }),
+    pageOf(artifactRecord),
+  ),
+};

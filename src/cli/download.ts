@@ -1,0 +1,104 @@
+import { randomUUID } from "node:crypto";
+import { createReadStream, createWriteStream } from "node:fs";
+import { lstat, mkdir, rename, rm } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import type { Command } from "commander";
+import { digestAll } from "../client/blobs/content.js";
+import { createFileClient, type FileDownload, retryTransfer } from "../client/blobs/index.js";
+import { allPages } from "../client/pages.js";
+import { messageOf, WerkbankError } from "../contract/errors.js";
+import { artifactPath } from "../contract/job-inputs.js";
+import { parse } from "../contract/parse.js";
+import type { ArtifactRecord } from "../contract/procedures/blobs.js";
+import { Failure } from "./failure.js";
+import { type ListOptions, printList, withPaging } from "./listing.js";
+import { wholeNumber } from "./options.js";
+import { byteSize, withProgress } from "./progress.js";
+import { callServer, type Remote, type RemoteOptions, tenantCommand } from "./remote.js";
+import { printJson, printLines, safeLine } from "./terminal.js";
+
+interface DownloadOptions extends RemoteOptions {
+  to: string;
+  attempt?: number;
+}
+
+/** Makes the folders of an artifact. One that is a link would let the job write wherever that leads. */
+async function placeFor(root: string, path: string): Promise<string> {
+  let place = root;
+  for (const name of parse(artifactPath, path).split("/")) {
+    await mkdir(place, { recursive: true });
+    if (place !== root && (await lstat(place)).isSymbolicLink()) throw new Error(`${place} is a symbolic link`);
+    place = join(place, name);
+  }
+  return place;
+}
+
+async function isThere(file: string, { size, sha256 }: ArtifactRecord): Promise<boolean> {
+  const stats = await lstat(file).catch(() => undefined);
+  return stats?.isFile() === true && stats.size === size && (await digestAll(createReadStream(file))).sha256 === sha256;
+}
+
+/** The file appears only when it is whole. */
+async function save({ chunks, size, close }: FileDownload, file: string): Promise<void> {
+  const partial = join(dirname(file), `.werkbank-${randomUUID()}`);
+  try {
+    await withProgress(`downloading ${file}`, (onProgress) => {
+      async function* counted(): AsyncIterable<Uint8Array> {
+        let done = 0;
+        for await (const chunk of chunks) {
+          onProgress((done += chunk.length), size);
+          yield chunk;
+        }
+      }
+      return pipeline(counted(), createWriteStream(partial));
+    });
+    await rename(partial, file);
+  } finally {
+    close();
+    await rm(partial, { force: true });
+  }
+}
+
+async function download({ client, connection, tenant }: Remote, job_id: string, options: DownloadOptions): Promise<void> {
+  const files = createFileClient(connection);
+  const written: (ArtifactRecord & { file: string })[] = [];
+  let { attempt } = options;
+  for await (const artifact of allPages((page) => client.artifacts.list.query({ tenant, job_id, attempt, ...page }))) {
+    const { path } = artifact;
+    attempt = artifact.attempt;
+    try {
+      const file = await placeFor(options.to, path);
+      const fetch = async (): Promise<void> => save(await files.openArtifact({ tenant, job_id, attempt, path }), file);
+      if (!(await isThere(file, artifact))) await retryTransfer(fetch);
+      written.push({ ...artifact, file });
+      if (!options.json) await printLines([safeLine(file)]);
+    } catch (cause) {
+      throw new WerkbankError("unavailable", `${path}: ${messageOf(cause)}`, { cause });
+    }
+  }
+  if (options.json) await printJson(written);
+  if (written.length === 0) throw new Failure(1, `job ${job_id} has no artifacts`);
+}
+
+/** Adds `artifacts` and `download` to `werkbank jobs`. */
+export function addArtifactCommands(jobs: Command): void {
+  const ofAttempt = (command: Command): Command =>
+    command.option("--attempt <number>", "those of this attempt (default: the latest)", wholeNumber(1));
+
+  const list = tenantCommand(jobs, "artifacts <id>", "List the files that a job left", "werkbank jobs artifacts scan-7");
+  ofAttempt(withPaging(list)).action((job_id: string, options: ListOptions & { attempt?: number }) =>
+    callServer(options, ({ client, tenant }) =>
+      printList<ArtifactRecord>(options, {
+        noun: "artifacts",
+        columns: { PATH: ({ path }) => path, SIZE: ({ size }) => byteSize(size), SHA256: ({ sha256 }) => sha256 },
+        fetchPage: (page) => client.artifacts.list.query({ tenant, job_id, attempt: options.attempt, ...page }),
+      }),
+    ),
+  );
+
+  const example = "werkbank jobs download scan-7 --to evidence";
+  ofAttempt(tenantCommand(jobs, "download <id>", "Write a job's artifacts under their paths", example))
+    .option("--to <folder>", "where out/ is written", ".")
+    .action((id: string, options: DownloadOptions) => callServer(options, (remote) => download(remote, id, options)));
+}

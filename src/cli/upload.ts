@@ -1,0 +1,73 @@
+import { createReadStream, createWriteStream } from "node:fs";
+import { mkdtemp, rm, stat } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { basename, join } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { createGzip } from "node:zlib";
+import { createFileClient } from "../client/blobs/index.js";
+import type { ClientOptions } from "../client/endpoint.js";
+import { errorCode, messageOf, WerkbankError } from "../contract/errors.js";
+import { asArtifactName } from "../contract/job-inputs.js";
+import type { UploadedArtifact } from "../contract/procedures/blobs.js";
+import { withProgress } from "./progress.js";
+
+function naming(path: string): (cause: unknown) => never {
+  return (cause) => {
+    const reason = errorCode(cause) === "ENOENT" ? "no such file or folder" : messageOf(cause);
+    throw new WerkbankError(cause instanceof WerkbankError ? cause.code : "invalid", `${path}: ${reason}`, { cause });
+  };
+}
+
+/** The archive goes through a file, since its digest must be known before it is sent. */
+async function withArchive<Value>(folder: string, use: (archive: string) => Promise<Value>): Promise<Value> {
+  const { packFolder } = await import("./upload-folder.js");
+  const scratch = await mkdtemp(join(tmpdir(), "werkbank-upload-"));
+  try {
+    const archive = join(scratch, "folder.tar.gz");
+    await pipeline(packFolder(folder, scratch), createGzip(), createWriteStream(archive));
+    return await use(archive);
+  } finally {
+    await rm(scratch, { recursive: true, force: true });
+  }
+}
+
+/**
+ * Uploads a file or a folder unless the tenant has it, and resolves to the job's input.
+ * `unpack` is there even when false: it keeps the job from a released runner, which cannot ask the server for a blob.
+ */
+export function uploadPath(
+  connection: ClientOptions,
+  tenant: string | undefined,
+  path: string,
+): Promise<{ blob: string; unpack: boolean }> {
+  const send = (file: string): Promise<string> =>
+    withProgress(`uploading ${path}`, (onProgress) =>
+      createFileClient(connection).upload(() => createReadStream(file), { tenant, onProgress }),
+    );
+  async function upload(): Promise<{ blob: string; unpack: boolean }> {
+    const stats = await stat(path);
+    if (stats.isDirectory()) return { blob: await withArchive(path, send), unpack: true };
+    if (!stats.isFile()) throw new Error("is neither a regular file nor a folder");
+    return { blob: await send(path), unpack: false };
+  }
+  return upload().catch(naming(path));
+}
+
+/** Uploads the reports of an import, which keeps each as `out/<its name>`. Their bytes are those that were imported. */
+export async function uploadReports(
+  connection: ClientOptions,
+  tenant: string | undefined,
+  reports: readonly { fileName?: string; content: string | Uint8Array }[],
+): Promise<UploadedArtifact[]> {
+  const files = createFileClient(connection);
+  const uploaded: UploadedArtifact[] = [];
+  for (const [index, { fileName = "report", content }] of reports.entries()) {
+    const name = asArtifactName(basename(fileName));
+    const path = uploaded.some((other) => other.path === `out/${name}`) ? `out/${index + 1}/${name}` : `out/${name}`;
+    async function* bytes(): AsyncIterable<Uint8Array> {
+      yield typeof content === "string" ? Buffer.from(content) : content;
+    }
+    uploaded.push({ path, upload: await files.uploadReport(bytes, { tenant }).catch(naming(fileName)) });
+  }
+  return uploaded;
+}

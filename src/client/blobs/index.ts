@@ -1,0 +1,177 @@
+import type { IncomingMessage } from "node:http";
+import { z } from "zod";
+import { withRetries } from "../../contract/backoff.js";
+import { errorCode, isServerErrorCode, WerkbankError } from "../../contract/errors.js";
+import type { HeldLease } from "../../contract/leases.js";
+import type { OutputOf } from "../../contract/procedures.js";
+import {
+  type ArtifactQuery,
+  blobRoutes,
+  digestHeader,
+  leaseTokenHeader,
+  type UploadQuery,
+} from "../../contract/procedures/blobs.js";
+import { connect } from "../connect.js";
+import { type Client, type ClientOptions, endpointOf } from "../endpoint.js";
+import { isRetryable, toWerkbankError } from "../errors.js";
+import { digestAll, type Digested, tooLarge, verified } from "./content.js";
+import { openStream, startOf, type StreamRequest } from "./request.js";
+
+/** Opens a file's bytes, such as `() => createReadStream(path)`. It is called for the digest, and again to send them. */
+export type FileContent = () => AsyncIterable<Uint8Array>;
+
+export interface FileDownload extends Digested {
+  /** Throws before its end if the bytes do not have the digest. */
+  chunks: AsyncIterable<Uint8Array>;
+  /** Ends the transfer, for a caller that does not read `chunks`. */
+  close: () => void;
+}
+
+export interface TransferOptions {
+  signal?: AbortSignal;
+  onProgress?: (sentBytes: number, size: number) => void;
+}
+
+type ToTenant = TransferOptions & { tenant?: string };
+
+export interface FileClient {
+  /** Stores a file unless the tenant has it, and resolves to the `blob` of a job's input. */
+  upload(content: FileContent, options?: ToTenant): Promise<string>;
+  /** Stores a report, and resolves to the `upload` that `findings.import` takes in its `artifacts`. */
+  uploadReport(content: FileContent, options?: ToTenant): Promise<string>;
+  /** An input of a job that the caller holds: an uploaded blob, or another job's artifact. */
+  openInput(lease: HeldLease, name: string, signal?: AbortSignal): Promise<FileDownload>;
+  /** Keeps a file as an artifact of a job that the caller holds. */
+  keep(lease: HeldLease, path: string, content: FileContent, options?: TransferOptions): Promise<void>;
+  openArtifact(artifact: ArtifactQuery, signal?: AbortSignal): Promise<FileDownload>;
+}
+
+const refusalSchema = z.object({ error: z.object({ code: z.string(), message: z.string() }) });
+const receiptSchema = z.object({ upload: z.string() });
+
+/** What `not_found` says when the server is older than its file store. */
+export const noFileStore = "the server is too old to store files";
+
+async function readJson<Value>(response: IncomingMessage, schema: z.ZodType<Value>): Promise<Value> {
+  try {
+    return schema.parse(JSON.parse(await startOf(response)));
+  } catch (cause) {
+    throw foreignReply(response, cause);
+  }
+}
+
+function foreignReply({ statusCode }: IncomingMessage, cause?: unknown): WerkbankError {
+  if (statusCode === 413) return new WerkbankError("too_large", "a proxy refused the file as too large", { cause });
+  return new WerkbankError("unavailable", `an HTTP ${statusCode} reply did not come from Werkbank`, { cause });
+}
+
+async function refusalOf(response: IncomingMessage): Promise<WerkbankError> {
+  const { code, message } = (await readJson(response, refusalSchema)).error;
+  if (message === "no such route") return new WerkbankError("not_found", noFileStore);
+  return new WerkbankError(isServerErrorCode(code) ? code : "internal", message);
+}
+
+/** Tries for about half a minute, which outlasts a server's restart. */
+export function retryTransfer<Value>(work: () => Promise<Value>, signal?: AbortSignal): Promise<Value> {
+  const again = (error: unknown, failures: number): boolean =>
+    failures < 12 && error instanceof WerkbankError && isRetryable(error);
+  return withRetries(work, { firstMs: 250, maxMs: 5000, again, signal });
+}
+
+/** Moves inputs and artifacts to and from the server's blob store. Everything streams. */
+export function createFileClient(options: ClientOptions): FileClient {
+  const endpoint = endpointOf(options);
+
+  async function open(route: string, query: object, request: Omit<StreamRequest, "url">): Promise<IncomingMessage> {
+    const url = new URL(endpoint.root + route);
+    for (const [name, value] of Object.entries(query)) if (value != null) url.searchParams.set(name, String(value));
+    const response = await openStream({ ...request, url, headers: { ...(await endpoint.headers()), ...request.headers } });
+    if (response.statusCode !== 200) throw await refusalOf(response);
+    return response;
+  }
+
+  async function get(route: string, query: object, request: Omit<StreamRequest, "url">): Promise<FileDownload> {
+    const response = await open(route, query, request);
+    const close = (): void => void response.destroy();
+    const sha256 = response.headers[digestHeader];
+    if (typeof sha256 !== "string" || !/^[0-9a-f]{64}$/.test(sha256)) {
+      close();
+      throw foreignReply(response);
+    }
+    const size = Number(response.headers["content-length"] ?? 0);
+    return { sha256, size, chunks: verified(response, { sha256 }), close };
+  }
+
+  function put(
+    content: FileContent,
+    file: Digested,
+    query: Omit<UploadQuery, "sha256">,
+    { signal, onProgress, lease }: TransferOptions & { lease?: HeldLease },
+  ): Promise<string> {
+    async function* body(): AsyncIterable<Uint8Array> {
+      let sent = 0;
+      try {
+        for await (const chunk of verified(content(), file)) {
+          yield chunk;
+          onProgress?.((sent += chunk.length), file.size);
+        }
+      } catch (cause) {
+        if (errorCode(cause) !== "invalid") throw cause;
+        throw new WerkbankError("invalid", "it changed while it was being uploaded", { cause });
+      }
+    }
+    const headers = {
+      "content-type": "application/octet-stream",
+      "content-length": String(file.size),
+      ...(lease && { [leaseTokenHeader]: lease.lease_token }),
+    };
+    return retryTransfer(async () => {
+      const request = { method: "PUT", headers, body: body(), signal } as const;
+      const response = await open(blobRoutes.upload, { ...query, sha256: file.sha256 }, request);
+      return (await readJson(response, receiptSchema)).upload;
+    }, signal);
+  }
+
+  async function call<Value>(work: (client: Client) => Promise<Value>, signal?: AbortSignal): Promise<Value> {
+    const { client, close } = connect(options);
+    function rethrow(thrown: unknown): never {
+      const error = toWerkbankError(thrown);
+      const isUnknown = error.code === "not_found" && /procedure/i.test(error.message);
+      throw isUnknown ? new WerkbankError("not_found", noFileStore) : error;
+    }
+    return retryTransfer(() => work(client).catch(rethrow), signal).finally(close);
+  }
+
+  return {
+    async upload(content, { tenant, ...transfer } = {}) {
+      const { signal } = transfer;
+      const file = await digestAll(content());
+      const asked = { tenant, sha256: file.sha256 };
+      const { stored, max_bytes } = await call((client) => client.blobs.check.mutate(asked, { signal }), signal);
+      if (!stored && file.size > max_bytes) throw tooLarge(file.size, max_bytes);
+      if (!stored) await put(content, file, { tenant }, transfer);
+      return `sha256:${file.sha256}`;
+    },
+
+    uploadReport: async (content, { tenant, ...transfer } = {}) =>
+      put(content, await digestAll(content()), { tenant, use: "artifact" }, transfer),
+
+    async keep(lease, path, content, transfer = {}) {
+      const { signal } = transfer;
+      const file = await digestAll(content());
+      const asked = { ...lease, path, sha256: file.sha256 };
+      const keep = (client: Client): Promise<OutputOf<"artifacts.keep">> =>
+        client.artifacts.keep.mutate(asked, { signal });
+      const { kept, max_bytes } = await call(keep, signal);
+      if (kept) return;
+      if (file.size > max_bytes) throw tooLarge(file.size, max_bytes);
+      await put(content, file, { job_id: lease.job_id, use: "artifact" }, { ...transfer, lease });
+      if (!(await call(keep, signal)).kept) throw new WerkbankError("conflict", "the server lost the upload");
+    },
+
+    openInput: ({ job_id, lease_token }, name, signal) =>
+      get(blobRoutes.input, { job_id, name }, { headers: { [leaseTokenHeader]: lease_token }, signal }),
+
+    openArtifact: (artifact, signal) => get(blobRoutes.artifact, artifact, { signal }),
+  };
+}
