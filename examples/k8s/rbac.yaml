@@ -6,6 +6,8 @@ metadata:
   name: werkbank
   labels:
     pod-security.kubernetes.io/enforce: baseline
+    # runner.yaml and the pods of its jobs meet this level, so it can be enforced unless the runner runs as root.
+    pod-security.kubernetes.io/warn: restricted
 ---
 apiVersion: v1
 kind: ServiceAccount

@@ -35,20 +35,29 @@ spec:
     metadata: { labels: { app: werkbank-runner } }
     spec:
       serviceAccountName: werkbank-runner
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 60 # shutdown_grace_secs, a cleanup, and 20 s
       # A Service named werkbank would otherwise set WERKBANK_PORT.
       enableServiceLinks: false
-      securityContext: { runAsUser: 1000, runAsGroup: 1000, fsGroup: 1000, fsGroupChangePolicy: OnRootMismatch }
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch
+        seccompProfile: { type: RuntimeDefault }
       containers:
         - name: runner
           image: registry.example/werkbank # built from this project's Dockerfile
           args: [run, --config, /etc/werkbank/runner.toml]
+          securityContext: { allowPrivilegeEscalation: false, capabilities: { drop: [ALL] } }
           env:
             - { name: WERKBANK_URL, value: "https://werkbank.example" }
-            - { name: WERKBANK_TOKEN, valueFrom: { secretKeyRef: { name: werkbank-runner, key: token } } }
+            - { name: WERKBANK_TOKEN_FILE, value: /var/run/werkbank/token } # read again when the Secret changes
           volumeMounts:
             - { name: config, mountPath: /etc/werkbank }
+            - { name: token, mountPath: /var/run/werkbank, readOnly: true }
             - { name: work, mountPath: /work }
       volumes:
         - { name: config, configMap: { name: werkbank-runner } }
+        - { name: token, secret: { secretName: werkbank-runner } }
         - { name: work, persistentVolumeClaim: { claimName: werkbank-work } }

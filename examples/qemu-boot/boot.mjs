@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // Boots a kernel without a network, and reports what its console shows up to the job's `ready_text`.
 import { spawn } from "node:child_process";
-import { writeFileSync } from "node:fs";
+import { appendFileSync, writeFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 
 const { WERKBANK_PARAM_READY_TEXT: readyText = "login:", WERKBANK_PARAM_KERNEL_ARGS: kernelArgs = "" } = process.env;
@@ -38,6 +38,8 @@ let ready = false;
 for await (const line of createInterface({ input: qemu.stdout })) {
   console.log(line);
   lines.push(line);
+  // Line by line, so that a boot which hangs leaves its console too.
+  appendFileSync("out/console.log", `${line}\n`);
   ready = line.includes(readyText);
   if (ready) break;
 }

@@ -1,0 +1,3 @@
+#!/busybox sh
+echo "system is ready"
+exec /busybox sleep 3600
