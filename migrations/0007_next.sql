@@ -24,6 +24,51 @@ drop type werkbank.candidate;
 drop type werkbank.lease_request;
 
 CREATE SEQUENCE "werkbank"."event_places" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1;--> statement-breakpoint
+CREATE TABLE "werkbank"."artifacts" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"job_id" text COLLATE "C" NOT NULL,
+	"attempt" integer NOT NULL,
+	"path" text COLLATE "C" NOT NULL,
+	"sha256" text COLLATE "C" NOT NULL,
+	"size" bigint NOT NULL,
+	"created_at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+	CONSTRAINT "artifacts_pkey" PRIMARY KEY("tenant","job_id","attempt","path")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."blob_chunks" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"blob_id" uuid NOT NULL,
+	"seq" integer NOT NULL,
+	"data" "bytea" NOT NULL,
+	CONSTRAINT "blob_chunks_pkey" PRIMARY KEY("tenant","blob_id","seq")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."blobs" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"id" uuid NOT NULL,
+	"sha256" text COLLATE "C" NOT NULL,
+	"size" bigint NOT NULL,
+	"stored" boolean NOT NULL,
+	"storage" text NOT NULL,
+	"is_input" boolean NOT NULL,
+	"check_at" timestamp with time zone NOT NULL,
+	"created_at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL,
+	CONSTRAINT "blobs_pkey" PRIMARY KEY("tenant","id"),
+	CONSTRAINT "blobs_storage_known" CHECK (storage in ('postgres', 's3'))
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."job_blobs" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"job_id" text COLLATE "C" NOT NULL,
+	"sha256" text COLLATE "C" NOT NULL,
+	CONSTRAINT "job_blobs_pkey" PRIMARY KEY("tenant","job_id","sha256")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."s3_removals" (
+	"object" text COLLATE "C" PRIMARY KEY NOT NULL,
+	"due_at" timestamp with time zone NOT NULL
+);
+--> statement-breakpoint
 CREATE TABLE "werkbank"."drained_runners" (
 	"runner_id" text COLLATE "C" PRIMARY KEY NOT NULL,
 	"drained_at" timestamp with time zone DEFAULT clock_timestamp() NOT NULL
@@ -112,7 +157,15 @@ ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "chain" bigint;--> statement-break
 ALTER TABLE "werkbank"."open_needs" ADD COLUMN "any_status" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD COLUMN "max_queued" integer;--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."artifacts" ADD CONSTRAINT "artifacts_of_job" FOREIGN KEY ("tenant","job_id") REFERENCES "werkbank"."jobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "werkbank"."blob_chunks" ADD CONSTRAINT "blob_chunks_of_blob" FOREIGN KEY ("tenant","blob_id") REFERENCES "werkbank"."blobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "werkbank"."job_blobs" ADD CONSTRAINT "job_blobs_of_job" FOREIGN KEY ("tenant","job_id") REFERENCES "werkbank"."jobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."webhooks" ADD CONSTRAINT "webhooks_tenant_tenants_tenant_fk" FOREIGN KEY ("tenant") REFERENCES "werkbank"."tenants"("tenant") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+CREATE INDEX "artifacts_by_digest" ON "werkbank"."artifacts" USING btree ("sha256","tenant");--> statement-breakpoint
+CREATE UNIQUE INDEX "blobs_stored_once" ON "werkbank"."blobs" USING btree ("tenant","sha256") WHERE stored;--> statement-breakpoint
+CREATE INDEX "blobs_due" ON "werkbank"."blobs" USING btree ("check_at");--> statement-breakpoint
+CREATE INDEX "job_blobs_by_digest" ON "werkbank"."job_blobs" USING btree ("sha256","tenant");--> statement-breakpoint
+CREATE INDEX "s3_removals_due" ON "werkbank"."s3_removals" USING btree ("due_at");--> statement-breakpoint
 CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree ("place") WHERE place is not null and id > 0;--> statement-breakpoint
 CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id") WHERE place is null;--> statement-breakpoint
 CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
@@ -185,6 +238,66 @@ begin
 end $$;
 comment on procedure werkbank.guard_tenant_readers is
   'For migrations. Gives a security barrier to each view, and row security to each table, that werkbank_tenant_reader may read.';
+
+create or replace function werkbank.input_digests(p_details jsonb) returns setof text language sql immutable as $$
+  select distinct parts[1]
+  from jsonb_path_query(p_details, '$.inputs.*.blob') blob,
+    regexp_match(lower(blob #>> '{}'), '^\s*sha256:([0-9a-f]{64})\s*$') parts
+  where parts is not null
+$$;
+comment on function werkbank.input_digests is 'Internal. The digests of the blobs that a job''s inputs name.';
+
+create or replace function werkbank.note_job_blobs() returns trigger language plpgsql
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
+declare
+  v_digest text;
+begin
+  for v_digest in select werkbank.input_digests(new.details) loop
+    insert into werkbank.job_blobs (tenant, job_id, sha256) values (new.tenant, new.id, v_digest);
+    perform from werkbank.blobs b where b.tenant = new.tenant and b.sha256 = v_digest and b.stored for key share;
+  end loop;
+  return null;
+end $$;
+comment on function werkbank.note_job_blobs is 'Internal. Records the blobs of a new job, however it was enqueued.';
+
+create or replace function werkbank.remove_unused_blobs(p_limit integer, p_now timestamptz) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  -- Blobs with many chunks make a batch smaller.
+  v_stop_at timestamptz := clock_timestamp() + interval '500 milliseconds';
+  v_blob werkbank.blobs;
+  v_removed integer := 0;
+begin
+  for v_blob in
+    select * from werkbank.blobs b where b.check_at <= v_now order by b.check_at limit p_limit for update skip locked
+  loop
+    if v_blob.stored and (
+      exists(select from werkbank.artifacts a where a.sha256 = v_blob.sha256 and a.tenant = v_blob.tenant)
+      or exists(select from werkbank.job_blobs j where j.sha256 = v_blob.sha256 and j.tenant = v_blob.tenant)
+      -- The row as text covers a schedule's one job and its chain alike.
+      or exists(select from werkbank.schedules s where s.tenant = v_blob.tenant and s::text ilike '%sha256:' || v_blob.sha256 || '%'))
+    then
+      update werkbank.blobs set check_at = v_now + interval '24 hours' where tenant = v_blob.tenant and id = v_blob.id;
+    else
+      delete from werkbank.blobs where tenant = v_blob.tenant and id = v_blob.id;
+      v_removed := v_removed + 1;
+    end if;
+    exit when clock_timestamp() > v_stop_at;
+  end loop;
+  return v_removed;
+end $$;
+comment on function werkbank.remove_unused_blobs is
+  'Internal. Looks at a batch of the blobs that are due, removes those that nothing refers to, and answers how many.';
+
+create or replace function werkbank.note_s3_removal() returns trigger language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+  insert into werkbank.s3_removals (object, due_at) values (old.tenant || '/' || old.id, clock_timestamp()) on conflict do nothing;
+  return null;
+end $$;
+comment on function werkbank.note_s3_removal is 'Internal. Leaves a deleted blob''s S3 object for a server to remove, however its row went.';
 
 create or replace function werkbank.cancel_job(p_tenant text, p_id text, p_now timestamptz) returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -3090,6 +3203,12 @@ select tenant, id, reason, case reason
   type, target_id, executor, labels, priority, due_at
 from judged w;
 
+create or replace trigger note_job_blobs after insert on werkbank.jobs
+for each row when (new.details ? 'inputs') execute function werkbank.note_job_blobs();
+
+create or replace trigger note_s3_removal after delete on werkbank.blobs
+for each row when (old.storage = 's3') execute function werkbank.note_s3_removal();
+
 create or replace trigger record_retry after insert on werkbank.jobs
 for each row when (new.retry_of is not null) execute function werkbank.on_job_retried();
 
@@ -3117,6 +3236,36 @@ for each row execute function werkbank.on_tenant_name_taken();
 create or replace trigger record_event after insert or delete on werkbank.webhooks
 for each row execute function werkbank.on_webhook_written();
 
+comment on table werkbank.blobs is 'Internal. The files that were uploaded, as inputs or as artifacts. A tenant stores each content once.';
+comment on column werkbank.blobs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.blobs.id is 'Names the content in blob_chunks or in S3. Only who uploaded the file learns it.';
+comment on column werkbank.blobs.sha256 is 'The digest of the content, in lower-case hex.';
+comment on column werkbank.blobs.size is 'The length of the content, in bytes.';
+comment on column werkbank.blobs.stored is 'False until the whole content has arrived and its digest has been checked.';
+comment on column werkbank.blobs.storage is 'Where the content is: postgres or s3.';
+comment on column werkbank.blobs.is_input is 'Whether a job may name it by its digest. False while it was only uploaded as an artifact.';
+comment on column werkbank.blobs.check_at is 'When retention next asks whether anything refers to it.';
+comment on column werkbank.blobs.created_at is 'When its upload began.';
+comment on table werkbank.blob_chunks is 'Internal. The content of the blobs that are kept in Postgres. May hold secrets.';
+comment on column werkbank.blob_chunks.tenant is 'The tenant that owns the row.';
+comment on column werkbank.blob_chunks.blob_id is 'The blob that the chunk is a part of.';
+comment on column werkbank.blob_chunks.seq is 'The chunk''s place in the blob, from 0.';
+comment on column werkbank.blob_chunks.data is 'The bytes.';
+comment on table werkbank.s3_removals is 'Internal. The S3 objects of deleted blobs, which a server has yet to remove.';
+comment on column werkbank.s3_removals.object is 'The object''s name, without the prefix.';
+comment on column werkbank.s3_removals.due_at is 'When a server next tries to remove it.';
+comment on table werkbank.job_blobs is 'Internal. The blobs that each job names in its inputs, which retention must keep.';
+comment on column werkbank.job_blobs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.job_blobs.job_id is 'The job.';
+comment on column werkbank.job_blobs.sha256 is 'The blob''s digest. The server need not have it: it may be in a runner''s own store.';
+comment on table werkbank.artifacts is 'Internal. The files that each attempt left. They go with their job.';
+comment on column werkbank.artifacts.tenant is 'The tenant that owns the row.';
+comment on column werkbank.artifacts.job_id is 'The job.';
+comment on column werkbank.artifacts.attempt is 'The attempt that left the file.';
+comment on column werkbank.artifacts.path is 'Its path in the workspace, such as out/trivy.sarif.';
+comment on column werkbank.artifacts.sha256 is 'The digest of the blob that holds it.';
+comment on column werkbank.artifacts.size is 'Its length in bytes.';
+comment on column werkbank.artifacts.created_at is 'When it was kept.';
 comment on column werkbank.runners.features is 'What it and its server understand beyond plain jobs.';
 comment on column werkbank.new_throughput.id is 'The order in which counts were added.';
 comment on column werkbank.sweeper.last_gap is 'The time between the last two sweeps.';

@@ -73,10 +73,15 @@ const artifact: FileRoute = async (call, incoming) => {
 
 /** By method and path. The credential is checked before any of a body is read. */
 export function createBlobRoutes(services: Services, auth: Authenticator): [string, Route][] {
-  const route = (work: FileRoute): Route => async (incoming) => {
-    const actor = await auth.authenticate(incoming.request.headers.authorization);
-    return work({ ...services, ...takeTurns(services, "files", partyOf(actor)), actor, reach: actor.reach }, incoming);
-  };
+  const route =
+    (work: FileRoute): Route =>
+    async (incoming) => {
+      const actor = await auth.authenticate(incoming.request.headers.authorization);
+      return work(
+        { ...services, ...takeTurns(services, "files", partyOf(actor)), actor, reach: actor.reach },
+        incoming,
+      );
+    };
   return [
     [`PUT ${blobRoutes.upload}`, route(upload)],
     [`GET ${blobRoutes.input}`, route(input)],

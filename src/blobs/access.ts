@@ -40,7 +40,11 @@ export function assertMayRead({ actor }: FileCall, job: { id: string; submitted_
 }
 
 /** A job can copy its inputs to its own artifacts, so it may take only the artifacts that its submitter may download. */
-export async function assertMayUseArtifacts(call: FileCall, specs: readonly JobSpec[], named?: string | null): Promise<void> {
+export async function assertMayUseArtifacts(
+  call: FileCall,
+  specs: readonly JobSpec[],
+  named?: string | null,
+): Promise<void> {
   if (holdsRole(call.actor, operators)) return;
   // A step with an id may turn out to be a job that exists already.
   const steps = new Map(specs.map(({ step, id }) => [step, id]));

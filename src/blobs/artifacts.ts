@@ -37,7 +37,8 @@ export async function keepArtifact(
 ): Promise<OutputOf<"artifacts.keep">> {
   const held = await heldAttempt(call, input);
   const others = await call.db.orm.$count(artifacts, and(ofAttempt(held), sql`${artifacts.path} <> ${input.path}`));
-  if (others >= maxArtifacts) throw new WerkbankError("too_large", `an attempt keeps at most ${maxArtifacts} artifacts`);
+  if (others >= maxArtifacts)
+    throw new WerkbankError("too_large", `an attempt keeps at most ${maxArtifacts} artifacts`);
   const file = sql`select ${input.path}::text, ${blobs.sha256}, ${blobs.size} from ${blobs} where ${storedAs(held.tenant, input.sha256)}`;
   const count = await insertArtifacts(call, held.tenant, held.job_id, sql`${held.attempt}::integer`, file);
   return { kept: count > 0, max_bytes: maxBytesOf(call) };
@@ -61,7 +62,11 @@ export async function keepUploads(
   }
 }
 
-async function latestAttempt(call: Call, tenant: string, id: string): Promise<AttemptRef & { submitted_by: string | null }> {
+async function latestAttempt(
+  call: Call,
+  tenant: string,
+  id: string,
+): Promise<AttemptRef & { submitted_by: string | null }> {
   const [job] = await call.db.orm
     .select({ submitted_by: jobs.submitted_by, live: liveJobs.attempts, final: finishedJobs.attempts })
     .from(jobs)
@@ -86,7 +91,10 @@ export async function listArtifacts(
   input: ParsedInputOf<"artifacts.list">,
 ): Promise<OutputOf<"artifacts.list">> {
   const { path, attempt, size, sha256, created_at } = artifacts;
-  const where = and(ofAttempt(await readableAttempt(call, input)), sql`${path} > ${readCursor(input, cursorText) ?? ""}`);
+  const where = and(
+    ofAttempt(await readableAttempt(call, input)),
+    sql`${path} > ${readCursor(input, cursorText) ?? ""}`,
+  );
   const limit = pageSize(input);
   const rows = sql`select to_json(${path}) as key, json_build_object('path', ${path}, 'attempt', ${attempt},
       'size', ${size}, 'sha256', ${sha256}, 'created_at', ${isoTime(created_at)}) as item

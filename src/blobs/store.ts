@@ -93,7 +93,10 @@ export async function putBlob(call: BlobCall, upload: Upload, content: AsyncIter
   } catch (error) {
     // If this fails too, retention finds the row. A statement whose answer was lost may have stored it after all.
     const unfinished = and(rowOf(blob), eq(blobs.stored, false));
-    await call.db.orm.delete(blobs).where(unfinished).catch(() => undefined);
+    await call.db.orm
+      .delete(blobs)
+      .where(unfinished)
+      .catch(() => undefined);
     // Another upload of the same content ended first.
     if (describeFault(error).code === uniqueViolation) return useTwin();
     throw error;

@@ -60,7 +60,11 @@ async function save({ chunks, size, close }: FileDownload, file: string): Promis
   }
 }
 
-async function download({ client, connection, tenant }: Remote, job_id: string, options: DownloadOptions): Promise<void> {
+async function download(
+  { client, connection, tenant }: Remote,
+  job_id: string,
+  options: DownloadOptions,
+): Promise<void> {
   const files = createFileClient(connection);
   const written: (ArtifactRecord & { file: string })[] = [];
   let { attempt } = options;
@@ -86,7 +90,12 @@ export function addArtifactCommands(jobs: Command): void {
   const ofAttempt = (command: Command): Command =>
     command.option("--attempt <number>", "those of this attempt (default: the latest)", wholeNumber(1));
 
-  const list = tenantCommand(jobs, "artifacts <id>", "List the files that a job left", "werkbank jobs artifacts scan-7");
+  const list = tenantCommand(
+    jobs,
+    "artifacts <id>",
+    "List the files that a job left",
+    "werkbank jobs artifacts scan-7",
+  );
   ofAttempt(withPaging(list)).action((job_id: string, options: ListOptions & { attempt?: number }) =>
     callServer(options, ({ client, tenant }) =>
       printList<ArtifactRecord>(options, {

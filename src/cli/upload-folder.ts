@@ -37,14 +37,19 @@ function entering(path: string, all: Rules[]): Rules[] {
   return all.map((rules) => {
     const own = pathFor(rules, path);
     if (!rules.patterns.ignores(own)) return rules;
-    return { ...rules, patterns: newPatterns().add(rules.patterns).add(`!/${own.replace(/[\\*?[]/g, "\\$&")}`) };
+    return {
+      ...rules,
+      patterns: newPatterns()
+        .add(rules.patterns)
+        .add(`!/${own.replace(/[\\*?[]/g, "\\$&")}`),
+    };
   });
 }
 
 /** The `.gitignore` files between the folder and the top of its repository, outermost first. */
 async function rulesAbove(folder: string): Promise<Rules[]> {
   const found: Rules[] = [];
-  for (let at = folder; !(await lstat(join(at, ".git")).catch(() => undefined)); ) {
+  for (let at = folder; !(await lstat(join(at, ".git")).catch(() => undefined));) {
     if (at === dirname(at)) return [];
     at = dirname(at);
     const patterns = await readPatterns(Buffer.from(at));
@@ -79,7 +84,7 @@ async function* fileEntry({ name, path }: FolderEntry): AsyncIterable<Buffer> {
   try {
     const { size, mode } = await file.stat();
     yield* headerOf({ path: name, type: "File", size, mode: mode & 0o100 ? 0o755 : 0o644 });
-    for (let left = size; left > 0; ) {
+    for (let left = size; left > 0;) {
       const { buffer, bytesRead } = await file.read(Buffer.allocUnsafe(Math.min(left, 256 * 1024)));
       if (bytesRead === 0) throw new Error(`${name} changed while it was being read`);
       left -= bytesRead;
@@ -107,7 +112,9 @@ export async function* packFolder(given: string, scratch: string): AsyncIterable
     if (is.isFile()) yield* fileEntry(entry);
     else if (is.isDirectory()) yield* headerOf({ path, type: "Directory", size: 0, mode: 0o755 });
     else if (is.isSymbolicLink()) {
-      const linkpath = (await readlink(entry.path, "latin1")).split("/").map((name) => nameAsText(Buffer.from(name, "latin1")));
+      const linkpath = (await readlink(entry.path, "latin1"))
+        .split("/")
+        .map((name) => nameAsText(Buffer.from(name, "latin1")));
       yield* headerOf({ path, type: "SymbolicLink", size: 0, mode: 0o777, linkpath: linkpath.join("/") });
     }
   }

@@ -1,67 +1,104 @@
 import { messageOf } from "../contract/errors.js";
 import type { Job } from "../contract/job.js";
-import type { Result } from "../contract/result.js";
-import type { HandlerContext, Logger } from "../runner/index.js";
-import type { Backend, Task } from "./backend.js";
-import { collect } from "./collect.js";
-import type { Config, Profile } from "./config-schema.js";
-import type { InputCache } from "./inputs/cache.js";
-import { fetchInputs } from "./inputs/fetch-inputs.js";
+import { fewNotes, type Result } from "../contract/result.js";
+import { type HandlerContext, ReleaseJob } from "../runner/index.js";
+import type { Task } from "./backend.js";
+import type { Profile } from "./config-schema.js";
+import { backendProblem, lastingDiskProblem } from "./health.js";
+import { maskResult } from "./mask-result.js";
 import { Masker } from "./mask.js";
 import { labelsOf } from "./names.js";
 import { openChannel } from "./output.js";
-import { planAttempt } from "./plan.js";
-import { buildResult } from "./result.js";
-import { createWorkspace, newWorkspace, removeTree, type RunnerFolders } from "./workspace.js";
+import { type Bench, perform, type Performance } from "./perform.js";
+import { type Plan, planAttempt } from "./plan.js";
+import { readSecrets, secretsProblem } from "./secrets.js";
+import { newWorkspace, removeTree } from "./workspace.js";
 
-/** What all the attempts of one runner share. */
-export interface Bench {
-  config: Config;
-  backend: Backend;
-  folders: RunnerFolders;
-  cache: InputCache;
-  logger: Logger;
+/** A job can break each runner that takes it, as by filling a disk outside its workspace. It must not circle for ever. */
+const maxExtraAttempts = 10;
+
+/** A job's attempt on this runner. */
+interface Attempt {
+  job: Job;
+  context: HandlerContext;
+  bench: Bench;
+  /** Names it in the runner's log. */
+  fields: object;
 }
 
-async function perform(task: Task, { config, backend, cache }: Bench): Promise<Result> {
-  const { plan, workspace } = task;
-  try {
-    await createWorkspace(workspace, plan.job);
-    await fetchInputs(task, config, cache);
-    task.signal.throwIfAborted();
-    const exit = await backend.run(task);
-    const collected = await collect(workspace.dir, backend.workspacePath ?? workspace.dir, plan);
-    return buildResult(exit, plan.successExitCodes, collected);
-  } finally {
-    await removeTree(workspace.privateDir).catch((error: unknown) => {
-      task.warn(`a workspace could not be removed: ${messageOf(error)}`);
-    });
+/** If `findProblem` finds one, the failure is the runner's own: the job goes back, and the runner waits for a repair. */
+async function putBackIfUnfit(
+  { job, context }: Attempt,
+  findProblem: () => Promise<string | undefined>,
+): Promise<void> {
+  const problem = await findProblem();
+  if (problem === undefined || context.attempt >= job.max_attempts + maxExtraAttempts) return;
+  throw new ReleaseJob(problem, { pauseUntil: async () => (await findProblem()) === undefined });
+}
+
+/** Decides whose fault a failure was. The workspace is gone by now, so its files no longer fill the disk. */
+async function judge(performance: Performance, attempt: Attempt): Promise<Result> {
+  const { backend, folders, cache } = attempt.bench;
+  switch (performance.is) {
+    case "stopped":
+      throw attempt.context.signal.reason;
+    case "interrupted":
+      throw new ReleaseJob("the signal that stops the runner also reached the command");
+    case "disk":
+      await putBackIfUnfit(attempt, () => lastingDiskProblem(folders, cache));
+      // Another runner may have more room, or the disk may have been filled by a job beside this one.
+      return { ...performance.result, retry: true };
+    case "done":
+      if (performance.result.status === "failed") await putBackIfUnfit(attempt, () => backendProblem(backend));
+      return performance.result;
   }
 }
 
-/** The handler of every job type. It throws only when its signal has fired, which lets the library say why. */
+async function runPlan(plan: Plan, secrets: string[], attempt: Attempt): Promise<Result> {
+  const { job, context, bench, fields } = attempt;
+  const notes: string[] = [];
+  const task: Task = {
+    plan,
+    workspace: newWorkspace(bench.folders),
+    labels: labelsOf(bench.config.runner_id, job, context.attempt),
+    lease: context.lease,
+    signal: context.signal,
+    openChannel: () => openChannel(secrets, context.log),
+    warn: (message) => bench.logger.warn(fields, message),
+    note(message) {
+      notes.push(message);
+      void context.log(`werkbank: ${new Masker(secrets).end(message)}`);
+    },
+  };
+  const performance = await perform(task, bench).finally(() =>
+    removeTree(task.workspace.privateDir).catch((error: unknown) => {
+      task.warn(`a workspace could not be removed: ${messageOf(error)}`);
+    }),
+  );
+  const result = await judge(performance, attempt);
+  return { ...result, warnings: fewNotes([...(result.warnings ?? []), ...notes]) };
+}
+
+/** The handler of every job type. It throws only to put the job back, or when its signal has fired. */
 export async function runAttempt(job: Job, context: HandlerContext, profile: Profile, bench: Bench): Promise<Result> {
-  const { attempt, signal, log } = context;
-  const fields = { tenant: job.tenant, job_id: job.id, attempt };
-  const secrets = [...Object.values(profile.env), ...Object.values(job.runtime?.env ?? {})];
-  bench.logger.info(fields, "job started");
+  const { config, logger } = bench;
+  const fields = { tenant: job.tenant, job_id: job.id, attempt: context.attempt };
+  const attempt = { job, context, bench, fields };
+  const secrets = Object.values(job.runtime?.env ?? {});
+  logger.info(fields, "job started");
   let result: Result;
   try {
-    const task: Task = {
-      plan: planAttempt(job, attempt, profile, bench.config),
-      workspace: newWorkspace(bench.folders),
-      labels: labelsOf(bench.config.runner_id, job, attempt),
-      signal,
-      openChannel: () => openChannel(secrets, log),
-      warn: (message) => bench.logger.warn(fields, message),
-    };
-    result = await perform(task, bench);
+    await putBackIfUnfit(attempt, () => secretsProblem(config));
+    const env = await readSecrets(`profiles.${job.type}.env`, profile.env);
+    secrets.push(...Object.values(env));
+    result = await runPlan(planAttempt(job, context.attempt, { ...profile, env }, config), secrets, attempt);
   } catch (error) {
-    if (signal.aborted) bench.logger.info({ ...fields, reason: messageOf(signal.reason) }, "job stopped");
-    signal.throwIfAborted();
+    if (context.signal.aborted) logger.info({ ...fields, reason: messageOf(context.signal.reason) }, "job stopped");
+    context.signal.throwIfAborted();
+    if (error instanceof ReleaseJob) throw error;
     result = { status: "failed", error: messageOf(error) };
   }
-  const error = result.error ? new Masker(secrets).end(result.error) : undefined;
-  bench.logger.info({ ...fields, error }, `job ${result.status}`);
-  return { ...result, error };
+  const masked = maskResult(result, secrets);
+  logger.info({ ...fields, error: masked.error }, `job ${masked.status}`);
+  return masked;
 }

@@ -1,3 +1,4 @@
+import type { HeldLease } from "../contract/leases.js";
 import type { Channel } from "./output.js";
 import type { Plan } from "./plan.js";
 import type { Workspace } from "./workspace.js";
@@ -12,10 +13,13 @@ export interface Task {
   plan: Plan;
   workspace: Workspace;
   labels: Record<string, string>;
+  lease: HeldLease;
   signal: AbortSignal;
   openChannel(): Channel;
   /** Tells the operator of something that needs their hand, such as a container that would not go. */
   warn(message: string): void;
+  /** Tells the job's submitter of something that does not fail the job, in its log and its `warnings`. */
+  note: (message: string) => void;
 }
 
 export interface Exit {
@@ -30,6 +34,8 @@ export interface Backend {
   removeOrphans(): Promise<void>;
   /** Settles only when nothing of the command runs any more. Rejects if it could not start, or on `signal`. */
   run(task: Task): Promise<Exit>;
+  /** Rejects if no job at all could run now, as when the Docker daemon is down. */
+  check?(): Promise<void>;
   /** Where the command sees the workspace, if not at its path on this machine. */
   workspacePath?: string;
 }

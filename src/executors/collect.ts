@@ -1,5 +1,6 @@
 import { decodeText } from "../contract/decode.js";
 import { messageOf } from "../contract/errors.js";
+import { findLargeIntegers, largeIntegerWarning } from "../contract/large-integers.js";
 import { limits } from "../contract/limits.js";
 import { parse } from "../contract/parse.js";
 import { type ParsedResult, resultSchema } from "../contract/result.js";
@@ -8,7 +9,7 @@ import { listOut, type OutEntry, readOut } from "./out-folder.js";
 import { matcherOf } from "./patterns.js";
 import type { Plan } from "./plan.js";
 
-const resultPath = "out/result.json";
+export const resultPath = "out/result.json";
 const maxReportBytes = 4 * limits.largeBodyBytes;
 
 /** What a command left in `out/`. Each problem fails the job, and none hides what could be read. */
@@ -19,9 +20,11 @@ export interface Collected {
 }
 
 function parseResult(bytes: Buffer, jobId: string): ParsedResult {
-  const result = parse(resultSchema, JSON.parse(decodeText(bytes, "replace")));
+  const text = decodeText(bytes, "replace");
+  const result = parse(resultSchema, JSON.parse(text));
   if (result.job_id != null && result.job_id !== jobId) throw new Error("job_id: must be the job's id");
-  return result;
+  const rounded = findLargeIntegers(text).filter(([field]) => field === "output");
+  return { ...result, warnings: [...(result.warnings ?? []), ...rounded.map(largeIntegerWarning)] };
 }
 
 function matchReports(entries: OutEntry[], patterns: string[], problems: string[]): Set<OutEntry> {
@@ -55,25 +58,30 @@ function importReports(files: ReportFile[], problems: string[]): ReportLists {
   }
 }
 
-/** `workingDirectory` is the workspace as the command saw it, which is cut from the paths in reports. */
-export async function collect(dir: string, workingDirectory: string, plan: Plan): Promise<Collected> {
-  const problems: string[] = [];
-  const collected: Collected = { written: {}, reports: {}, problems };
+export function nothingCollected(): Collected {
+  return { written: {}, reports: {}, problems: [] };
+}
+
+/** `seenAt` is where the command saw the workspace, if not at `dir`. It is cut from the paths in reports. */
+export async function collect(dir: string, seenAt: string | undefined, plan: Plan): Promise<Collected> {
+  const collected = nothingCollected();
+  const { problems } = collected;
+  const options = { workingDirectory: seenAt ?? dir, sourceDirectory: dir, vulnerabilityScan: plan.vulnerabilityScan };
   try {
     const entries = await listOut(dir);
     const result = entries.find(({ path }) => path === resultPath);
     try {
-      if (result) collected.written = parseResult(await readOut(dir, result), plan.job.id);
+      if (result) collected.written = parseResult(await readOut(result), plan.job.id);
     } catch (error) {
       problems.push(`${resultPath}: ${messageOf(error)}`);
     }
     const files: ReportFile[] = [];
     let bytes = 0;
     for (const entry of matchReports(entries, plan.reports, problems)) {
-      const content = await readOut(dir, entry).catch((error: unknown) => {
+      const content = await readOut(entry).catch((error: unknown) => {
         problems.push(`${entry.path}: ${messageOf(error)}`);
       });
-      if (content) files.push({ content, fileName: entry.path, workingDirectory });
+      if (content) files.push({ content, fileName: entry.path, ...options });
       bytes += content?.length ?? 0;
       if (bytes > maxReportBytes) throw new Error(`the reports are larger than ${maxReportBytes / 2 ** 20} MiB in all`);
     }

@@ -27,9 +27,17 @@ function resolvePaths(config: Config, folder: string): void {
   if (config.blobs?.dir) config.blobs.dir = resolve(folder, config.blobs.dir);
   if (config.k8s?.kubeconfig) config.k8s.kubeconfig = resolve(folder, config.k8s.kubeconfig);
   if (config.k8s) config.k8s.service_account_dir = resolve(folder, config.k8s.service_account_dir);
+  const profiles = [...config.profiles.values()];
+  const secrets = [
+    ...profiles.flatMap(({ env }) => Object.values(env)),
+    ...config.credentials.map((one) => one.password ?? one.token),
+  ];
+  for (const secret of secrets) {
+    if (typeof secret === "object" && secret.from_file) secret.from_file = resolve(folder, secret.from_file);
+  }
   // In a container, a program's path is the image's business.
   if (config.executor !== "shell") return;
-  for (const { command } of config.profiles.values()) {
+  for (const command of profiles.flatMap((profile) => [profile.command, profile.cleanup])) {
     if (command?.[0]?.includes("/")) command[0] = resolve(folder, command[0]);
   }
 }

@@ -34,7 +34,7 @@ function splitEnv({ env, jobChosenEnv }: Plan): { lines: string[]; cliEnv: Recor
 
 export function creationOf({ plan, workspace, labels }: Task, user: string): Creation {
   const { lines, cliEnv } = splitEnv(plan);
-  const envFile = { path: join(workspace.privateDir, "env"), text: lines.join("") };
+  const envFile = { path: join(workspace.privateDir, `${workspace.name}.env`), text: lines.join("") };
   const [program, ...rest] = plan.command ?? [];
   const args = [
     "create",

@@ -1,20 +1,25 @@
 import assert from "node:assert";
+import { createFileClient } from "../client/blobs/index.js";
 import { messageOf, WerkbankError } from "../contract/errors.js";
 import { createRunner, type Handlers, type Logger, type RunnerOptions } from "../runner/index.js";
 import { toStderr } from "../runner/options.js";
 import { MachineLock } from "../system/lock.js";
-import { type Bench, runAttempt } from "./attempt.js";
-import type { Backend } from "./backend.js";
+import { lateUploadMs } from "./artifacts.js";
+import { runAttempt } from "./attempt.js";
+import { type Backend, killGraceSecs } from "./backend.js";
 import type { Config } from "./config-schema.js";
 import { readConfig } from "./config.js";
 import { dockerBackend } from "./docker.js";
 import { InputCache } from "./inputs/cache.js";
 import { s3Credentials } from "./inputs/sources.js";
 import { shortHash } from "./names.js";
+import type { Bench } from "./perform.js";
+import { secretsProblem } from "./secrets.js";
 import { shellBackend } from "./shell.js";
+import { ShutdownWatch } from "./shutdown.js";
 import { openFolders, removeTree, type RunnerFolders } from "./workspace.js";
 
-export interface StockRunnerOptions extends Pick<RunnerOptions, "url" | "token" | "tenant" | "logger"> {
+export interface StockRunnerOptions extends Pick<RunnerOptions, "url" | "token" | "headers" | "tenant" | "logger"> {
   configPath: string;
   /** Aborting it stops the runner gracefully. */
   signal: AbortSignal;
@@ -39,7 +44,10 @@ function warnOfIdleSettings({ executor, profiles }: Config, logger: Logger): voi
   }
 }
 
-async function setUp(config: Config, logger: Logger): Promise<Bench> {
+async function setUp(config: Config, options: StockRunnerOptions): Promise<Bench> {
+  const { logger = stderrLogger, configPath, signal } = options;
+  const unread = await secretsProblem(config);
+  if (unread) throw new WerkbankError("invalid", `${configPath}: ${unread}`);
   warnOfIdleSettings(config, logger);
   if (config.blobs?.s3) s3Credentials();
   const folders = await openFolders(config);
@@ -48,10 +56,25 @@ async function setUp(config: Config, logger: Logger): Promise<Bench> {
   await removeTree(folders.attempts).catch((error: unknown) => {
     logger.warn({ error: messageOf(error) }, "old workspaces could not be removed");
   });
-  return { config, backend, folders, logger, cache: new InputCache(folders.cache, config.cache_mb * 2 ** 20) };
+  const cache = new InputCache(folders.cache, config.cache_mb * 2 ** 20);
+  return {
+    config,
+    backend,
+    folders,
+    logger,
+    cache,
+    files: createFileClient(options),
+    shutdown: new ShutdownWatch(signal),
+  };
 }
 
-async function serve(bench: Bench, { url, token, tenant, signal }: StockRunnerOptions): Promise<void> {
+/** How long a job that is stopped may need to end its command, clean up, finish an upload and tell the server. */
+function windDownMs({ profiles }: Config): number {
+  const cleanups = [...profiles.values()].map((one) => (one.cleanup ? one.cleanup_timeout_secs + killGraceSecs : 0));
+  return (killGraceSecs + Math.max(...cleanups)) * 1000 + lateUploadMs;
+}
+
+async function serve(bench: Bench, { url, token, headers, tenant, signal }: StockRunnerOptions): Promise<void> {
   const { config, logger } = bench;
   const handlers: Handlers = {};
   for (const [type, profile] of config.profiles) {
@@ -60,6 +83,7 @@ async function serve(bench: Bench, { url, token, tenant, signal }: StockRunnerOp
   const runner = createRunner({
     url,
     token,
+    headers,
     tenant,
     logger,
     handlers,
@@ -68,8 +92,10 @@ async function serve(bench: Bench, { url, token, tenant, signal }: StockRunnerOp
     concurrency: config.concurrency,
     runnerId: config.runner_id,
     leaseTtlSecs: config.lease_ttl_secs,
+    continueOffline: config.continue_offline,
   });
-  const stop = (): void => void runner.stop({ graceMs: config.shutdown_grace_secs * 1000 });
+  const stop = (): void =>
+    void runner.stop({ graceMs: config.shutdown_grace_secs * 1000, windDownMs: windDownMs(config) });
   if (signal.aborted) stop();
   signal.addEventListener("abort", stop);
   await runner.run().finally(() => signal.removeEventListener("abort", stop));
@@ -86,7 +112,8 @@ export async function runStockRunner(options: StockRunnerOptions): Promise<void>
     throw new WerkbankError("conflict", message);
   }
   try {
-    await serve(await setUp(config, options.logger ?? stderrLogger), options);
+    const bench = await setUp(config, options);
+    await serve(bench, options).finally(() => bench.shutdown.close());
   } finally {
     unlock();
   }

@@ -4,7 +4,7 @@ const maxPatternChars = 256;
 // A job may write patterns, and each wildcard multiplies the time that a failing match can take.
 const maxWildcards = 5;
 
-/** Why `pattern` cannot name reports, if it cannot. */
+/** Why `pattern` cannot name reports or artifacts, if it cannot. */
 export function patternProblem(pattern: string): string | undefined {
   if (pattern.length > maxPatternChars) return `is longer than ${maxPatternChars} characters`;
   if (pattern.includes("\\")) return "must use / between folders";

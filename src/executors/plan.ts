@@ -17,8 +17,16 @@ export interface Plan {
   memoryMb: number;
   network: string | undefined;
   reports: string[];
+  artifacts: string[];
+  vulnerabilityScan: boolean;
   successExitCodes: number[];
+  timeoutSecs: number;
+  /** What is different for the command that cleans up. */
+  cleanup: Pick<Plan, "command" | "image" | "timeoutSecs"> | undefined;
 }
+
+/** A profile whose secrets have been read. */
+type ReadProfile = Profile & { env: Record<string, string> };
 
 const defaultLimits = { cpus: 1, memory_mb: 2048 };
 const maxJobPatterns = 100;
@@ -56,17 +64,17 @@ function withCheckedTarget(job: Job, config: Config): Job {
   return url.href === `${dast.url}/` ? job : { ...job, collect: { ...job.collect, dast: { ...dast, url: url.href } } };
 }
 
-function reportPatterns(job: Job, profile: Profile): string[] {
-  const patterns = job.collect?.reports ?? [];
-  if (patterns.length > maxJobPatterns) refuse(`collect.reports has more than ${maxJobPatterns} patterns`);
+function patternsOf(list: "reports" | "artifacts", job: Job, profile: Profile): string[] {
+  const patterns = job.collect?.[list] ?? [];
+  if (patterns.length > maxJobPatterns) refuse(`collect.${list} has more than ${maxJobPatterns} patterns`);
   for (const pattern of patterns) {
     const problem = patternProblem(pattern);
-    if (problem) refuse(`collect.reports: "${pattern}" ${problem}`);
+    if (problem) refuse(`collect.${list}: "${pattern}" ${problem}`);
   }
-  return [...new Set([...profile.reports, ...patterns])];
+  return [...new Set([...profile[list], ...patterns])];
 }
 
-export function planAttempt(leased: Job, attempt: number, profile: Profile, config: Config): Plan {
+export function planAttempt(leased: Job, attempt: number, profile: ReadProfile, config: Config): Plan {
   const job = withCheckedTarget(leased, config);
   // The profile's secrets are for the profile's own program.
   const env = overridesRuntime(job, config) ? (job.runtime?.env ?? {}) : profile.env;
@@ -74,13 +82,21 @@ export function planAttempt(leased: Job, attempt: number, profile: Profile, conf
     job,
     command: job.runtime?.command ?? profile.command,
     image: job.runtime?.image ?? profile.image,
-    env: { ...env, ...jobVariables(job, attempt) },
+    env: { ...profile.settings, ...env, ...jobVariables(job, attempt) },
     jobChosenEnv: Object.keys(job.runtime?.env ?? {}),
     cpus: limitOf("cpus", job, profile, config),
     memoryMb: limitOf("memory_mb", job, profile, config),
     network: profile.network,
-    reports: reportPatterns(job, profile),
+    reports: patternsOf("reports", job, profile),
+    artifacts: patternsOf("artifacts", job, profile),
+    vulnerabilityScan: profile.vulnerability_scan,
     successExitCodes: profile.success_exit_codes,
+    timeoutSecs: job.timeout_secs,
+    cleanup: profile.cleanup && {
+      command: profile.cleanup,
+      image: profile.image ?? job.runtime?.image,
+      timeoutSecs: profile.cleanup_timeout_secs,
+    },
   };
 }
 

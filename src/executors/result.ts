@@ -7,7 +7,7 @@ const problemsShown = 10;
 /** As shells and container runtimes use them. */
 const exitCodeHints: Record<number, string> = { 126: " (not executable)", 127: " (command not found)" };
 
-function commandProblem({ code, problem }: Exit, successExitCodes: number[]): string | undefined {
+export function commandProblem({ code, problem }: Exit, successExitCodes: number[]): string | undefined {
   if (problem !== undefined || code === undefined) return problem ?? "the command did not finish";
   return successExitCodes.includes(code)
     ? undefined
@@ -22,15 +22,23 @@ export function buildResult(exit: Exit, successExitCodes: number[], { written, r
   if (failures.length > problemsShown) errors.push(`and ${failures.length - problemsShown} more`);
   if (status === "failed" && errors.length === 0) errors.push("out/result.json says that the job failed");
   const parts: Result[] = [written, reports];
+  const closes = status === "succeeded";
   return {
     status,
     error: errors.join("; ") || undefined,
     exit_code: exit.code,
     output: written.output,
+    retry: written.retry,
+    retry_after_secs: written.retry_after_secs,
+    revision: written.revision,
     findings: parts.flatMap(({ findings }) => findings ?? []),
     dast_findings: parts.flatMap(({ dast_findings }) => dast_findings ?? []),
     sbom: parts.flatMap(({ sbom }) => sbom ?? []),
-    scanned: status === "succeeded" ? parts.flatMap(({ scanned }) => scanned ?? []) : [],
+    scanned: closes ? parts.flatMap(({ scanned }) => scanned ?? []) : [],
+    partly_scanned: closes ? parts.flatMap(({ partly_scanned }) => partly_scanned ?? []) : [],
     suppressed: parts.flatMap(({ suppressed }) => suppressed ?? []),
-  };
+    suppressed_results: parts.flatMap(({ suppressed_results }) => suppressed_results ?? []),
+    warnings: parts.flatMap(({ warnings }) => warnings ?? []),
+    incomplete: parts.flatMap(({ incomplete }) => incomplete ?? []),
+  } satisfies Record<Exclude<keyof Result, "job_id">, unknown>;
 }

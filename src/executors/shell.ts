@@ -9,13 +9,17 @@ import { errorCode, messageOf, WerkbankError } from "../contract/errors.js";
 import type { Backend, Exit, Task } from "./backend.js";
 import { forward } from "./output.js";
 import { required } from "./plan.js";
-import { endGroup, watchGroup } from "./process-group.js";
+import { endFamily, readProcess, runVariable, watchFamily } from "./processes.js";
 
 function start(task: Task, outputs: number[]): ChildProcess {
   const [program = "", ...args] = required(task.plan, "command");
   return spawn(program, args, {
     cwd: task.workspace.dir,
-    env: { PATH: process.env.PATH ?? "/usr/local/bin:/usr/bin:/bin", ...task.plan.env },
+    env: {
+      PATH: process.env.PATH ?? "/usr/local/bin:/usr/bin:/bin",
+      ...task.plan.env,
+      [runVariable]: task.workspace.name,
+    },
     detached: true,
     stdio: ["ignore", ...outputs],
   });
@@ -27,14 +31,16 @@ async function failToStart(child: ChildProcess): Promise<never> {
   throw new WerkbankError("invalid", `cannot start "${child.spawnfile}": ${reason}`, { cause });
 }
 
-async function supervise(child: ChildProcess, task: Task): Promise<Exit> {
+async function supervise(child: ChildProcess, task: Task, pipes: string[]): Promise<Exit> {
   if (child.pid === undefined) return failToStart(child);
-  const dismissWatchdog = watchGroup(child.pid, (error) => task.warn(`no watchdog could start: ${error.message}`));
+  const family = { leader: child.pid, since: readProcess(child.pid)?.since ?? 0, runId: task.workspace.name, pipes };
+  const dismissWatchdog = watchFamily(family, (error) => task.warn(`no watchdog could start: ${error.message}`));
   try {
     await once(child, "exit", { signal: task.signal });
   } finally {
     // After a normal exit too: what the command left in the background must not outlive the attempt.
-    await endGroup(child.pid);
+    const survivors = await endFamily(family);
+    if (survivors.length > 0) task.warn(`these processes could not be ended: ${survivors.join(", ")}`);
     dismissWatchdog();
   }
   const { exitCode, signalCode } = child;
@@ -44,8 +50,8 @@ async function supervise(child: ChildProcess, task: Task): Promise<Exit> {
 
 async function run(task: Task): Promise<Exit> {
   // Node's own "pipes" are sockets, on which a command's `> /dev/stderr` fails.
-  const pipes = ["stdout", "stderr"].map((name) => join(task.workspace.privateDir, name));
-  await promisify(execFile)("mkfifo", pipes);
+  const pipes = ["out", "err"].map((stream) => join(task.workspace.privateDir, `${task.workspace.name}.${stream}`));
+  await promisify(execFile)("mkfifo", ["-m", "600", ...pipes]);
   task.signal.throwIfAborted();
   const drains: (() => Promise<void>)[] = [];
   const outputs: number[] = [];
@@ -55,7 +61,7 @@ async function run(task: Task): Promise<Exit> {
       drains.push(forward(new Socket({ fd, readable: true, writable: false }), task.openChannel()));
       outputs.push(openSync(path, constants.O_WRONLY));
     }
-    return await supervise(start(task, outputs), task);
+    return await supervise(start(task, outputs), task, pipes);
   } finally {
     for (const fd of outputs) closeSync(fd);
     await Promise.all(drains.map((drain) => drain()));

@@ -1,9 +1,10 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { failedWith, sarif, scratchFolder, serveHttp, sh, useQueue } from "../executors/harness.js";
+import { failedWith, patiently, sarif, scratchFolder, serveHttp, sh, useQueue } from "../executors/harness.js";
 import { conformance, launcher, sleeper } from "./support/conformance.js";
 import { countProcesses } from "./support/daemon.js";
 import { image, startDocker } from "./support/docker.js";
+import { filesAndFaults } from "./support/faults.js";
 
 let daemon: Awaited<ReturnType<typeof startDocker>>;
 beforeAll(async () => void (daemon = await startDocker()));
@@ -19,6 +20,7 @@ const subject = {
 const launch = launcher(queue, subject);
 
 conformance(queue, subject);
+filesAndFaults(queue, subject);
 
 test("a container is labelled and limited, has no capabilities, and mounts its workspace alone", async () => {
   const work_dir = join(scratchFolder(), 'a, "b"');
@@ -85,6 +87,17 @@ test("a container that ignores SIGTERM is killed", async () => {
   await job.logged(/^up$/m);
   await job.cancel();
   expect([(await job.ended()).status, await subject.leftovers()]).toEqual(["cancelled", []]);
+});
+
+test("a daemon that dies puts the job back, and the runner says why and waits for it", async () => {
+  const runner = launch({ command: sh('echo up; [ "$WERKBANK_ATTEMPT" != 1 ] || sleep 300') });
+  const job = await runner.submit();
+  await job.logged(/^up$/m);
+  await daemon.whileDown(async () => {
+    await runner.process.waitFor(/docker ps failed/);
+    await expect.poll(async () => (await job.get()).status, patiently).toBe("queued");
+  });
+  expect([(await job.ended()).status, await subject.leftovers()]).toEqual(["succeeded", []]);
 });
 
 test("a runner that cannot reach its daemon does not start", async () => {

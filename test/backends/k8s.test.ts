@@ -1,11 +1,12 @@
-import { readFileSync, rmSync } from "node:fs";
-import { join } from "node:path";
+import { readFileSync, rmSync, statSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parseConfig } from "../../src/executors/config.js";
 import { failedWith, newFolder, patiently, scratchFolder, sh, useQueue, write } from "../executors/harness.js";
 import { startProxy } from "../support/proxy.js";
 import { conformance, launcher, sleeper } from "./support/conformance.js";
 import { image } from "./support/docker.js";
+import { filesAndFaults } from "./support/faults.js";
 import { type Kubernetes, startKubernetes } from "./support/kubernetes.js";
 import { playNode } from "./support/node.js";
 
@@ -39,6 +40,7 @@ const launch = launcher(queue, subject);
 const saidHello = { status: "succeeded", log: "hello\n" };
 
 conformance(queue, subject);
+filesAndFaults(queue, subject);
 
 test("a Job is labelled and limited, is never retried, and has no token and only its own folder", async () => {
   const runner = launch({ command: sleeper().command, cpus: 1.5 }, { runner_id: "lab-1" });
@@ -62,10 +64,54 @@ test("a Job is labelled and limited, is never retried, and has no token and only
 
 test("a missing image and a pod that no node takes each fail the job with the reason", async () => {
   const impatient = k8s({ kubeconfig: runnerKubeconfig(), start_timeout_secs: 1 });
-  const [missing, stuck] = [launch({ image: "missing" }), launch({ image: "unschedulable" }, impatient)];
+  const [missing, stuck] = [
+    launch({ image: "missing" }, k8s({ kubeconfig: runnerKubeconfig(), pull_retry_secs: 1 })),
+    launch({ image: "unschedulable" }, impatient),
+  ];
   expect(await missing.run()).toMatchObject(failedWith('ImagePullBackOff: Back-off pulling image "missing"'));
   expect(await stuck.run()).toMatchObject(failedWith("did not start within start_timeout_secs"));
   await expect.poll(subject.leftovers, patiently).toEqual([]);
+});
+
+test("a pull that fails at first is tried again", async () => {
+  expect(await launch({ image: "pulled-late" }).run()).toMatchObject(saidHello);
+});
+
+test("a kubelet whose root is squashed can pass through to a workspace, and cannot list what is beside it", async () => {
+  const job = await launch({ command: sh('echo "in $PWD"; sleep 300') }).submit();
+  const [, workspace] = await job.logged(/in (.*)\n/);
+  const modes = [];
+  for (let dir = dirname(workspace!); dir !== claimDir; dir = dirname(dir)) modes.push(statSync(dir).mode & 0o777);
+  expect(modes).toEqual([0o711, 0o711, 0o711]);
+});
+
+test("an attempt ends when its node is lost, and that pod does not keep the runner from starting again", async () => {
+  const runner = launch({ command: sleeper().command });
+  const job = await runner.submit();
+  await job.logged(/up/);
+  const { metadata, spec } = (await pods()).find(({ status }) => status.phase === "Running");
+  expect(spec.tolerations).toContainEqual(
+    expect.objectContaining({ key: "node.kubernetes.io/unreachable", tolerationSeconds: 60 }),
+  );
+  node.lose(metadata.name);
+  onTestFinished(() => cluster.admin("DELETE", `${podsPath}/${metadata.name}?gracePeriodSeconds=0`));
+  // This is what the control plane does once that toleration has run out.
+  await cluster.admin("DELETE", `${podsPath}/${metadata.name}`);
+  expect(await job.ended()).toMatchObject(failedWith("its node does not answer"));
+  await runner.process.stop();
+  await runner.start().waitFor(/waiting for jobs/);
+});
+
+test("a log that the node has rotated is marked", async () => {
+  const dir = scratchFolder();
+  const job = await launch({
+    command: sh(`echo before; until [ -e ${dir}/go ]; do sleep 0.05; done; echo after`),
+  }).submit();
+  await job.logged(/before/);
+  node.rotateLogs();
+  node.cutLogStreams();
+  write(join(dir, "go"), "");
+  expect((await job.ended()).log).toMatch(/^before\n(after\n)?werkbank: the node rotated the pod's log.*\nafter\n$/);
 });
 
 test("an evicted pod fails the job, even if its command then exits with 0", async () => {
@@ -102,7 +148,7 @@ test("a job outlasts a broken log stream and an outage of the API server, and it
   expect(await job.ended()).toMatchObject({ status: "succeeded", log: "1\n2\n3\n" });
 });
 
-test("in a cluster it uses the pod's service account", async () => {
+test("in a cluster it uses the pod's service account, and puts jobs back while that is refused", async () => {
   const dir = scratchFolder();
   const files = { token: cluster.runnerToken, "ca.crt": cluster.ca, namespace: "werkbank" };
   for (const [name, content] of Object.entries(files)) write(join(dir, name), content);
@@ -110,7 +156,10 @@ test("in a cluster it uses the pod's service account", async () => {
   const runner = launch({}, k8s({ service_account_dir: dir }), env);
   expect(await runner.run()).toMatchObject(saidHello);
   write(join(dir, "token"), "replaced");
-  expect(await runner.run()).toMatchObject(failedWith("Kubernetes answered 401"));
+  const job = await runner.submit();
+  await runner.process.waitFor(/Kubernetes answered 401/);
+  write(join(dir, "token"), cluster.runnerToken);
+  expect(await job.ended()).toMatchObject({ status: "succeeded", attempts: 2 });
 });
 
 test("KUBECONFIG may hold a client certificate, or a plugin whose first token is stale", async () => {
@@ -134,7 +183,15 @@ test("a runner without access does not start, and says what it lacks", async () 
   expect(await stderrOf({ context: "other" })).toContain('the kubeconfig has no context "other"');
 });
 
-test("the API server accepts the example's manifest, and the runner accepts its runner.toml", async () => {
-  const [, settings] = await cluster.apply("examples/k8s/runner.yaml", "&dryRun=All");
+test("the API server accepts the example's manifest at the level restricted, and the runner accepts its runner.toml", async () => {
+  const [, settings, runners] = await cluster.apply("examples/k8s/runner.yaml", "&dryRun=All");
   expect(parseConfig(Buffer.from(settings.data["runner.toml"]), "runner.toml").k8s?.volume_claim).toBe("werkbank-work");
+  const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
+  await cluster.admin("POST", "/api/v1/namespaces", { metadata: { name: "strict", labels } });
+  await cluster.admin("POST", "/api/v1/namespaces/strict/serviceaccounts", { metadata: { name: "werkbank-runner" } });
+  const admit = (spec: object) =>
+    cluster.admin("POST", "/api/v1/namespaces/strict/pods?dryRun=All", { metadata: { name: "runner" }, spec });
+  const { spec } = runners.spec.template;
+  await admit(spec);
+  await expect(admit({ ...spec, securityContext: {} })).rejects.toThrow("violates PodSecurity");
 });

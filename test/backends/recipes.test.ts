@@ -1,10 +1,10 @@
-import { execFileSync } from "node:child_process";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { connect } from "node:net";
-import { join } from "node:path";
-import { describe, expect, test } from "vitest";
-import { failedWith, patiently, serveHttp, useQueue } from "../executors/harness.js";
+import { join, resolve } from "node:path";
+import modbus from "jsmodbus";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { failedWith, patiently, serveHttp, useQueue, write } from "../executors/harness.js";
+import { spawnNode } from "../support/cli.js";
 import { countProcesses } from "./support/daemon.js";
 import { startRecipe } from "./support/recipe.js";
 
@@ -13,12 +13,11 @@ const queue = useQueue();
 describe("qemu-boot", () => {
   function start() {
     const recipe = startRecipe(queue, "qemu-boot");
-    const KERNEL = recipe.addBlob(readFileSync(join(process.env.WERKBANK_BACKENDS!, "vmlinuz")));
-    const INITRD = recipe.addBlob(execFileSync("examples/qemu-boot/make-initrd.sh", { maxBuffer: 2 ** 26 }));
-    return { ...recipe, boot: (fills = {}) => recipe.submit({ KERNEL, INITRD, ...fills }) };
+    const kernel = `kernel=${join(process.env.WERKBANK_BACKENDS!, "vmlinuz")}`;
+    return { ...recipe, boot: async (fills = {}) => (await recipe.submit(fills, "--input", kernel))[1]! };
   }
 
-  test("a real kernel boots, and its console gives a version and a finding", async () => {
+  test("a real kernel boots the image that an earlier step built, and its console gives a version and a finding", async () => {
     const recipe = start();
     const ended = await (await recipe.boot()).ended();
     expect(ended).toMatchObject({
@@ -34,30 +33,52 @@ describe("qemu-boot", () => {
     expect(await job.ended()).toMatchObject(failedWith("Kernel panic"));
   });
 
-  test("a boot that hangs times out and leaves no process", async () => {
+  test("a boot that hangs times out, and leaves its console and no process", async () => {
     const recipe = start();
     const job = await recipe.boot({
       "system is ready": "never shown",
-      "= 120": "= 6",
+      "= 120": "= 10",
       nokaslr: `id=${recipe.target_id}`,
     });
     await expect.poll(() => countProcesses(recipe.target_id), patiently).toBe(1);
     expect(await job.ended()).toMatchObject({ status: "failed", error: "timeout" });
     await expect.poll(() => countProcesses(recipe.target_id), patiently).toBe(0);
+    expect(Object.keys(await job.artifacts())).toEqual(["out/console.log"]);
   });
 });
 
-test("plc-provision loads the program into a simulated PLC, probes it and tears it down", async () => {
-  const recipe = startRecipe(queue, "plc-provision");
-  const job = await recipe.submit({ PROGRAM: recipe.addBlob(readFileSync("examples/plc-provision/program.json")) });
-  const { result, log } = await job.ended();
-  expect(result, log).toMatchObject({
-    status: "succeeded",
-    output: { registers: { tank_level: 420, pressure_limit: 800 } },
+test("the PLC recipe provisions, tests and always resets its device, and can be submitted twice", async () => {
+  const simulator = spawnNode([resolve("examples/plc-provision/simulator.mjs"), "0"]);
+  onTestFinished(() => simulator.stop().then(() => {}));
+  const [, port] = await simulator.waitFor(/port (\d+)/);
+  async function firstRegister() {
+    const socket = connect(Number(port), "127.0.0.1");
+    const client = new modbus.client.TCP(socket);
+    await once(socket, "connect");
+    return (await client.readHoldingRegisters(0, 1).finally(() => socket.end())).response.body.valuesAsArray[0];
+  }
+  const recipe = startRecipe(queue, "plc-provision", {
+    "5020": port!,
+    'executor = "shell"': 'executor = "shell"\nconcurrency = 3',
   });
+  const ended = (jobs: Awaited<ReturnType<typeof recipe.submit>>) => Promise.all(jobs.map((job) => job.ended()));
+
+  const records = await ended((await Promise.all([recipe.submit(), recipe.submit()])).flat());
+  expect(records.map(({ status }) => status)).toEqual(Array(6).fill("succeeded"));
+  expect(records[1]!.result?.output).toEqual({ registers: { tank_level: 420, pressure_limit: 800 } });
+  const inOrder = records.toSorted((a, b) => a.leased_at!.localeCompare(b.leased_at!)).map(({ job }) => job.type);
+  expect(inOrder.join()).toBe("plc-provision,pentest,x-plc-reset,plc-provision,pentest,x-plc-reset");
   expect(await recipe.findings()).toMatchObject([{ fingerprint: "writable:pressure_limit", severity: "high" }]);
-  const port = Number(/port (\d+)/.exec(log)![1]);
-  await expect(once(connect(port, "127.0.0.1"), "connect")).rejects.toMatchObject({ code: "ECONNREFUSED" });
+  expect(await firstRegister()).toBe(0);
+
+  // The second value does not fit a register, so provisioning fails with the device half written.
+  write(join(recipe.dir, "program.json"), JSON.stringify({ registers: [{ value: 7 }, { value: 2 ** 20 }] }));
+  expect((await ended(await recipe.submit())).map(({ status }) => status)).toEqual([
+    "failed",
+    "cancelled",
+    "succeeded",
+  ]);
+  expect(await firstRegister()).toBe(0);
 });
 
 test("dast crawls as deep as the job says, stays on its target, and fails when the app is down", async () => {
@@ -74,7 +95,7 @@ test("dast crawls as deep as the job says, stays on its target, and fails when t
   });
   const recipe = startRecipe(queue, "dast");
   async function scan(depth: number) {
-    const job = await recipe.submit({ "127.0.0.1:8080": app.host, "depth = 2": `depth = ${depth}` });
+    const [job] = await recipe.submit({ "127.0.0.1:8080": app.host, "depth = 2": `depth = ${depth}` });
     return { ...(await job.ended()), asked: app.requests.splice(0) };
   }
 

@@ -1,4 +1,9 @@
 import { useQueue } from "../executors/harness.js";
 import { conformance } from "./support/conformance.js";
+import { filesAndFaults } from "./support/faults.js";
 
-conformance(useQueue(), { settings: () => ({}), profile: {}, env: () => ({}), leftovers: async () => [] });
+const queue = useQueue();
+const subject = { settings: () => ({}), profile: {}, env: () => ({}), leftovers: async () => [] };
+
+conformance(queue, subject);
+filesAndFaults(queue, subject);

@@ -117,9 +117,16 @@ describe("artifacts", () => {
     const wanted = { job_id: job.id, path: 'out/"report".html' };
     for (const { files, api } of [submitter, operator]) {
       expect(await textOf(files.openArtifact(wanted))).toBe("<script>");
-      expect((await api.artifacts.list.query({ job_id: job.id })).items).toMatchObject([{ path: wanted.path, size: 8 }]);
+      expect((await api.artifacts.list.query({ job_id: job.id })).items).toMatchObject([
+        { path: wanted.path, size: 8 },
+      ]);
     }
-    for (const { files, api } of [await as("submitter"), await as("viewer"), job.runner, await as("operator", "globex")]) {
+    for (const { files, api } of [
+      await as("submitter"),
+      await as("viewer"),
+      job.runner,
+      await as("operator", "globex"),
+    ]) {
       await expect(files.openArtifact({ ...wanted, tenant: "acme" })).rejects.toMatchObject({ code: "forbidden" });
       await expect(api.artifacts.list.query({ tenant: "acme", job_id: job.id })).rejects.toMatchObject({
         data: { reason: "forbidden" },
@@ -176,7 +183,8 @@ test("retention removes a blob that no job or schedule refers to, a day after it
   const { sql, admin } = server();
   const upload = (text: string) => files.upload(contentOf(text));
   const texts = ["unused", "input", "in SQL", "scheduled", "artifact"];
-  const left = async () => (await Promise.all(texts.map(async (text) => ((await traces(sha256(text))).blobs ? [text] : [])))).flat();
+  const left = async () =>
+    (await Promise.all(texts.map(async (text) => ((await traces(sha256(text))).blobs ? [text] : [])))).flat();
   const base = { type: "x-never", target_id: "shop" } as const;
 
   await upload("unused");

@@ -31,10 +31,18 @@ test("a short file gets safe defaults", () => {
     lease_ttl_secs: 60,
     shutdown_grace_secs: 20,
     allow_job_runtime: false,
+    continue_offline: false,
     allow_input_hosts: [],
     allow_target_hosts: [],
   });
-  expect(config.profiles.get("pentest")).toEqual({ command: ["true"], env: {}, reports: [], success_exit_codes: [0] });
+  expect(config.profiles.get("pentest")).toMatchObject({
+    command: ["true"],
+    env: {},
+    reports: [],
+    artifacts: [],
+    success_exit_codes: [0],
+    vulnerability_scan: false,
+  });
 });
 
 test.each([
@@ -79,6 +87,14 @@ test.each([
   [`${shell}${profile}reports = ["../x.sarif"]`, "reports[0]: leaves the workspace"],
   [`${shell}${profile}reports = ["x.sarif"]`, 'reports[0]: must start with "out/"'],
   [`${shell}${profile}env = { "A B" = "x" }`, "env.A B: is not a variable name"],
+  [`${shell}${profile}env.A = { from_evn = "B" }`, 'env.A: unknown key "from_evn" (did you mean "from_env"?)'],
+  [`${shell}${profile}env.A = { from_env = "B", from_file = "b" }`, "env.A: must have either from_env or from_file"],
+  [`${shell}${profile}env.A = []`, "env.A: must be text"],
+  [`${shell}${profile}env.A = "a"\nsettings.A = "b"`, "settings.A: is also in env"],
+  [`${shell}${profile}artifacts = ["../x"]`, "artifacts[0]: leaves the workspace"],
+  [`${shell}${profile}[credentials]\nprefix = "http://a.example"`, "credentials: must be written as [[credentials]]"],
+  [`${shell}${profile}[[credentials]]\nprefix = "http://a.example"\ntoken = "t"`, "credentials[0].tenants: "],
+  [`${shell}${profile}[[credentials]]\nprefix = "http://a.example"\ntenants = ["a"]`, "must have either token, or"],
   [`${shell}allow_input_hosts = ["https://a.example"]\n${profile}`, "allow_input_hosts[0]: must be a host"],
   [`${shell}${profile}[blobs]\ndir = "a"\nurl = "http://a.example/{digest}"`, "blobs: must have one of"],
   [`${shell}${profile}[blobs]\nurl = "http://a.example/"`, "blobs.url: must hold {digest}"],
@@ -105,7 +121,8 @@ test("each runner.toml in the docs and the examples is valid", () => {
     .map((name) => readFileSync(`examples/${name}`, "utf8"));
   const blocks = [...readFileSync("docs/stock-runner.md", "utf8").matchAll(/```toml\n(executor.*?)```/gs)];
   expect([files.length >= 6, blocks.length >= 2]).toEqual([true, true]);
-  for (const text of [...files, ...blocks.map((block) => block[1]!)]) expect(parse(text).profiles.size).toBe(1);
+  for (const text of [...files, ...blocks.map((block) => block[1]!)])
+    expect(parse(text).profiles.size).toBeGreaterThan(0);
 });
 
 function expectValueOrNamedError(content: string | Uint8Array) {

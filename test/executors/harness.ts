@@ -5,8 +5,10 @@ import { createServer, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
+import { text } from "node:stream/consumers";
 import { stringify } from "smol-toml";
 import { afterAll, beforeAll, expect, onTestFinished, vi } from "vitest";
+import { createFileClient } from "../../src/client/blobs/index.js";
 import { allPages } from "../../src/client/pages.js";
 import { isFinal, type JobInput } from "../../src/contract/job.js";
 import { runStockRunner } from "../../src/executors/index.js";
@@ -45,15 +47,15 @@ export function isAlive(pid: number) {
 }
 
 /** A web server on loopback, closed after the test. */
-export async function serveHttp(listener: RequestListener) {
+export async function serveHttp(listener: RequestListener, address = "127.0.0.1") {
   const requests: string[] = [];
   const server = createServer((request, response) => {
     requests.push(request.url!);
     listener(request, response);
   });
-  await once(server.listen(0, "127.0.0.1"), "listening");
+  await once(server.listen(0, address), "listening");
   onTestFinished(() => server.close().closeAllConnections());
-  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const host = `${address}:${(server.address() as AddressInfo).port}`;
   return { host, url: `http://${host}`, requests };
 }
 
@@ -69,7 +71,11 @@ export function useQueue() {
 
   async function submit(job: JobInput) {
     const { id } = await server.admin.jobs.enqueue.mutate({ tenant: "acme", max_attempts: 1, ...job });
-    const ref = { tenant: job.tenant ?? "acme", job_id: id };
+    return watch(id, job.tenant ?? undefined);
+  }
+
+  function watch(id: string, tenant = "acme") {
+    const ref = { tenant, job_id: id };
     const get = () => server.admin.jobs.get.query(ref);
     async function log() {
       let text = "";
@@ -81,6 +87,15 @@ export function useQueue() {
       id,
       get,
       log,
+      /** Their texts, by path. */
+      async artifacts() {
+        const files = createFileClient({ url: server.url, token: server.adminToken });
+        const texts: Record<string, string> = {};
+        for (const { path } of (await server.admin.artifacts.list.query(ref)).items) {
+          texts[path] = await text((await files.openArtifact({ ...ref, path })).chunks);
+        }
+        return texts;
+      },
       cancel: () => server.admin.jobs.cancel.mutate(ref),
       logged: (pattern: RegExp) => vi.waitUntil(async () => pattern.exec(await log()), patiently),
       async ended() {
@@ -146,7 +161,7 @@ export function useQueue() {
     return (await server.admin.findings.list.query({ tenant: "acme", target_id })).items;
   }
 
-  return { server: () => server, token: () => token, submit, configure, start, spawn, startRunner, findings };
+  return { server: () => server, token: () => token, submit, watch, configure, start, spawn, startRunner, findings };
 }
 
 export const failedWith = (cause: string) => ({ status: "failed", error: expect.stringContaining(cause) });

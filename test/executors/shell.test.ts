@@ -34,6 +34,7 @@ test("the command sees its job's variables and PATH, and never the runner's toke
     WERKBANK_JOB_ID: job.id,
     WERKBANK_TARGET_ID: job.target_id,
     WERKBANK_ATTEMPT: "1",
+    WERKBANK_RUN_ID: expect.any(String),
     WERKBANK_PARAM_UNIT_ID: "1",
     WERKBANK_PARAM_TEXT: "$(echo no) `x` 'y'\nz",
     WERKBANK_PARAM_LIST: "[true]",
@@ -115,6 +116,52 @@ test("a grandchild that ignores SIGTERM is dead after the grace period of a canc
 test("what a command leaves in the background ends with it", async () => {
   const { status, log } = await runnerOf({ command: sh("sleep 120 & echo $!") }).run();
   expect([status, isAlive(Number(log))]).toEqual(["succeeded", false]);
+});
+
+test.runIf(process.platform === "linux")(
+  "a process that leaves the group, the session or the environment ends too",
+  async () => {
+    const ways = ["timeout 120", "setsid", "env -i setsid", "2>&- setsid", "env -i timeout 120"];
+    const quiet = (way: string) => (way === "env -i setsid" ? "" : ">/dev/null 2>&1");
+    const starts = ways.map(
+      (way, n) =>
+        `(${way} sh -c 'echo $$ > ${n}; exec sleep 120' ${quiet(way)} &); until [ -s ${n} ]; do sleep 0.02; done`,
+    );
+    const runner = queue.configure({
+      profiles: { pentest: { command: sh(`${starts.join("; ")}; echo $(cat [0-9]) up; $WERKBANK_PARAM_THEN`) } },
+    });
+    const running = queue.spawn(runner.configPath);
+    const pidsIn = (log: string) => log.match(/\d+/g)!.map(Number);
+    expect(pidsIn((await runner.run()).log).map(isAlive)).toEqual(ways.map(() => false));
+
+    const pids = pidsIn((await (await runner.submit({ params: { then: "sleep 120" } })).logged(/.* up/))[0]);
+    expect(pids.map(isAlive)).toEqual(ways.map(() => true));
+    await running.stop("SIGKILL");
+    await expect.poll(() => pids.filter(isAlive), patiently).toEqual([]);
+  },
+);
+
+test("a cleanup that fails or hangs fails the job, and it also runs when an input is missing", async () => {
+  const cleanup = sh('echo "cleaning after $WERKBANK_OUTCOME"; $WERKBANK_PARAM_THEN');
+  const runner = runnerOf({ command: ["true"], cleanup, cleanup_timeout_secs: 2 });
+  expect(await runner.run({ params: { then: "exit 3" } })).toMatchObject(
+    failedWith("cleanup failed: the command exited with code 3"),
+  );
+  expect(await runner.run({ params: { then: "sleep 120" } })).toMatchObject(
+    failedWith("ran past cleanup_timeout_secs"),
+  );
+  expect((await runner.run({ inputs: { a: { blob: "none" } } })).log).toBe("cleaning after failed\n");
+});
+
+test("a job that ends within the grace period of a SIGTERM to the runner alone keeps its result", async () => {
+  const command = sh('echo up; until [ -e "$WERKBANK_PARAM_GO" ]; do sleep 0.05; done');
+  const runner = queue.configure({ shutdown_grace_secs: 60, profiles: { pentest: { command } } });
+  const running = queue.spawn(runner.configPath);
+  const job = await runner.submit({ params: { go: join(runner.dir, "go") } });
+  await job.logged(/up/);
+  const exited = running.stop();
+  write(join(runner.dir, "go"), "");
+  expect([(await exited).code, (await job.get()).status]).toEqual([0, "succeeded"]);
 });
 
 test("SIGTERM gives the command its own SIGTERM, and puts the job back", async () => {

@@ -81,6 +81,22 @@ test("any id gives a Kubernetes label value, and different ids give different on
   );
 });
 
+test("a pod's log is marked where the node has rotated it, and loses no line that the node still has", () => {
+  const line = (time: string, text: string) => `2027-01-01T00:00:${time}Z ${text}\n`;
+  const read = (...streams: string[]) => {
+    const cursor = new LogCursor();
+    const parts = streams.flatMap((stream) => (cursor.restart(), [cursor.take(Buffer.from(stream)), cursor.gap()]));
+    return Buffer.concat(parts)
+      .toString()
+      .replace(/werkbank: .*/g, "MARK");
+  };
+  const old = line("01.1", "a") + line("01.2", "b");
+  expect(read(old, old + line("02.0", "c"))).toBe("a\nb\nc\n");
+  expect(read(old, line("01.9", "d"), line("01.9", "d") + line("03.0", "e"))).toBe("a\nb\nMARK\nd\ne\n");
+  expect(read(old, line("05.0", "d"))).toBe("a\nb\nMARK\nd\n");
+  expect(read(old.trimEnd(), "", "")).toBe("a\nb\nMARK\n");
+});
+
 test("a pod's log has each byte once, wherever its streams break", () => {
   const line = fc.record({ step: fc.nat(1), text: from("ab é") });
   fc.assert(

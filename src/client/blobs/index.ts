@@ -85,7 +85,11 @@ export function createFileClient(options: ClientOptions): FileClient {
   async function open(route: string, query: object, request: Omit<StreamRequest, "url">): Promise<IncomingMessage> {
     const url = new URL(endpoint.root + route);
     for (const [name, value] of Object.entries(query)) if (value != null) url.searchParams.set(name, String(value));
-    const response = await openStream({ ...request, url, headers: { ...(await endpoint.headers()), ...request.headers } });
+    const response = await openStream({
+      ...request,
+      url,
+      headers: { ...(await endpoint.headers()), ...request.headers },
+    });
     if (response.statusCode !== 200) throw await refusalOf(response);
     return response;
   }

@@ -15,32 +15,36 @@ export class InputCache {
     this.#maxBytes = maxBytes;
   }
 
-  #pathOf(tenant: string, digest: string): string {
+  #pathOf(tenant: string, key: string): string {
     // Hashed, because some file systems would take "Acme" for "acme".
-    return join(this.#dir, `${shortHash(tenant)}-${digest}`);
+    return join(this.#dir, `${shortHash(tenant)}-${key}`);
   }
 
   /** Rejects if there is no such entry. */
-  async read(tenant: string, digest: string): Promise<Readable> {
-    const file = await open(this.#pathOf(tenant, digest));
+  async read(tenant: string, key: string): Promise<Readable> {
+    const file = await open(this.#pathOf(tenant, key));
     // The time only orders evictions.
     await file.utimes(new Date(), new Date()).catch(() => undefined);
     return file.createReadStream();
   }
 
   /** Keeps a copy of `file`. `scratchDir` must be on the same file system, and is emptied after a crash. */
-  async keep(tenant: string, digest: string, file: string, scratchDir: string): Promise<void> {
+  async keep(tenant: string, key: string, file: string, scratchDir: string): Promise<void> {
     const { size } = await stat(file);
     if (size >= this.#maxBytes) return;
-    await mkdir(this.#dir, { recursive: true });
+    await mkdir(this.#dir, { recursive: true, mode: 0o700 });
     await this.#shrinkTo(this.#maxBytes - size);
     const partial = join(scratchDir, randomUUID());
     try {
       await copyFile(file, partial, constants.COPYFILE_FICLONE);
-      await rename(partial, this.#pathOf(tenant, digest));
+      await rename(partial, this.#pathOf(tenant, key));
     } finally {
       await rm(partial, { force: true });
     }
+  }
+
+  async clear(): Promise<void> {
+    await rm(this.#dir, { recursive: true, force: true });
   }
 
   async #shrinkTo(maxBytes: number): Promise<void> {

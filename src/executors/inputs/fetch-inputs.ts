@@ -1,88 +1,90 @@
-import { createHash } from "node:crypto";
 import { createWriteStream } from "node:fs";
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import type { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
-import { setTimeout as sleep } from "node:timers/promises";
-import { errorCode, messageOf, WerkbankError } from "../../contract/errors.js";
+import { verified } from "../../client/blobs/content.js";
+import type { FileClient } from "../../client/blobs/index.js";
+import { messageOf, WerkbankError } from "../../contract/errors.js";
+import type { Input } from "../../contract/job-inputs.js";
 import type { Task } from "../backend.js";
 import type { Config } from "../config-schema.js";
 import type { InputCache } from "./cache.js";
-import { type Source, sourceOf } from "./sources.js";
+import { checkOut } from "./git.js";
+import { assertFits } from "./limits.js";
+import { dropLeavingLinks } from "./links.js";
+import { type Save, sourceOf } from "./sources.js";
 
-const retryDelaysMs = [250, 1000];
-
-interface Destination {
-  path: string;
-  digest: string | undefined;
-  maxMb: number;
-  signal: AbortSignal;
+interface Supplies {
+  config: Config;
+  cache: InputCache;
+  files: FileClient;
 }
 
-async function save(from: Readable, { path, digest, maxMb, signal }: Destination): Promise<void> {
-  const hash = createHash("sha256");
+async function* withinLimit(chunks: AsyncIterable<Uint8Array>, config: Config): AsyncIterable<Uint8Array> {
   let size = 0;
-  async function* measure(chunks: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
-    for await (const chunk of chunks) {
-      size += chunk.length;
-      if (size > maxMb * 2 ** 20) {
-        throw new WerkbankError("too_large", `it is larger than this runner's max_input_mb of ${maxMb}`);
-      }
-      hash.update(chunk);
-      yield chunk;
-    }
-  }
-  await pipeline(measure(from), createWriteStream(path), { signal })
-    .catch((cause: unknown) => {
-      if (errorCode(cause) !== "ECONNRESET") throw cause;
-      throw new WerkbankError("unavailable", `the download broke off after ${size} bytes`, { cause });
-    })
-    .finally(() => from.destroy());
-  const actual = hash.digest("hex");
-  if (digest !== undefined && actual !== digest) {
-    throw new WerkbankError("invalid", `wrong digest: expected sha256:${digest}, got sha256:${actual}`);
+  for await (const chunk of chunks) {
+    assertFits((size += chunk.length), config);
+    yield chunk;
   }
 }
 
-async function saveWithRetries(source: Source, to: Destination): Promise<void> {
-  for (let tries = 0; ; tries++) {
-    try {
-      return await save(await source.open(to.signal), to);
-    } catch (error) {
-      const delay = retryDelaysMs[tries];
-      if (delay === undefined || errorCode(error) !== "unavailable") throw error;
-      await sleep(delay, undefined, { signal: to.signal });
-    }
-  }
-}
-
-async function fetchInput(name: string, source: Source, task: Task, config: Config, cache: InputCache): Promise<void> {
-  const { digest } = source;
+async function fetchFile(name: string, input: Input, path: string, task: Task, supplies: Supplies): Promise<void> {
+  const { config, cache, files } = supplies;
   const { tenant } = task.plan.job;
-  const path = join(task.workspace.dir, "inputs", name);
-  const to = { path, digest, maxMb: config.max_input_mb, signal: task.signal };
-  if (digest === undefined) return saveWithRetries(source, to);
+  const { digest, cacheKey, fetch } = await sourceOf(name, input, task, config, files);
+  const save: Save = (chunks) =>
+    pipeline(verified(withinLimit(chunks, config), { sha256: digest }), createWriteStream(path), {
+      signal: task.signal,
+    });
+  if (cacheKey === undefined) return fetch(save);
   try {
-    return await save(await cache.read(tenant, digest), to);
+    const cached = await cache.read(tenant, cacheKey);
+    return await save(cached).finally(() => cached.destroy());
   } catch {
     // Not cached, or damaged there: the source decides.
-    await saveWithRetries(source, to);
+    await fetch(save);
   }
   await cache
-    .keep(tenant, digest, path, task.workspace.privateDir)
+    .keep(tenant, cacheKey, path, task.workspace.privateDir)
     .catch((error: unknown) => task.warn(`an input could not be cached: ${messageOf(error)}`));
 }
 
-/** Fills `inputs/`, or throws an error that names the input and the cause. */
-export async function fetchInputs(task: Task, config: Config, cache: InputCache): Promise<void> {
-  const { inputs, tenant } = task.plan.job;
-  for (const [name, input] of Object.entries(inputs)) {
+/** Resolves to the commit, if the input is a checkout. */
+async function fetchInput(name: string, input: Input, task: Task, supplies: Supplies): Promise<string | undefined> {
+  if (/[/\\]|^\.\.?$/.test(name)) {
+    throw new Error("its name must be a plain file name, not a path that could leave the workspace");
+  }
+  const path = join(task.workspace.dir, "inputs", name);
+  let commit: string | undefined;
+  if (input.git !== undefined) {
+    commit = await checkOut(new URL(input.git), input.ref, path, task, supplies.config);
+  } else if (input.unpack) {
+    const archive = join(task.workspace.privateDir, "archive");
+    await fetchFile(name, input, archive, task, supplies);
+    const { unpack } = await import("./unpack.js");
+    await unpack(archive, path, supplies.config, task.signal);
+    await rm(archive);
+  } else {
+    await fetchFile(name, input, path, task, supplies);
+    return undefined;
+  }
+  const [first, ...more] = await dropLeavingLinks(path);
+  const links = more.length > 0 ? `the link ${first} and ${more.length} more` : `the link ${first}`;
+  if (first !== undefined) task.note(`input "${name}": left out for leading to nothing inside it: ${links}`);
+  return commit;
+}
+
+/** Fills `inputs/`, or throws an error that names the input and the cause. Resolves to the first checkout's commit. */
+export async function fetchInputs(task: Task, supplies: Supplies): Promise<string | undefined> {
+  let revision: string | undefined;
+  // By name, since the database does not keep the order in which they were written.
+  for (const [name, input] of Object.entries(task.plan.job.inputs).sort(([a], [b]) => (a < b ? -1 : 1))) {
     try {
-      if (/[/\\]|^\.\.?$/.test(name))
-        throw new Error("its name must be a plain file name, not a path that could leave the workspace");
-      await fetchInput(name, sourceOf(input, tenant, config), task, config, cache);
+      const commit = await fetchInput(name, input, task, supplies);
+      revision ??= commit;
     } catch (cause) {
       throw new WerkbankError("invalid", `input "${name}": ${messageOf(cause)}`, { cause });
     }
   }
+  return revision;
 }

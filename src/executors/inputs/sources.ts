@@ -1,40 +1,46 @@
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import type { Readable } from "node:stream";
-import { AwsV4Signer } from "aws4fetch";
-import { errorCode, WerkbankError } from "../../contract/errors.js";
-import type { Job } from "../../contract/job.js";
-import type { Config, S3Config } from "../config-schema.js";
+import { type FileClient, retryTransfer } from "../../client/blobs/index.js";
+import { type S3Bucket, s3Error, signS3 } from "../../client/blobs/s3.js";
+import { withRetries } from "../../contract/backoff.js";
+import { errorCode, messageOf, WerkbankError } from "../../contract/errors.js";
 import { isAllowedHost } from "../../contract/hosts.js";
-import { download } from "./download.js";
+import { digestOf, type Input } from "../../contract/job-inputs.js";
+import type { Task } from "../backend.js";
+import type { Config } from "../config-schema.js";
+import { authorizationFor } from "./credentials.js";
+import { download, type Download } from "./download.js";
+
+/** Writes the input's file, and throws if it does not have the digest. */
+export type Save = (chunks: AsyncIterable<Uint8Array>) => Promise<void>;
 
 export interface Source {
-  /** SHA-256 in lower-case hex. Only a URL may come without one. */
+  /** SHA-256 in lower-case hex. A URL may come without one. */
   digest: string | undefined;
-  open(signal: AbortSignal): Promise<Readable>;
+  /** Its name in the cache, if it may be cached. */
+  cacheKey: string | undefined;
+  fetch: (save: Save) => Promise<void>;
 }
 
-export function s3Credentials(): { accessKeyId: string; secretAccessKey: string; sessionToken?: string } {
+export function s3Credentials(): Pick<S3Bucket, "accessKeyId" | "secretAccessKey" | "sessionToken"> {
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey, AWS_SESSION_TOKEN } = process.env;
   if (accessKeyId && secretAccessKey) return { accessKeyId, secretAccessKey, sessionToken: AWS_SESSION_TOKEN };
   throw new WerkbankError("invalid", "[blobs.s3] needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY to be set");
 }
 
-function checkHost(url: URL, config: Config): void {
+export function checkHost(url: URL, config: Config): void {
   if (isAllowedHost(url, config.allow_input_hosts)) return;
   throw new WerkbankError("forbidden", `the host ${url.host} is not allowed by this runner's allow_input_hosts`);
 }
 
-/** The operator's own store needs no entry in `allow_input_hosts`, but wherever else it redirects to does. */
-function fromStore(url: URL, config: Config, signal: AbortSignal, headers?: Record<string, string>): Promise<Readable> {
-  const checkRedirect = (to: URL): void => (to.origin === url.origin ? undefined : checkHost(to, config));
-  return download({ url, headers, checkRedirect, signal });
+export function tryThrice<Value>(work: () => Promise<Value>, signal: AbortSignal): Promise<Value> {
+  const again = (error: unknown, failures: number): boolean => failures < 3 && errorCode(error) === "unavailable";
+  return withRetries(work, { firstMs: 500, maxMs: 1000, again, signal });
 }
 
-async function signS3(s3: S3Config, path: string): Promise<{ url: URL; headers: Record<string, string> }> {
-  const url = `${s3.endpoint.replace(/\/+$/, "")}/${path.split("/").map(encodeURIComponent).join("/")}`;
-  const signed = await new AwsV4Signer({ url, service: "s3", region: s3.region, ...s3Credentials() }).sign();
-  return { url: signed.url, headers: Object.fromEntries(signed.headers) };
+async function saveStream(stream: Readable, save: Save): Promise<void> {
+  await save(stream).finally(() => stream.destroy());
 }
 
 async function fromFolder(path: string, digest: string): Promise<Readable> {
@@ -46,30 +52,75 @@ async function fromFolder(path: string, digest: string): Promise<Readable> {
   }
 }
 
-function blobSource(blob: string, tenant: string, config: Config): Source {
-  const digest = /^sha256:([0-9a-f]{64})$/.exec(blob.trim().toLowerCase())?.[1];
-  if (!digest) throw new WerkbankError("invalid", 'the blob must be a digest: "sha256:" and 64 hex digits');
-  const fill = (template: string): string => template.replaceAll("{tenant}", tenant).replaceAll("{digest}", digest);
-  const { dir, url, s3 } = config.blobs ?? {};
-  if (dir) return { digest, open: () => fromFolder(join(fill(dir), digest), digest) };
-  if (url) return { digest, open: (signal) => fromStore(new URL(fill(url)), config, signal) };
-  if (!s3) throw new WerkbankError("invalid", "this runner has no [blobs] store");
-  return {
-    digest,
-    async open(signal) {
-      const signed = await signS3(s3, fill(`${s3.bucket}/${s3.prefix}${digest}`));
-      return fromStore(signed.url, config, signal, signed.headers);
-    },
+/** A blob of the store in runner.toml. That needs no entry in `allow_input_hosts`, but wherever else it redirects to does. */
+async function fromOwnStore(digest: string, { plan, signal }: Task, config: Config): Promise<Readable> {
+  const fill = (template: string): string =>
+    template.replaceAll("{tenant}", plan.job.tenant).replaceAll("{digest}", digest);
+  const get = (request: Omit<Download, "checkRedirect">): Promise<Readable> => {
+    const checkRedirect = (to: URL): void => (to.origin === request.url.origin ? undefined : checkHost(to, config));
+    return download({ ...request, checkRedirect, signal });
   };
+  const { dir, url, s3 } = config.blobs ?? {};
+  if (dir) return fromFolder(join(fill(dir), digest), digest);
+  if (url) return get({ url: new URL(fill(url)) });
+  if (!s3) throw new WerkbankError("not_found", "this runner has no [blobs] store");
+  const bucket = { ...s3, ...s3Credentials(), bucket: fill(s3.bucket), prefix: fill(s3.prefix) };
+  return get({ ...(await signS3(bucket, digest)), explain: s3Error });
 }
 
-/** Where an input comes from. Throws if the job may not have it, whether or not it is in the cache. */
-export function sourceOf(input: Job["inputs"][string], tenant: string, config: Config): Source {
-  if (input.url === undefined) return blobSource(input.blob ?? "", tenant, config);
-  const url = new URL(input.url);
-  checkHost(url, config);
-  return {
-    digest: input.sha256?.toLowerCase(),
-    open: (signal) => download({ url, signal, checkRedirect: (to) => checkHost(to, config) }),
-  };
+/** Where a file comes from. Throws if the job may not have it, whether or not it is in the cache. */
+export async function sourceOf(
+  name: string,
+  input: Input,
+  task: Task,
+  config: Config,
+  files: FileClient,
+): Promise<Source> {
+  const { signal, lease } = task;
+  const openOnServer = (): ReturnType<FileClient["openInput"]> => files.openInput(lease, name, signal);
+  const fromServer = (save: Save): Promise<void> =>
+    retryTransfer(async () => {
+      const { chunks, close } = await openOnServer();
+      await save(chunks).finally(close);
+    }, signal);
+
+  if (input.url !== undefined) {
+    const url = new URL(input.url);
+    checkHost(url, config);
+    const authorization = await authorizationFor(url, task.plan.job.tenant, config);
+    const headers = authorization === undefined ? undefined : { authorization };
+    const request = { url, headers, signal, checkRedirect: (to: URL): void => checkHost(to, config) };
+    const digest = input.sha256?.toLowerCase();
+    return {
+      digest,
+      cacheKey: digest,
+      fetch: (save) => tryThrice(async () => saveStream(await download(request), save), signal),
+    };
+  }
+
+  if (input.job !== undefined) {
+    // Only the server knows the digest, and whether this job may have the file. No input can name this key.
+    const { sha256, close } = await retryTransfer(openOnServer, signal);
+    close();
+    return { digest: sha256, cacheKey: `artifact-${sha256}`, fetch: fromServer };
+  }
+
+  const digest = digestOf(input.blob ?? "");
+  if (!digest) throw new WerkbankError("invalid", 'the blob must be a digest: "sha256:" and 64 hex digits');
+  async function fetch(save: Save, blob: string): Promise<void> {
+    // The runner's own store comes first, so that it works as it does without a server that stores files.
+    const own: unknown = await tryThrice(
+      async () => saveStream(await fromOwnStore(blob, task, config), save),
+      signal,
+    ).then(
+      () => undefined,
+      (error: unknown) => error,
+    );
+    if (own === undefined) return;
+    await fromServer(save).catch((error: unknown) => {
+      if (errorCode(error) !== "not_found") throw error;
+      throw new WerkbankError("not_found", `${messageOf(own)}; ${messageOf(error)}`, { cause: own });
+    });
+  }
+  return { digest, cacheKey: digest, fetch: (save) => fetch(save, digest) };
 }

@@ -7,6 +7,8 @@ export const containerName = "job";
 /** Tells one attempt's pod from all others. */
 export const runLabel = "werkbank/run";
 
+const lostNodeSecs = 60;
+
 /** Kubernetes expands `$(NAME)` in commands and values, which would let a job's text quote the profile's secrets. */
 function literal(text: string): string {
   return text.split("$").join("$$");
@@ -36,6 +38,13 @@ export function jobManifest({ plan, workspace, labels: given }: Task, claimName:
       runAsNonRoot: process.getuid?.() !== 0,
       seccompProfile: { type: "RuntimeDefault" },
     },
+    // By default a pod stays on a lost node for five minutes before it is evicted.
+    tolerations: ["not-ready", "unreachable"].map((state) => ({
+      key: `node.kubernetes.io/${state}`,
+      operator: "Exists",
+      effect: "NoExecute",
+      tolerationSeconds: lostNodeSecs,
+    })),
     containers: [container],
     volumes: [{ name: "workspace", persistentVolumeClaim: { claimName } }],
   };
@@ -46,7 +55,7 @@ export function jobManifest({ plan, workspace, labels: given }: Task, claimName:
     spec: {
       backoffLimit: 0,
       // These two clean up after a runner that never comes back.
-      activeDeadlineSeconds: plan.job.timeout_secs + 30,
+      activeDeadlineSeconds: plan.timeoutSecs + 30,
       ttlSecondsAfterFinished: 3600,
       template: { metadata: { labels }, spec: pod },
     },

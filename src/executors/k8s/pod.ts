@@ -21,16 +21,27 @@ const podSchema = z.object({
 export const podListSchema = z.object({ items: z.array(podSchema) });
 export type Pod = z.output<typeof podSchema>;
 
-export type PodState = { is: "waiting"; why: string } | { is: "running" } | { is: "ended"; exit: Exit; ran: boolean };
+export type PodState =
+  { is: "waiting"; why: string; pullFailed: boolean } | { is: "running" } | { is: "ended"; exit: Exit; ran: boolean };
 
-/** The kubelet would try these for ever. A plain ErrImagePull is not among them: it turns into the back-off. */
+/** The kubelet would try these for ever, and they would never pass. */
 const hopelessReasons = new Set([
-  "ImagePullBackOff",
   "ErrImageNeverPull",
   "InvalidImageName",
   "CreateContainerConfigError",
   "CreateContainerError",
 ]);
+
+/** A registry may be down for a moment, and the kubelet tries again by itself. */
+const pullReasons = new Set(["ErrImagePull", "ImagePullBackOff"]);
+
+/** A kubelet reports a deleted pod's end within moments of its deadline. */
+const silentNodeMs = 15_000;
+
+/** Whether the pod was deleted and its node has not answered. Its status then says "running" for ever. */
+export function isOnLostNode({ metadata: { deletionTimestamp } }: Pod): boolean {
+  return deletionTimestamp !== undefined && Date.now() > Date.parse(deletionTimestamp) + silentNodeMs;
+}
 
 function explain({ reason, message }: z.output<typeof explained>): string {
   return [reason, message].filter(Boolean).join(": ") || "no reason was given";
@@ -58,8 +69,13 @@ export function stateOf(pod: Pod, memoryMb: number): PodState {
     return { is: "ended", exit: { code: terminated.exitCode, problem }, ran: true };
   }
   if (pod.status.phase === "Failed") return failed(interruption(pod) ?? "the pod failed before its command ended");
+  if (isOnLostNode(pod)) return failed(`${interruption(pod)}, and its node does not answer`);
   if (running) return { is: "running" };
   if (waiting && hopelessReasons.has(waiting.reason ?? "")) return failed(`the pod cannot start: ${explain(waiting)}`);
   const unmet = pod.status.conditions.find(({ status }) => status === "False");
-  return { is: "waiting", why: explain(waiting ?? unmet ?? { reason: pod.status.phase }) };
+  return {
+    is: "waiting",
+    why: explain(waiting ?? unmet ?? { reason: pod.status.phase }),
+    pullFailed: pullReasons.has(waiting?.reason ?? ""),
+  };
 }

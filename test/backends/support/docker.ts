@@ -15,20 +15,37 @@ export async function startDocker() {
   const env = { DOCKER_HOST: `unix://${dir}/docker.sock`, DOCKER_CONFIG: join(dir, "cli"), DOCKER_CONTEXT: undefined };
   const docker = async (...args: string[]) =>
     (await run("docker", args, { env: { PATH: process.env.PATH, ...env } })).stdout;
-  const stopDaemon = await startDaemon(
-    [
-      "dockerd",
-      `--host=${env.DOCKER_HOST}`,
-      `--config-file=${write(join(dir, "daemon.json"), "{}")}`,
-      `--data-root=${dir}/data`,
-      `--exec-root=${dir}/exec`,
-      `--pidfile=${dir}/pid`,
-      `--containerd-namespace=werkbank-test-${process.pid}`,
-      ..."--bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false".split(" "),
-    ],
-    () => docker("ps"),
-    { stopSignal: "SIGTERM" },
-  );
+  const start = () =>
+    startDaemon(
+      [
+        "dockerd",
+        `--host=${env.DOCKER_HOST}`,
+        `--config-file=${write(join(dir, "daemon.json"), "{}")}`,
+        `--data-root=${dir}/data`,
+        `--exec-root=${dir}/exec`,
+        `--pidfile=${dir}/pid`,
+        `--containerd-namespace=werkbank-test-${process.pid}`,
+        ..."--bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false".split(" "),
+      ],
+      () => docker("ps"),
+      { stopSignal: "SIGTERM" },
+    );
+  let stopDaemon = await start();
+  await docker("import", '--change=ENTRYPOINT ["echo", "entry point"]', await busyboxTree(dir), image);
+  async function stop() {
+    await stopDaemon();
+    rmSync(dir, { recursive: true, force: true });
+  }
+  /** Runs `work` while the daemon is down. */
+  async function whileDown(work: () => Promise<void>) {
+    await stopDaemon();
+    await work().finally(async () => (stopDaemon = await start()));
+  }
+  return { env, docker, stop, whileDown };
+}
+
+/** Writes a tar file from which an image can be imported. */
+export async function busyboxTree(dir: string) {
   cpSync("/bin/busybox", join(dir, "root/bin/busybox"));
   await run(
     "sh",
@@ -40,10 +57,5 @@ export async function startDocker() {
       cwd: join(dir, "root"),
     },
   );
-  await docker("import", '--change=ENTRYPOINT ["echo", "entry point"]', join(dir, "root.tar"), image);
-  async function stop() {
-    await stopDaemon();
-    rmSync(dir, { recursive: true, force: true });
-  }
-  return { env, docker, stop };
+  return join(dir, "root.tar");
 }

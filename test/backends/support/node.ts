@@ -1,11 +1,12 @@
 import { spawn } from "node:child_process";
 import { EventEmitter, once } from "node:events";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { readProcess } from "../../../src/executors/processes.js";
 import { image } from "./docker.js";
 import type { Kubernetes } from "./kubernetes.js";
 
@@ -15,11 +16,14 @@ const pods = "/api/v1/namespaces/werkbank/pods";
 const expand = (text: string, env: Record<string, string>) =>
   text.replace(/\$\$|\$\((\w+)\)/g, (whole, name) => (name ? (env[name] ?? whole) : "$"));
 
-function signalGroup(pid: number | undefined, signal: NodeJS.Signals) {
-  try {
-    if (pid) process.kill(-pid, signal);
-  } catch {
-    // It has ended.
+/** A container's processes end together, whatever their group. Here they are those of one session. */
+function signalAll(leader: number | undefined, signal: NodeJS.Signals) {
+  for (const pid of readdirSync("/proc").map(Number).filter(Boolean)) {
+    try {
+      if (leader && readProcess(pid)?.session === leader) process.kill(pid, signal);
+    } catch {
+      // It has ended.
+    }
   }
 }
 
@@ -42,7 +46,7 @@ function startContainer(spec, claimDir: string) {
     });
   }
   let startError: Error | undefined;
-  child.on("error", (error) => (startError = error)).on("exit", () => signalGroup(child.pid, "SIGKILL"));
+  child.on("error", (error) => (startError = error)).on("exit", () => signalAll(child.pid, "SIGKILL"));
   child.on("close", (code) => {
     const exited = { exitCode: code ?? 137, reason: code === 0 ? "Completed" : "Error" };
     container.state = {
@@ -56,6 +60,8 @@ function startContainer(spec, claimDir: string) {
 /** Plays the cluster's one node: it takes pods, reports their status, and serves their logs to the API server. */
 export async function playNode({ admin, serving }: Kubernetes, claimDir: string) {
   const containers = new Map<string, ReturnType<typeof startContainer>>();
+  const firstSeen = new Map<string, number>();
+  const lost = new Set<string>();
   const tls = { cert: readFileSync(serving.cert), key: readFileSync(serving.key) };
   const logs = createServer(tls, (request, response) => {
     const { pathname, searchParams } = new URL(request.url!, "https://node");
@@ -74,10 +80,14 @@ export async function playNode({ admin, serving }: Kubernetes, claimDir: string)
 
   async function tend({ metadata: { name, deletionTimestamp }, spec, status }) {
     const [wanted] = spec.containers;
+    if (lost.has(name)) return;
+    if (!firstSeen.has(name)) firstSeen.set(name, Date.now());
     if (wanted.image === "unschedulable") return;
     if (!spec.nodeName)
       await admin("POST", `${pods}/${name}/binding`, { metadata: { name }, target: { name: "node" } });
-    if (wanted.image === image && !containers.has(name)) containers.set(name, startContainer(wanted, claimDir));
+    const isPulled =
+      wanted.image === image || (wanted.image === "pulled-late" && Date.now() > firstSeen.get(name)! + 2000);
+    if (isPulled && !containers.has(name)) containers.set(name, startContainer(wanted, claimDir));
     const container = containers.get(name);
     const message = `Back-off pulling image "${wanted.image}"`;
     const state = container?.state ?? { waiting: { reason: "ImagePullBackOff", message } };
@@ -89,7 +99,7 @@ export async function playNode({ admin, serving }: Kubernetes, claimDir: string)
       ];
       await admin("PATCH", `${pods}/${name}/status`, { status: { phase, containerStatuses } });
     } else if (deletionTimestamp && phase === "Running") {
-      signalGroup(container!.pid, new Date(deletionTimestamp) > new Date() ? "SIGTERM" : "SIGKILL");
+      signalAll(container!.pid, new Date(deletionTimestamp) > new Date() ? "SIGTERM" : "SIGKILL");
     } else if (deletionTimestamp) {
       await admin("DELETE", `${pods}/${name}?gracePeriodSeconds=0`);
     }
@@ -106,11 +116,18 @@ export async function playNode({ admin, serving }: Kubernetes, claimDir: string)
   })();
 
   return {
+    /** As a kubelet does, it then serves only what is written from now on. */
+    rotateLogs: () => containers.forEach(({ lines }) => lines.splice(0)),
+    /** The pod dies with its node, and nobody reports it. */
+    lose(name: string) {
+      lost.add(name);
+      signalAll(containers.get(name)!.pid, "SIGKILL");
+    },
     cutLogStreams: () => logs.closeAllConnections(),
     async stop() {
       playing = false;
       await loop;
-      for (const { pid, state } of containers.values()) if ("running" in state) signalGroup(pid, "SIGKILL");
+      for (const { pid, state } of containers.values()) if ("running" in state) signalAll(pid, "SIGKILL");
       logs.close().closeAllConnections();
     },
   };

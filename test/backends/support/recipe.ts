@@ -1,28 +1,37 @@
-import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { cpSync, readFileSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { parse } from "smol-toml";
-import { jobSchema } from "../../../src/contract/job.js";
+import { expect } from "vitest";
 import { scratchFolder, type useQueue, write } from "../../executors/harness.js";
+import { runCli } from "../../support/cli.js";
 
-/** Starts the recipe's own runner.toml, in a copy of examples/ so that its blobs stay out of the checkout. */
-export function startRecipe(queue: ReturnType<typeof useQueue>, name: string) {
+type Fills = Record<string, string>;
+
+const filled = (path: string, fills: Fills) =>
+  Object.entries(fills).reduce((text, [from, to]) => text.replaceAll(from, to), readFileSync(path, "utf8"));
+
+/** Starts the recipe's own runner.toml in a copy of its folder, with `runnerFills` replacing parts of its text. */
+export function startRecipe(queue: ReturnType<typeof useQueue>, name: string, runnerFills: Fills = {}) {
   const dir = scratchFolder();
-  for (const path of [name, "add-blob.sh"]) cpSync(join("examples", path), join(dir, path), { recursive: true });
+  cpSync(join("examples", name), dir, { recursive: true });
   symlinkSync(resolve("node_modules"), join(dir, "node_modules"));
-  queue.spawn(join(dir, name, "runner.toml"), { TMPDIR: dir });
+  const configPath = join(dir, "runner.toml");
+  queue.spawn(write(configPath, filled(configPath, runnerFills)), { TMPDIR: dir });
   const target_id = randomUUID();
+  const { url, adminToken } = queue.server();
   return {
     dir,
     target_id,
-    addBlob: (content: Buffer | string) =>
-      execFileSync(join(dir, "add-blob.sh"), [write(join(dir, "blob"), content)], { encoding: "utf8" }).trim(),
-    /** Submits the recipe's job.toml, with `fills` replacing parts of its text. */
-    submit(fills: Record<string, string>) {
-      let text = readFileSync(join(dir, name, "job.toml"), "utf8");
-      for (const [from, to] of Object.entries(fills)) text = text.replace(from, to);
-      return queue.submit({ ...jobSchema.parse(parse(text)), target_id });
+    /** Submits the recipe's job.toml with the command line, and gives its jobs in order. */
+    async submit(fills: Fills = {}, ...options: string[]) {
+      const file = write(join(dir, `${randomUUID()}.toml`), filled(join(dir, "job.toml"), fills));
+      const env = { WERKBANK_URL: url, WERKBANK_TOKEN: adminToken, WERKBANK_TENANT: "acme" };
+      const exit = await runCli(["submit", file, "--set", `target_id=${target_id}`, ...options], { env });
+      expect(exit).toMatchObject({ code: 0 });
+      return exit.stdout
+        .trim()
+        .split("\n")
+        .map((id) => queue.watch(id));
     },
     findings: () => queue.findings(target_id),
   };

@@ -1,0 +1,70 @@
+import { execFileSync } from "node:child_process";
+import { mkdirSync, rmSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { stringify } from "smol-toml";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { newFolder, sarif, sh, useQueue, write } from "../executors/harness.js";
+import { sleeper } from "./support/conformance.js";
+import { busyboxTree, image } from "./support/docker.js";
+
+const prefix = join(process.env.WERKBANK_BACKENDS!, "podman");
+const dir = newFolder();
+
+/** Podman has no daemon. These files keep all of its state in the test's own folder. */
+const storage = { driver: "vfs", graphroot: join(dir, "graph"), runroot: join(dir, "run") };
+const engine = {
+  tmp_dir: join(dir, "tmp"),
+  image_copy_tmp_dir: dir,
+  lock_type: "file",
+  events_logger: "none",
+  cgroup_manager: "cgroupfs",
+  runtime: "runc",
+  runtimes: { runc: [join(prefix, "bin/runc")] },
+  conmon_path: [join(prefix, "bin/conmon")],
+  helper_binaries_dir: [join(prefix, "lib/podman")],
+};
+const containers = { init_path: "/usr/bin/docker-init", default_ulimits: [] };
+const env = {
+  HOME: dir,
+  CONTAINERS_STORAGE_CONF: write(join(dir, "storage.conf"), stringify({ storage })),
+  CONTAINERS_CONF: write(
+    join(dir, "containers.conf"),
+    stringify({ engine, containers, network: { network_config_dir: dir } }),
+  ),
+  CONTAINER_HOST: undefined,
+};
+const podman = (...args: string[]) =>
+  execFileSync(join(prefix, "bin/podman"), args, { env, encoding: "utf8", stdio: "pipe" });
+
+beforeAll(async () => {
+  write(join(dir, ".config/containers/policy.json"), JSON.stringify({ default: [{ type: "insecureAcceptAnything" }] }));
+  podman("import", await busyboxTree(dir), image);
+});
+afterAll(() => rmSync(dir, { recursive: true, force: true }));
+
+const queue = useQueue();
+
+/** A runner whose PATH has nothing but Podman, under this name. */
+function launch(name: string, profile: object) {
+  const runner = queue.configure({ executor: "docker", profiles: { pentest: { image, network: "none", ...profile } } });
+  const bin = join(runner.dir, "bin");
+  mkdirSync(bin);
+  symlinkSync(join(prefix, "bin/podman"), join(bin, name));
+  return { ...runner, process: queue.spawn(runner.configPath, { ...env, PATH: bin }) };
+}
+
+test.each(["docker", "podman"])("a runner starts and runs a job where Podman is the command %s", async (name) => {
+  const command = sh('echo scanning; printf %s "$WERKBANK_PARAM_REPORT" > out/a.sarif');
+  const runner = launch(name, { command, reports: ["out/a.sarif"] });
+  await runner.process.waitFor(/waiting for jobs/);
+  const { error, result, log } = await runner.run({ params: { report: sarif(["rule"]) } });
+  expect([error, result?.findings, log]).toEqual([null, 1, expect.stringContaining("scanning\n")]);
+});
+
+test("a cancel stops and removes the container", async () => {
+  const { command, isRunning } = sleeper();
+  const job = await launch("podman", { command }).submit();
+  await job.logged(/^up$/m);
+  await job.cancel();
+  expect([(await job.ended()).status, isRunning(), podman("ps", "--all", "--quiet")]).toEqual(["cancelled", false, ""]);
+});
