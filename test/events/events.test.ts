@@ -1,5 +1,8 @@
+import type { ISql } from "postgres";
 import { expect, onTestFinished, test } from "vitest";
 import { allPages } from "../../src/client/pages.js";
+import { eventTypes } from "../../src/contract/events.js";
+import { readGuide } from "../sql/guide.js";
 import { runCli, spawnCli } from "../support/cli.js";
 import { startServer } from "../support/server.js";
 import { deadline, useServer } from "./harness.js";
@@ -7,7 +10,7 @@ import { deadline, useServer } from "./harness.js";
 const { server, newTenant, signIn, run, start, fill, eventsOf } = useServer();
 const job = { type: "dast", target_id: "shop" } as const;
 const told = (events) => events.map(({ type, actor, subject }) => `${actor}: ${type} ${subject}`);
-const record = (tenant: string, subject: string, sql: any = server.sql) =>
+const record = (tenant: string, subject: string, sql: ISql = server.sql) =>
   sql`select werkbank.record_event(${tenant}, 'job.cancelled', ${subject})`;
 
 test("changes to tenants, tokens and schedules name who made them, and a call that changes nothing is no event", async () => {
@@ -165,7 +168,7 @@ test("`events list` shows the newest first, and follows from now or from a curso
   const followers = [["--follow"], ["--cursor", created!.cursor]].map((flags) =>
     spawnCli(["events", "list", "--json", ...flags], { env }),
   );
-  onTestFinished(async () => void (await Promise.all(followers.map((follower) => follower.stop()))));
+  for (const follower of followers) onTestFinished(() => follower.stop().then(() => undefined));
   await Promise.all(followers.map((follower) => follower.waitFor(/Following/)));
   await record(tenant, "new");
   await Promise.all(followers.map((follower) => follower.waitFor(/"new".*\n/)));
@@ -177,4 +180,13 @@ test("`events list` shows the newest first, and follows from now or from a curso
       .map((line) => JSON.parse(line).subject),
   );
   expect(subjects).toEqual([["new"], ["old\u001b[2J", "new"]]);
+});
+
+test("the manual and webhooks know every type that the SQL records", async () => {
+  const sources = await server.sql`select prosrc from pg_proc where pronamespace = 'werkbank'::regnamespace`;
+  const named = /'((?:job|findings?|target|schedule|tenant|token|webhook|runner)\.[a-z]+)'/g;
+  const recorded = sources.flatMap(({ prosrc }) => [...String(prosrc).matchAll(named)].map(([, type]) => type));
+  expect(recorded).toContain("tenant.paused");
+  expect(eventTypes).toEqual(expect.arrayContaining(recorded));
+  expect(eventTypes.filter((type) => !readGuide("events.md").includes(`\`${type}\``))).toEqual([]);
 });

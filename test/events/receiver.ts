@@ -8,7 +8,7 @@ import { expect, onTestFinished } from "vitest";
 export async function startReceiver(
   answer = (response: http.ServerResponse): unknown => response.writeHead(204).end(),
 ) {
-  const requests: { url: string; headers: Record<string, string>; body: string; payload: any }[] = [];
+  const requests: { url: string; headers: Record<string, string>; body: string; payload: ReturnType<typeof JSON.parse> }[] = [];
   const server = http.createServer((request, response) => {
     void text(request).then((body) => {
       requests.push({ url: request.url!, headers: request.headers as never, body, payload: JSON.parse(body) });
@@ -16,7 +16,7 @@ export async function startReceiver(
     });
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  const close = () => void server.close().closeAllConnections();
+  const close = () => server.close().closeAllConnections();
   onTestFinished(close);
   const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
   const receiver = {

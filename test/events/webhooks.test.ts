@@ -74,7 +74,7 @@ test("job.ended is recorded only for a tenant that subscribes to it, and a backl
   await run(other);
 
   const payloads = await receiver.heard(100);
-  expect(payloads.map((payload) => payload.subject).sort()).toEqual(jobs.map((job) => job.id).sort());
+  expect(payloads.map((payload) => String(payload.subject)).sort()).toEqual(jobs.map((job) => job.id).sort());
   expect(payloads[0].data).toMatchObject({ status: "succeeded", target_id: "shop" });
   expect(await server.admin.webhooks.delete.mutate({ id })).toEqual({ deleted: true });
   await run(tenant, {}, { id: "later" });
@@ -157,7 +157,7 @@ test("only allowed hosts are taken, none by default, and no redirect is followed
   const elsewhere = await startReceiver();
   const allowed = await startReceiver((response) => response.writeHead(307, { location: elsewhere.url }).end());
   const [strict, bare] = [await startServer({ webhookHosts: [allowed.host] }), await startServer()];
-  onTestFinished(async () => void (await Promise.all([strict.close(), bare.close()])));
+  for (const each of [strict, bare]) onTestFinished(each.close);
   const create = ({ admin }, url: string) =>
     admin.webhooks.create.mutate({ tenant: "acme", url, types: ["job.failed"] });
   await expect(create(bare, allowed.url)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");

@@ -1,3 +1,4 @@
+import type { ISql } from "postgres";
 import { expect, onTestFinished, test } from "vitest";
 import { runCli } from "../support/cli.js";
 import { databaseForTest } from "../support/pg-tools.js";
@@ -19,7 +20,7 @@ async function tablesWith(tenant: string, sql = server.sql) {
   return names;
 }
 
-const addLogs = (tenant: string, rows: number, sql: any = server.sql) => sql`
+const addLogs = (tenant: string, rows: number, sql: ISql = server.sql) => sql`
   insert into werkbank.job_logs (tenant, job_id, attempt, seq, text) select ${tenant}, 'long', 1, n, '' from generate_series(1, ${rows}::integer) n`;
 
 test.each([
