@@ -3362,10 +3362,6 @@ from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id;
 update werkbank.finished_jobs f set created_at = j.created_at, seq = j.seq
 from werkbank.jobs j where f.status <> 'succeeded' and j.tenant = f.tenant and j.id = f.id;
 
--- From sql/once/tenants-guard.sql
--- A migration's last lines revoke this right on functions, which does not cover procedures.
-revoke execute on procedure werkbank.guard_tenant_readers from public;
-
 call werkbank.guard_tenant_readers();
 revoke execute on all routines in schema werkbank from public;
 insert into werkbank.migrations (name) values ('0007_next');

@@ -11,6 +11,7 @@ export const promisedRelations = [
   "queue_depth",
   "active_leases",
   "waiting_jobs",
+  "held_chains",
   "runner_status",
   "findings",
   "dast_findings",
@@ -126,7 +127,8 @@ to werkbank_reader, werkbank_operator;
 
 -- werkbank_enqueuer: enqueues and cancels for every tenant, and reads nothing.
 grant execute on function
-${qualified(enqueuerFunctions)}
+${qualified(enqueuerFunctions)},
+  werkbank.enqueue_batch(jsonb, jsonb) -- Internal: createQueue enqueues through it.
 to werkbank_enqueuer;
 
 -- werkbank_operator: reads as werkbank_reader does, and makes repairs in every tenant.

@@ -46,7 +46,7 @@ test("retry queues a copy of a final job, and refuses one that is not", async ()
   expect(await lease(tenant)).toBe(id);
   expect(await server.admin.jobs.get.query({ tenant, job_id: id })).toMatchObject({
     retry_of: "bad",
-    params: { depth: 2 },
+    job: { params: { depth: 2 } },
   });
   await expect(repair("retry", tenant, id)).rejects.toMatchObject({ code: "WB409" });
   expect(await doneByOperator(tenant)).toEqual(["job.retried bad"]);
@@ -134,7 +134,13 @@ test("an operator's events name its database user, whatever it sets", async () =
 
 test("every query of the runbook finds something, and every repair changes something", async () => {
   await run("acme", { status: "failed" }, { id: "scan-0" });
-  await server.admin.jobs.enqueue.mutate({ tenant: "acme", ...job, id: "scan-2" });
+  await server.admin.jobs.enqueue.mutate({
+    tenant: "acme",
+    ...job,
+    id: "scan-2",
+    concurrency_key: "plc",
+    keep_key: true,
+  });
   await lease("acme", "lab-1");
   await server.admin.jobs.enqueue.mutate({ tenant: "acme", ...job, id: "scan-1", run_at: farOff });
   await repair("pause", "acme");

@@ -85,7 +85,8 @@ test("werkbank_reader reads the promised relations, finds no secret in them, and
   const leases = await runner.client.jobs.leaseMany.mutate({ runner_id: "seen-runner", executor: "docker", max: 2 });
   const [{ job: done, lease_token }] = leases as [(typeof leases)[0]];
   await runner.client.jobs.complete.mutate({ job_id: done.id, lease_token, result: { status: "succeeded" } });
-  await helpersOf(server).fill("acme");
+  const { fill, newTenant } = helpersOf(server);
+  await fill(await newTenant());
   const hashes = (await database.sql`select hash from werkbank.tokens`).map((row) => row.hash as string);
 
   const { sql } = await signIn("werkbank_reader");
@@ -106,7 +107,7 @@ test("werkbank_enqueuer enqueues and cancels, and may do nothing else", async ()
   const [enqueued] = await sql`select werkbank.enqueue('{"tenant":"initech","type":"dast","target_id":"t"}') as id`;
   expect([...(await sql`select werkbank.cancel('initech', ${enqueued!.id})`)]).toEqual([{ cancel: true }]);
   await expect(sql`select from werkbank.job_status`).rejects.toMatchObject(denied);
-  expect(await rightsOf("werkbank_enqueuer")).toEqual(["execute cancel", "execute enqueue"]);
+  expect(await rightsOf("werkbank_enqueuer")).toEqual(["execute cancel", "execute enqueue", "execute enqueue_batch"]);
 });
 
 test("werkbank_operator reads as a reader does, makes repairs, and may do nothing else", async () => {

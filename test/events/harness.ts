@@ -55,7 +55,12 @@ export function helpersOf(server: TestServer) {
     const scan = { findings: [finding], dast_findings: [finding], sbom: [{ name: "zlib" }], output: { tenant } };
     const done = await run(tenant, scan, { ...secrets, ...target });
     await admin.findings.triage.mutate({ tenant, ...target, fingerprint: "f", status: "accepted_risk" });
-    await admin.jobs.appendLog.mutate({ ...(await start(tenant, secrets)), seq: 0, text: `log of ${tenant}` });
+    const chained = { concurrency_key: "lab", keep_key: true };
+    await admin.jobs.appendLog.mutate({
+      ...(await start(tenant, { ...secrets, ...chained })),
+      seq: 0,
+      text: `log of ${tenant}`,
+    });
     await run(tenant, { status: "failed" }, { retry_delay_secs: 3600 });
     const job = { type: "dast", ...target, ...secrets } as const;
     await admin.jobs.enqueue.mutate({ tenant, ...job, id: "first", labels: ["rare"], concurrency_key: "plc" });

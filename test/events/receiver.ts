@@ -8,7 +8,12 @@ import { expect, onTestFinished } from "vitest";
 export async function startReceiver(
   answer = (response: http.ServerResponse): unknown => response.writeHead(204).end(),
 ) {
-  const requests: { url: string; headers: Record<string, string>; body: string; payload: ReturnType<typeof JSON.parse> }[] = [];
+  const requests: {
+    url: string;
+    headers: Record<string, string>;
+    body: string;
+    payload: ReturnType<typeof JSON.parse>;
+  }[] = [];
   const server = http.createServer((request, response) => {
     void text(request).then((body) => {
       requests.push({ url: request.url!, headers: request.headers as never, body, payload: JSON.parse(body) });

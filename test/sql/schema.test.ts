@@ -44,7 +44,7 @@ test("only triggers and the promised functions run as their owner, each with a f
     where pronamespace = 'werkbank'::regnamespace and prosecdef order by proname`;
   expect(definers.filter(({ fixed }) => !fixed)).toEqual([]);
   expect(definers.filter(({ is_trigger }) => !is_trigger).map(({ proname }) => proname)).toEqual(
-    functionNames.toSorted(),
+    [...functionNames, "enqueue_batch"].sort(),
   );
 });
 
@@ -77,7 +77,10 @@ test.each(relations.map((relation) => [nameOf(relation), relation]))(
 );
 
 test("Drizzle reads every relation, and finds no null where its type allows none", async () => {
-  await world.queue.enqueueMany({ jobs: ["a", "b", "c"].map((id) => ({ ...scan, id })) }, { now: at(0) });
+  await world.queue.enqueueMany(
+    { jobs: ["a", "b", "c"].map((id) => ({ ...scan, id, concurrency_key: "k", keep_key: true })) },
+    { now: at(0) },
+  );
   const finding = {
     fingerprint: "f",
     scanner: "zap",

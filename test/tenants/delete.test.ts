@@ -65,7 +65,9 @@ test("a deleted tenant takes no job, and its runners lose their leases", async (
   await expect(server.admin.jobs.enqueue.mutate({ tenant, type: "dast", target_id: "shop" })).rejects.toThrow(
     "does not exist",
   );
-  await expect(server.admin.jobs.heartbeat.mutate(held)).rejects.toMatchObject({ data: { reason: "lease_lost" } });
+  await expect(server.admin.jobs.heartbeat.mutate(held)).rejects.toMatchObject({
+    message: expect.stringContaining("lease is lost"),
+  });
   await expect(server.admin.tenants.delete.mutate({ tenant })).rejects.toThrow("does not exist");
 });
 
