@@ -2,7 +2,6 @@ import type { FindingRecord } from "../contract/finding-records.js";
 
 type KeysOfEach<Union> = Union extends unknown ? keyof Union : never;
 type Column = KeysOfEach<FindingRecord>;
-type Cell = string | number | null | undefined;
 
 const columns: readonly Column[] = [
   "tenant",
@@ -43,8 +42,11 @@ const formulaStart = /^(?:[\t\r\n]|\s*[=+\-@＝＋－＠])/;
 /** CSV has no way to escape these, and a terminal would obey them. */
 const controlCharacters = /[^\P{Cc}\t\r\n]/gu;
 
-function toCell(value: Cell): string {
-  if (typeof value !== "string") return String(value ?? "");
+/** A list of texts has one on each line, and any other list is JSON. */
+function toCell(value: unknown): string {
+  if (Array.isArray(value))
+    return toCell(value.every((item) => typeof item === "string") ? value.join("\n") : JSON.stringify(value));
+  if (typeof value !== "string") return value == null ? "" : JSON.stringify(value);
   const text = value.replaceAll(controlCharacters, "\uFFFD").replaceAll('"', '""');
   return formulaStart.test(text) ? `"'${text}"` : `"${text}"`;
 }
@@ -54,7 +56,7 @@ export async function* writeCsv(findings: AsyncIterable<FindingRecord>): AsyncGe
   // Without a byte-order mark, Excel reads the file in the system's code page.
   yield `\uFEFF${columns.join(",")}\r\n`;
   for await (const finding of findings) {
-    const cells: Partial<Record<Column, Cell>> = finding;
+    const cells: Partial<Record<Column, unknown>> = finding;
     yield `${columns.map((column) => toCell(cells[column])).join(",")}\r\n`;
   }
 }

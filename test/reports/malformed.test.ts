@@ -2,6 +2,7 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { resultSchema, WerkbankError } from "../../src/contract/index.js";
 import { parseReport } from "../../src/reports/index.js";
+import { gitlab, trivy } from "./native-samples.js";
 import { cycloneDx, read, samples, sarif, zap } from "./samples.js";
 
 /** Either a result that the server would store unchanged, or an error that names its cause. */
@@ -34,22 +35,28 @@ function mutated(document, changes) {
 const oddTexts = ["", " ", "\0", "\uD800", "__proto__", "constructor", "%E0%A4%A", "{9}", "http://[", "x".repeat(1100)];
 const oddValues = [undefined, null, true, -1, 0.5, 2 ** 31, 1e308, [], [null], [[]], {}, { toString: 1 }, ...oddTexts];
 
-test.each(Object.entries(samples))("%s survives each odd value in each of its fields", (_, document) => {
-  for (const path of pathsIn(document)) {
-    for (const value of oddValues) expectResultOrRefusal(mutated(document, [[path, value]]));
-  }
-});
+test.each(Object.entries({ ...samples, trivy, gitlab }))(
+  "%s survives each odd value in each of its fields",
+  (_, document) => {
+    for (const path of pathsIn(document)) {
+      for (const value of oddValues) expectResultOrRefusal(mutated(document, [[path, value]]));
+    }
+  },
+);
 
-test.each(Object.entries(samples))("%s survives several changes at once, declared or not", (format, document) => {
-  const value = fc.oneof(fc.constantFrom(...oddValues), fc.jsonValue({ maxDepth: 2 }));
-  const changes = fc.array(fc.tuple(fc.constantFrom(...pathsIn(document)), value), { minLength: 2, maxLength: 8 });
-  const property = fc.property(changes, fc.boolean(), (made, declared) => {
-    expectResultOrRefusal(mutated(document, made), declared ? { format } : {});
-  });
-  fc.assert(property, { seed: 4, numRuns: 200 });
-});
+test.each(Object.entries({ ...samples, trivy, gitlab }))(
+  "%s survives several changes at once, declared or not",
+  (format, document) => {
+    const value = fc.oneof(fc.constantFrom(...oddValues), fc.jsonValue({ maxDepth: 2 }));
+    const changes = fc.array(fc.tuple(fc.constantFrom(...pathsIn(document)), value), { minLength: 2, maxLength: 8 });
+    const property = fc.property(changes, fc.boolean(), (made, declared) => {
+      expectResultOrRefusal(mutated(document, made), declared ? { format } : {});
+    });
+    fc.assert(property, { seed: 4, numRuns: 200 });
+  },
+);
 
-test.each(Object.entries(samples))("%s survives damaged bytes", (_, document) => {
+test.each(Object.entries({ ...samples, trivy, gitlab }))("%s survives damaged bytes", (_, document) => {
   const clean = Buffer.from(JSON.stringify(document));
   const property = fc.property(
     fc.nat(clean.length),

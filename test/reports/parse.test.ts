@@ -1,12 +1,13 @@
 import { describe, expect, test } from "vitest";
 import { resultSchema } from "../../src/contract/index.js";
-import { parseReport, parseReports } from "../../src/reports/index.js";
+import { parseReport, parseReports, reportFormats } from "../../src/reports/index.js";
+import { gitlab, trivy } from "./native-samples.js";
 import { cycloneDx, read, samples, sarif, zap } from "./samples.js";
 
 const refusal = (message, code = "invalid") =>
   expect.objectContaining({ name: "WerkbankError", code, message: expect.stringContaining(message) });
 
-describe.each(Object.entries(samples))("a %s report", (format, document) => {
+describe.each(Object.entries({ ...samples, trivy, gitlab }))("a %s report", (format, document) => {
   const clean = JSON.stringify(document, null, 2);
   const marked = `\uFEFF${clean.replaceAll("\n", "\r\n")}`;
 
@@ -29,7 +30,7 @@ describe.each(Object.entries(samples))("a %s report", (format, document) => {
     }
   });
 
-  test.each(Object.keys(samples).filter((other) => other !== format))("is refused when declared as %s", (other) => {
+  test.each(reportFormats.filter((other) => other !== format))("is refused when declared as %s", (other) => {
     expect(() => parseReport(clean, { format: other })).toThrow(refusal(`is not a ${other} report`));
   });
 });

@@ -1,0 +1,157 @@
+// Replays this repository's history through a pattern-matching scanner, and counts where each triage goes.
+// Usage: npm run bench:matching [-- REVISION]
+import { execFileSync } from "node:child_process";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { Ledger, resultOf, withoutEvidence } from "../test/findings/match/ledger.js";
+
+/** Like a scanner's rules, some are rare and some flag many lines that look alike. */
+const rules = {
+  "raw-sql": /\bsql`/,
+  throws: /\bthrow new /,
+  "json-parse": /\bJSON\.(?:parse|stringify)\(/,
+  environment: /\bprocess\.env\b/,
+  timer: /\b(?:setTimeout|setInterval|sleep)\(/,
+  catches: /\bcatch\b/,
+  "child-process": /\b(?:spawn|execFile|execFileSync)\(/,
+  "file-access": /\b(?:readFile|writeFile|rm|mkdir)(?:Sync)?\(/,
+};
+
+const modes = [
+  { name: "Line numbers only", snippets: false, source: false, minKept: 93, maxStrayed: 1 },
+  { name: "Snippets", snippets: true, source: false, minKept: 98, maxStrayed: 0.1 },
+  { name: "Line numbers and the source", snippets: false, source: true, minKept: 99.5, maxStrayed: 0.1 },
+];
+type Mode = (typeof modes)[number];
+
+interface Hunk {
+  from: number;
+  removed: number;
+  to: number;
+  added: number;
+}
+
+interface Edit {
+  before: string;
+  after: string;
+  hunks: Hunk[];
+}
+
+function git(...args: string[]): string {
+  return execFileSync("git", args, { cwd: import.meta.dirname, encoding: "utf8", maxBuffer: 2 ** 28 });
+}
+
+/** Each change that a commit made to a TypeScript file. */
+function editsUpTo(revision: string): Edit[] {
+  const log = git(
+    "log",
+    "--no-merges",
+    "--no-renames",
+    "--diff-filter=M",
+    "--raw",
+    "--format=",
+    revision,
+    "--",
+    ":/*.ts",
+  );
+  return [...log.matchAll(/^:\d+ \d+ (\w+) (\w+) M\t/gm)].map(([, old = "", current = ""]) => {
+    const diff = git("diff", "--no-ext-diff", "--no-color", "--diff-algorithm=myers", "-U0", "-w", old, current);
+    const hunks = [...diff.matchAll(/^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/gm)].map(
+      ([, from, removed, to, added]) => {
+        return { from: Number(from), removed: Number(removed ?? 1), to: Number(to), added: Number(added ?? 1) };
+      },
+    );
+    return { before: git("cat-file", "blob", old), after: git("cat-file", "blob", current), hunks };
+  });
+}
+
+/** The line's new number, or the hunk that rewrote or removed it. */
+function fateOf(line: number, hunks: Hunk[]): number | Hunk {
+  let shift = 0;
+  for (const hunk of hunks) {
+    if (line < hunk.from + (hunk.removed === 0 ? 1 : 0)) break;
+    if (line < hunk.from + hunk.removed) return hunk;
+    shift += hunk.added - hunk.removed;
+  }
+  return line + shift;
+}
+
+const folder = mkdtempSync(join(tmpdir(), "werkbank-matching-"));
+
+function scan(code: string, { snippets, source }: Mode): ReturnType<typeof resultOf> {
+  const results = code.split("\n").flatMap((text, index) =>
+    Object.entries(rules)
+      .filter(([, pattern]) => pattern.test(text))
+      .map(([ruleId]) => {
+        const region = { startLine: index + 1, snippet: snippets ? { text } : undefined };
+        return {
+          ruleId,
+          message: { text: ruleId },
+          locations: [{ physicalLocation: { artifactLocation: { uri: "a.ts" }, region } }],
+        };
+      }),
+  );
+  writeFileSync(join(folder, "a.ts"), code);
+  return resultOf(
+    { version: "2.1.0", runs: [{ tool: { driver: { name: "grep" } }, results }] },
+    source ? { sourceDirectory: folder } : {},
+  );
+}
+
+function replay(
+  edits: Edit[],
+  mode: Mode,
+  prepare: typeof withoutEvidence | undefined,
+): Record<"triages" | "stayed" | "kept" | "strayed" | "rewritten", number> {
+  const counts = { triages: 0, stayed: 0, kept: 0, strayed: 0, rewritten: 0 };
+  for (const { before, after, hunks } of edits) {
+    const [first, second] = [before, after]
+      .map((code) => scan(code, mode))
+      .map((result) => prepare?.(result) ?? result);
+    const ledger = new Ledger()
+      .store(first)
+      .accept({}, (finding) => finding.line_number)
+      .store(second);
+    for (const { note, status, line_number: line } of ledger.list()) {
+      if (note === undefined) continue;
+      const fate = fateOf(note, hunks);
+      counts.triages += 1;
+      if (typeof fate === "number") counts.stayed += 1;
+      if (status === "fixed") continue;
+      if (fate === line) counts.kept += 1;
+      else if (typeof fate !== "number" && line >= fate.to && line < fate.to + fate.added) counts.rewritten += 1;
+      else counts.strayed += 1;
+    }
+  }
+  return counts;
+}
+
+try {
+  const edits = editsUpTo(process.argv[2] ?? "HEAD");
+  const rows = modes.map((mode) => {
+    const [plain, matched] = [replay(edits, mode, withoutEvidence), replay(edits, mode, undefined)];
+    const rates = ({ kept, stayed, strayed, triages }: typeof plain): [number, number] => [
+      (100 * kept) / stayed,
+      (100 * strayed) / triages,
+    ];
+    const shown = (counts: typeof plain): string =>
+      rates(counts)
+        .map((rate) => `${rate.toFixed(2)}%`)
+        .join(", ");
+    const [kept, strayed] = rates(matched);
+    if (!(kept >= mode.minKept && strayed <= mode.maxStrayed)) process.exitCode = 1;
+    return {
+      "The report has": mode.name,
+      Triages: matched.triages,
+      "By fingerprint: kept, strayed": shown(plain),
+      "Matched: kept, strayed": shown(matched),
+      "On the rewritten line": matched.rewritten,
+      Required: `${mode.minKept}%, ${mode.maxStrayed}%`,
+    };
+  });
+  console.log(`${edits.length} edits`);
+  console.table(rows);
+} finally {
+  rmSync(folder, { recursive: true });
+}
