@@ -1,4 +1,5 @@
 import { eventsRouter } from "./routers/events.js";
+import { artifactsRouter, blobsRouter } from "./routers/blobs.js";
 import { findingsRouter } from "./routers/findings.js";
 import { jobsRouter } from "./routers/jobs.js";
 import { queueRouter } from "./routers/queue.js";
@@ -13,6 +14,8 @@ import { router } from "./trpc.js";
 /** `AppRouter` is its type as clients see it, and a type test holds the two together. */
 export const appRouter = router({
   jobs: jobsRouter,
+  blobs: blobsRouter,
+  artifacts: artifactsRouter,
   findings: findingsRouter,
   sbom: sbomRouter,
   runners: runnersRouter,

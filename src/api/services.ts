@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import type { Credential } from "../auth/credential.js";
+import type { BlobOptions } from "../blobs/store.js";
 import type { Database } from "../db/connection.js";
 import { describeFault } from "../db/errors.js";
 import { createQueueState, type QueueState } from "../queue/context.js";
@@ -10,6 +11,7 @@ import { FaultLog } from "./faults.js";
 /** Plain data, since the thread for large bodies gets a copy. */
 export interface ServiceOptions {
   graceSecs?: number;
+  blobs?: BlobOptions;
   webhookHosts?: readonly string[];
 }
 
@@ -19,6 +21,7 @@ export interface Services {
   queue: QueueState;
   logger: Logger;
   faults: FaultLog;
+  blobs?: BlobOptions;
   webhooks: WebhookSender;
 }
 
@@ -32,6 +35,7 @@ export function createServices(
     queue: createQueueState(db, { graceSecs: options.graceSecs, observer }),
     logger,
     faults: new FaultLog(logger),
+    blobs: options.blobs,
     webhooks: createWebhookSender({
       hosts: options.webhookHosts,
       onError: (error) => logger.error({ task: "webhooks", error: describeFault(error) }, "maintenance failed"),

@@ -5,6 +5,7 @@ import { LargeCalls, threadConnections } from "../api/large-calls.js";
 import { createServices, type ServiceOptions } from "../api/services.js";
 import { createAuthenticator } from "../auth/authenticate.js";
 import type { OidcOptions } from "../auth/oidc-options.js";
+import type { BlobOptions } from "../blobs/store.js";
 import { WerkbankError } from "../contract/errors.js";
 import { defaultPoolSize, openDatabase } from "../db/connection.js";
 import { describeFault, toNamedError } from "../db/errors.js";
@@ -22,6 +23,8 @@ export interface HandlerOptions extends QueueOptions {
   basePath?: string;
   adminToken?: string;
   runnerToken?: string;
+  /** Where files are stored, and how large one may be. Default: in Postgres, up to 256 MiB. */
+  blobs?: BlobOptions;
   /** One issuer, or several. */
   oidc?: OidcOptions | OidcOptions[];
   /** The hosts that webhooks may go to, such as `hooks.slack.com` or `*.plant.example`. Default: none. */
@@ -50,7 +53,11 @@ export interface OpenHandler extends Handler {
 export async function openHandler(options: HandlerOptions): Promise<OpenHandler> {
   const { databaseUrl, poolSize = defaultPoolSize, pooler, adminToken, runnerToken, oidc, logger = pino() } = options;
   const basePath = toBasePath(options.basePath);
-  const serviceOptions: ServiceOptions = { graceSecs: options.graceSecs, webhookHosts: options.webhookHosts };
+  const serviceOptions: ServiceOptions = {
+    blobs: options.blobs,
+    graceSecs: options.graceSecs,
+    webhookHosts: options.webhookHosts,
+  };
   const forThread = threadConnections(poolSize);
   const db = openDatabase({ databaseUrl, pooler, poolSize: poolSize - forThread });
   const stops = [(): Promise<void> => db.close()];
@@ -77,7 +84,7 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
     const call = { db, queue, reach: null, actor: { id: "server", name: "server" } };
     const maintenance = await startMaintenance(
       call,
-      upkeepTasks(services.webhooks, options.eventRetentionDays),
+      upkeepTasks(services.webhooks, options.eventRetentionDays, options.blobs),
       logger,
     );
     stops.push(

@@ -1,5 +1,7 @@
 import { setMaxListeners } from "node:events";
 import type { Logger } from "pino";
+import { removeUnusedBlobs } from "../blobs/retention.js";
+import type { BlobOptions } from "../blobs/store.js";
 import { pause } from "../contract/backoff.js";
 import { describeFault } from "../db/errors.js";
 import { removeOldEvents } from "../events/feed.js";
@@ -18,11 +20,12 @@ export type UpkeepTasks = Record<string, (call: QueueCall) => Promise<object>>;
 /** The task that ends overdue attempts. */
 export const expiryTask = "sweep";
 
-export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number): UpkeepTasks {
+export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number, blobs?: BlobOptions): UpkeepTasks {
   return {
     [expiryTask]: endOverdue,
     ...tidyingTasks(),
     schedules: fireSchedules,
+    blobs: (call) => removeUnusedBlobs({ ...call, blobs }),
     webhooks: (call) => webhooks.deliver(call),
     events: (call) => removeOldEvents(call, eventRetentionDays),
     deleted_tenants: purgeDeletedTenants,

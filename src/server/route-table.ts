@@ -1,3 +1,4 @@
+import { createBlobRoutes } from "../api/blob-routes.js";
 import { trpcRoot } from "../api/faults.js";
 import type { LargeCalls } from "../api/large-calls.js";
 import { createApiRoutes, type Route } from "../api/routes.js";
@@ -38,6 +39,7 @@ export function routeTable({ services, auth, metrics, maintenance, largeCalls }:
     ["GET /api/v1/ready", probes.ready],
     ["GET /api/v1/health", probes.health],
     ["GET /metrics", metricsRoute],
+    ...createBlobRoutes(services, auth),
   ]);
 
   return async (incoming) => {

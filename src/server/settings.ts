@@ -1,6 +1,7 @@
 import { pino } from "pino";
 import { z } from "zod";
 import type { OidcOptions } from "../auth/oidc-options.js";
+import { readBlobSettings } from "../blobs/settings.js";
 import { WerkbankError } from "../contract/errors.js";
 import { httpUrl } from "../contract/fields.js";
 import { hostRuleSchema } from "../contract/hosts.js";
@@ -81,6 +82,7 @@ export function readServerSettings(env: Environment): ServerOptions {
     adminToken: readSecret(env, "WERKBANK_ADMIN_TOKEN"),
     runnerToken: readSecret(env, "WERKBANK_RUNNER_TOKEN"),
     oidc: oidcOf(settings),
+    blobs: readBlobSettings(env, readSecret),
     logger: settings.WERKBANK_LOG_LEVEL && pino({ level: settings.WERKBANK_LOG_LEVEL }),
   };
 }
