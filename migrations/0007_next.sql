@@ -1400,11 +1400,14 @@ end $$;
 
 create or replace function werkbank.park_jobs(p_tenant text, p_key text, p_but_row tid, p_but_chain bigint)
 returns boolean language plpgsql as $$
+declare
+  -- Not a literal, which would let the planner read all of the tenant's ready jobs from live_jobs_ready.
+  v_ready text := 'ready';
 begin
   update werkbank.live_jobs set state = 'parked'
   where ctid = any(array(
     select l.ctid from werkbank.live_jobs l
-    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'ready'
+    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = v_ready
       and (l.ctid = p_but_row or l.chain = p_but_chain) is not true
     order by l.lane, l.due_at, l.seq for update skip locked));
   return found;

@@ -1,3 +1,4 @@
+import { assertMayUseArtifacts } from "../../blobs/access.js";
 import { cancelJob, cancelJobs } from "../../queue/cancel.js";
 import { completeJob, completeJobs } from "../../queue/complete.js";
 import { enqueueJob, enqueueJobs } from "../../queue/enqueue.js";
@@ -11,8 +12,14 @@ import { retryJob, retryJobs } from "../../queue/retry.js";
 import { guarded, inputOf, router } from "../trpc.js";
 
 export const jobsRouter = router({
-  enqueue: guarded.input(inputOf("jobs.enqueue")).mutation(({ ctx, input }) => enqueueJob(ctx, input)),
-  enqueueMany: guarded.input(inputOf("jobs.enqueueMany")).mutation(({ ctx, input }) => enqueueJobs(ctx, input)),
+  enqueue: guarded.input(inputOf("jobs.enqueue")).mutation(async ({ ctx, input }) => {
+    await assertMayUseArtifacts(ctx, [input]);
+    return enqueueJob(ctx, input);
+  }),
+  enqueueMany: guarded.input(inputOf("jobs.enqueueMany")).mutation(async ({ ctx, input }) => {
+    await assertMayUseArtifacts(ctx, input.jobs, input.tenant);
+    return enqueueJobs(ctx, input);
+  }),
   cancel: guarded.input(inputOf("jobs.cancel")).mutation(({ ctx, input }) => cancelJob(ctx, input)),
   cancelMany: guarded.input(inputOf("jobs.cancelMany")).mutation(({ ctx, input }) => cancelJobs(ctx, input)),
   retry: guarded.input(inputOf("jobs.retry")).mutation(({ ctx, input }) => retryJob(ctx, input)),
