@@ -13,20 +13,22 @@ type Entry = [name: string, summary: string, load: () => Promise<CommandModule>]
 const groups: Record<string, Entry[]> = {
   "Start here:": [["dev", "Start a database and a server for development", () => import("./commands/dev.js")]],
   "Talk to a server:": [
-    ["submit", "Enqueue the jobs in TOML or JSON files", () => import("./commands/submit.js")],
+    ["submit", "Enqueue the jobs in TOML, YAML or JSON files", () => import("./commands/submit.js")],
     ["jobs", "List, inspect, cancel and retry jobs", () => import("./commands/jobs.js")],
-    ["findings", "List, triage and export findings", () => import("./commands/findings.js")],
+    ["findings", "List, show, triage, import and export findings", () => import("./commands/findings.js")],
     ["sbom", "List and export the packages found in targets", () => import("./commands/sbom.js")],
     ["schedules", "Enqueue jobs on a cron schedule", () => import("./commands/schedules.js")],
     ["status", "Show the queue and the runners", () => import("./commands/status.js")],
     ["tenants", "Create, pause and limit tenants", () => import("./commands/tenants.js")],
     ["tokens", "Issue and revoke tokens", () => import("./commands/tokens.js")],
+    ["events", "Show who did what, and what scans found", () => import("./commands/events.js")],
+    ["webhooks", "Send events to other systems", () => import("./commands/webhooks.js")],
     ["run", "Run jobs in a shell, Docker or Kubernetes", () => import("./commands/run.js")],
   ],
   "Deploy:": [
     ["migrate", "Bring the database's schema up to date", () => import("./commands/migrate.js")],
     ["serve", "Serve the API and the dashboard", () => import("./commands/serve.js")],
-    ["doctor", "Check the database and say what to mend", () => import("./commands/doctor.js")],
+    ["doctor", "Check the database and say what to fix", () => import("./commands/doctor.js")],
     ["roles", "Print the SQL that creates the database roles", () => import("./commands/roles.js")],
   ],
   "Work offline:": [
