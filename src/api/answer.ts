@@ -41,7 +41,7 @@ async function callThroughAdapter(ctx: ApiCall, req: Request): Promise<Answer> {
 
 /**
  * Runs the request's procedures. Batches and mistakes go through tRPC's adapter, and single calls go straight to the
- * router.
+ * router: through tRPC's Node adapter the server took over a fifth more CPU for each job of the benchmark's `slots` row.
  * It is not `async`, so that the text does not outlive its parsing.
  */
 export function answer(services: Services, request: ApiRequest, text: string, signal?: AbortSignal): Promise<Answer> {

@@ -4,7 +4,7 @@ import { TRPC_ERROR_CODES_BY_KEY } from "@trpc/server/rpc";
 import type { Logger } from "pino";
 import type { ErrorShape } from "../client/router-type.js";
 import { httpStatusOf, isServerErrorCode, type ServerErrorCode, WerkbankError } from "../contract/errors.js";
-import { describeFault, toNamedError } from "../db/errors.js";
+import { describeFault, lacksRight, toNamedError } from "../db/errors.js";
 
 export const trpcRoot = "/trpc/";
 
@@ -63,7 +63,8 @@ export function toFault(error: unknown, log: FaultLog | undefined, path: string 
   const named = name(error);
   const { code, message } = named;
   if (code === "unavailable" && named.cause) log?.outage(named);
-  if (isServerErrorCode(code) && code !== "internal") return { code, message };
+  // A right that the server's own user lacks is not the caller's fault, and a 403 would make a runner drop its result.
+  if (isServerErrorCode(code) && code !== "internal" && !lacksRight(named)) return { code, message };
   const request_id = randomUUID();
   log?.unexpected(named, request_id, path);
   return {

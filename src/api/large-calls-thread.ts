@@ -32,8 +32,9 @@ const observer: QueueObserver = {
 const services = createServices(openDatabase(settings.database), settings.services, { logger, observer });
 // No connection is kept back, since heartbeats have theirs on the main thread.
 services.queue.poolShare = new PoolShares(settings.database.poolSize, 0);
-// No wake-up would reach a long poll here, so a lease that comes with a large body does not wait.
+// No wake-up would reach a long poll here, so a call that comes in a large body does not wait.
 services.queue.waiters.close();
+services.queue.endings.close();
 
 const callers = new Map<number, AbortController>();
 

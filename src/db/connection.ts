@@ -16,9 +16,11 @@ export interface DatabaseOptions {
   pooler?: "transaction";
 }
 
-/** A caller's own transaction, from postgres.js's `sql.begin` or Drizzle's `db.transaction`. */
+/** A caller's own transaction: of postgres.js's `sql.begin`, of Drizzle's `db.transaction`, or a node-postgres client. */
 export type Transaction =
-  { unsafe(text: string, parameters: never[]): PromiseLike<unknown> } | { execute(query: SQL): PromiseLike<unknown> };
+  | { unsafe(text: string, parameters: never[]): PromiseLike<unknown> }
+  | { execute(query: SQL): PromiseLike<unknown> }
+  | { query(text: string, values: never[]): PromiseLike<unknown> };
 
 export type Orm = PgRemoteDatabase;
 
@@ -96,18 +98,21 @@ function badConnectionDropper(client: postgres.Sql): (error: unknown) => never {
   };
 }
 
+function runIn(tx: Transaction, query: SQL): PromiseLike<unknown> | undefined {
+  if ("execute" in tx) return tx.execute(query);
+  const { sql: text, params } = dialect.sqlToQuery(query);
+  // `never[]` is the one parameter type that every version of postgres.js accepts.
+  const values = params as never[];
+  if ("unsafe" in tx) return tx.unsafe(text, values);
+  return typeof tx.query === "function" ? tx.query(text, values) : undefined;
+}
+
 async function rowsIn(tx: Transaction, query: SQL): Promise<unknown[]> {
-  let result: unknown;
-  if ("unsafe" in tx) {
-    const { sql: text, params } = dialect.sqlToQuery(query);
-    // `never[]` is the one parameter type that every version of postgres.js accepts.
-    result = await tx.unsafe(text, params as never[]);
-  } else {
-    result = await tx.execute(query);
-  }
-  // Drizzle over node-postgres wraps its rows.
+  const result = await runIn(tx, query);
+  // node-postgres wraps its rows.
   const rows = typeof result === "object" && result !== null && "rows" in result ? result.rows : result;
-  if (!Array.isArray(rows)) throw new WerkbankError("invalid", "tx: must be a postgres.js or Drizzle transaction");
+  if (!Array.isArray(rows))
+    throw new WerkbankError("invalid", "tx: must be a postgres.js or Drizzle transaction, or a node-postgres client");
   return rows as unknown[]; // Array.isArray narrows to any[].
 }
 
@@ -122,7 +127,7 @@ export function openDatabase({ databaseUrl, poolSize = defaultPoolSize, pooler }
   );
   const onFault = badConnectionDropper(client);
   const runForOrm: RemoteCallback = async (text, params, method) => {
-    const query = client.unsafe(text, params as never[], { prepare }); // As in rowsIn.
+    const query = client.unsafe(text, params as never[], { prepare }); // As in runIn.
     return { rows: await (method === "all" ? query.values() : query).catch(onFault) };
   };
   const db: Database = {
@@ -134,7 +139,7 @@ export function openDatabase({ databaseUrl, poolSize = defaultPoolSize, pooler }
     rows(query, tx) {
       if (tx) return rowsIn(tx, query);
       const { sql: text, params } = dialect.sqlToQuery(query);
-      return client.unsafe(text, params as never[], { prepare }).catch(onFault); // As in rowsIn.
+      return client.unsafe(text, params as never[], { prepare }).catch(onFault); // As in runIn.
     },
     behind: (gate) => ({
       ...db,

@@ -32,6 +32,11 @@ function isFatal(error: unknown): boolean {
   return error instanceof Error && "severity" in error && (error.severity === "FATAL" || error.severity === "PANIC");
 }
 
+/** Whether Postgres refused a statement because of the database user's privileges. */
+export function lacksRight(error: unknown): boolean {
+  return describeFault(error).code === "42501";
+}
+
 /** What is safe to log of any error: no statement, parameter or row. */
 export function describeFault(error: unknown): { code: string; message: string; stack?: string } {
   const cause = unwrap(error instanceof WerkbankError && error.cause ? error.cause : error);
@@ -54,6 +59,10 @@ export function toNamedError(error: unknown): WerkbankError {
   if (raised && cause instanceof Error) return new WerkbankError(raised[1], cause.message, { cause });
   if (contention.test(code))
     return new WerkbankError("busy", "another transaction is in the way; try again", { cause });
+  if (lacksRight(cause)) {
+    const advice = "Apply `werkbank roles --sql`, and grant the user a role that allows this call";
+    return new WerkbankError("forbidden", `the database user lacks a right. ${advice}`, { cause });
+  }
   if (code === "25P02") return new WerkbankError("invalid", "tx: an earlier statement in it has failed", { cause });
   if (isFatal(cause) || [outageState, outageCode, tlsCode].some((pattern) => pattern.test(code))) {
     return new WerkbankError("unavailable", "the database is unreachable; try again", { cause });

@@ -1,7 +1,7 @@
 import type postgres from "postgres";
 import { WerkbankError } from "../contract/errors.js";
 import type { Database } from "./connection.js";
-import { describeFault } from "./errors.js";
+import { lacksRight } from "./errors.js";
 import { type Migration, readMigrations } from "./migration-files.js";
 
 /** How the database's record of migrations compares with the files of this version. */
@@ -78,7 +78,7 @@ export function refuse(problem: Problem | undefined): void {
 /** A newer version's additive migrations are fine, so that servers can be upgraded one at a time. */
 export async function assertSchemaCurrent(db: Database): Promise<void> {
   const state = await readSchemaState(db.client).catch((error: unknown) => {
-    if (describeFault(error).code !== "42501") throw error;
+    if (!lacksRight(error)) throw error;
     const advice = "Apply `werkbank roles --sql`, then grant it werkbank_server.";
     throw new WerkbankError("forbidden", `the database user may not read schema werkbank. ${advice}`, { cause: error });
   });

@@ -95,14 +95,18 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
     const route = routeTable({ services, auth, metrics, maintenance, largeCalls });
     const requests = serveRequests(route, basePath, services);
     let closed: Promise<void> | undefined;
-    const close = async (): Promise<void> => {
+    const endLongPolls = (): void => {
       queue.waiters.close();
+      queue.endings.close();
+    };
+    const close = async (): Promise<void> => {
+      endLongPolls();
       await requests.finish();
       await stopAll();
     };
     const beginClosing = (): void => {
       requests.stopKeepingAlive();
-      queue.waiters.close();
+      endLongPolls();
     };
     return { handle: requests.handle, close: () => (closed ??= close()), beginClosing, logger, faults };
   } catch (error) {

@@ -1,5 +1,5 @@
 import type postgres from "postgres";
-import { describeFault } from "../db/errors.js";
+import { lacksRight } from "../db/errors.js";
 import type { QueueOptions } from "../queue/create-queue.js";
 import { checkConnection, checkPooler, checkWakeUps, connectionFailure } from "./checks/connection.js";
 import { checkMigrations, checkRights, checkSweeper, checkVersion, grantAdvice } from "./checks/schema.js";
@@ -23,8 +23,9 @@ const checks: Record<string, (sql: postgres.Sql, settings: QueueOptions) => Prom
 const needSchema = new Set(["rights", "sweeper"]);
 
 function uncheckable(error: unknown): Verdict {
-  const denied = describeFault(error).code === "42501";
-  const advice = denied ? grantAdvice : "Look in the database's log for the cause, and run `werkbank doctor` again.";
+  const advice = lacksRight(error)
+    ? grantAdvice
+    : "Look in the database's log for the cause, and run `werkbank doctor` again.";
   return { ok: false, detail: `cannot be checked: ${reasonOf(error)}`, advice };
 }
 

@@ -1,10 +1,10 @@
 import { sql } from "drizzle-orm";
-import { Counter, Gauge, Histogram, Registry } from "prom-client";
-import { outcomes } from "../contract/records.js";
+import { Gauge, Registry } from "prom-client";
 import { selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
 import type { QueueObserver } from "../queue/context.js";
 import type { PoolShares } from "../queue/pool-shares.js";
+import { createObserver } from "./job-metrics.js";
 import type { Maintenance } from "./maintenance.js";
 
 export interface Metrics {
@@ -20,7 +20,6 @@ interface ServerState {
 }
 
 const states = ["ready", "delayed", "blocked", "active"] as const;
-const buckets = [0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600];
 const namedTenants = 100;
 
 interface Depth extends Record<(typeof states)[number], number> {
@@ -48,57 +47,13 @@ const snapshotQuery = sql`
     group by 1, 2
   ) depth`;
 
-/** What this process did. Sum these over replicas. */
-function createObserver(registry: Registry): QueueObserver {
-  const registers = [registry];
-  const waited = new Histogram({
-    name: "werkbank_job_wait_seconds",
-    help: "How long a job was due before it was leased.",
-    buckets,
-    registers,
-  });
-  const ran = new Histogram({
-    name: "werkbank_job_run_seconds",
-    help: "Time from lease to completion.",
-    buckets,
-    registers,
-  });
-  // Labels are hashed at a scrape and not for each job. Every outcome starts at 0, so that rate() sees its first rise.
-  const unreported = new Map(outcomes.map((outcome) => [outcome, 0]));
-  new Counter({
-    name: "werkbank_attempts_total",
-    help: "Attempts that ended, by outcome.",
-    labelNames: ["outcome"],
-    registers,
-    collect() {
-      for (const [outcome, count] of unreported) {
-        this.inc({ outcome }, count);
-        unreported.set(outcome, 0);
-      }
-    },
-  });
-  const lost = new Counter({
-    name: "werkbank_lost_lease_calls_total",
-    help: "Calls from a runner whose token no longer held its job.",
-    registers,
-  });
-  return {
-    leased: (waitedSecs) => waited.observe(Math.max(waitedSecs, 0)),
-    attemptEnded(outcome, ranSecs) {
-      unreported.set(outcome, (unreported.get(outcome) ?? 0) + 1);
-      if (ranSecs !== undefined) ran.observe(Math.max(ranSecs, 0));
-    },
-    leaseLost: () => lost.inc(),
-  };
-}
-
 export function createMetrics(db: Database, maxConnections: number = db.poolSize): Metrics {
   const registry = new Registry();
   const gauge = (name: string, help: string, labelNames: string[] = []): Gauge =>
     new Gauge({ name: `werkbank_${name}`, help, labelNames, registers: [registry] });
   const up = gauge("database_up", "1 if this scrape could read the database.");
   const depth = gauge("queue_depth", "Unfinished jobs. The same on every replica.", ["tenant", "executor", "state"]);
-  const oldest = gauge("oldest_wait_seconds", "How long the oldest ready job has been due.", ["tenant", "executor"]);
+  const oldest = gauge("oldest_wait_seconds", "The longest that a ready job has been waiting.", ["tenant", "executor"]);
   const sweepAge = gauge("sweep_age_seconds", "Time since any server last swept.");
   const poolSize = gauge("pool_size", "The most database connections that this server opens.");
   const pool = gauge("pool_connections", "This server's open database connections.", ["state"]);

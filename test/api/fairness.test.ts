@@ -63,7 +63,9 @@ describe("a flood of one tenant's, stuck behind a lock", () => {
     JSON.parse = (text, reviver) => ((longest = Math.max(longest, text.length)), parse(text, reviver));
     const reply = await admin.ok("jobs.complete", body).finally(() => (JSON.parse = parse));
     expect([reply, longest < 100 * KiB]).toEqual([{ recorded: true }, true]);
-    expect((await admin.send("/metrics")).text).toMatch(/^werkbank_attempts_total\{outcome="succeeded".*\} 1$/m);
+    expect((await admin.send("/metrics")).text).toMatch(
+      /^werkbank_attempts_total\{outcome="succeeded",type="x-.*\} 1$/m,
+    );
     expect(await admin.call("jobs.complete", body.slice(0, -1))).toMatchObject({ status: 400 });
   });
 });

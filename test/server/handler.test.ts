@@ -78,10 +78,12 @@ describe.each([
 test("closing ends long polls, and later requests get a 503", async () => {
   const handler = await open();
   const api = apiOf(await listen(handler.handle), token);
+  const { id } = await api.ok("jobs.enqueue", { ...job, executor: "shell" });
+  const watching = api.ok("jobs.wait", { tenant: "acme", job_id: id, wait_secs: 50 });
   const waiting = api.post(`${plainRoot}/lease`, { runner_id: "waiting", executor: "docker", wait_secs: 50 });
   await expect.poll(async () => (await api.call("runners.list")).text, deadline).toContain("waiting");
   await handler.close();
-  expect((await waiting).status).toBe(204);
+  expect([(await waiting).status, (await watching).job.id]).toEqual([204, id]);
   expect(await api.call("jobs.list")).toMatchObject({ status: 503, message: "the server is stopping; try again" });
 });
 

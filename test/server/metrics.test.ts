@@ -66,11 +66,11 @@ test("depth, waits, outcomes and lost leases follow the queue", async () => {
     "queue_depth{tenant=acme,executor=docker,state=blocked}": 1,
     "queue_depth{tenant=acme,executor=docker,state=delayed}": 1,
     "queue_depth{tenant=acme,executor=docker,state=active}": 1,
-    "attempts_total{outcome=succeeded}": 1,
+    "attempts_total{outcome=succeeded,type=dast}": 1,
     "attempts_total{outcome=released}": 1,
-    "attempts_total{outcome=failed}": 0,
+    "attempts_total{outcome=failed,type=dast}": 0,
     job_wait_seconds_count: 3,
-    job_run_seconds_count: 1,
+    "job_run_seconds_count{type=dast}": 1,
     lost_lease_calls_total: 1,
     pool_size: 4,
   });
@@ -78,8 +78,8 @@ test("depth, waits, outcomes and lost leases follow the queue", async () => {
 
   await admin.jobs.heartbeat.mutate({ ...held(2), lease_ttl_secs: 1 });
   await expect.poll(scrape, { timeout: 30_000 }).toMatchObject({
-    "attempts_total{outcome=lease_expired}": 1,
-    "attempts_total{outcome=succeeded}": 1,
+    "attempts_total{outcome=lease_expired,type=dast}": 1,
+    "attempts_total{outcome=succeeded,type=dast}": 1,
     sweep_age_seconds: expect.any(Number),
   });
 });
@@ -94,6 +94,20 @@ test("tenants past the hundredth share one label, and an emptied queue leaves no
   expect(await ready()).toContainEqual(["queue_depth{tenant=(other),executor=docker,state=ready}", 30]);
   await sql`select werkbank.cancel(tenant, 'j') from werkbank.tenants`;
   expect(await ready()).toEqual([]);
+});
+
+test("custom types past the fiftieth share one label, and built-in types keep theirs", async () => {
+  const { metrics } = metricsOn((await databaseForTest()).url);
+  for (let n = 0; n < 60; n++) metrics.observer.attemptEnded("failed", 2, `x-${n}`);
+  metrics.observer.attemptEnded("failed", 2, "dast");
+  const samples = samplesOf(await metrics.render());
+  expect(Object.keys(samples).filter((name) => name.startsWith("job_run_seconds_count{type=x-"))).toHaveLength(50);
+  expect(samples).toMatchObject({
+    "attempts_total{outcome=failed,type=x-49}": 1,
+    "attempts_total{outcome=failed,type=(other)}": 10,
+    "attempts_total{outcome=failed,type=dast}": 1,
+    "job_run_seconds_sum{type=(other)}": 20,
+  });
 });
 
 test("pool use shows busy connections and waiting queries", async () => {
