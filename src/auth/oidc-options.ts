@@ -20,6 +20,19 @@ export interface OidcOptions {
   roles?: Record<string, GrantableRole>;
   /** Makes this the issuer of GitHub's or GitLab's id tokens. The first rule that fits a token says what it may do. */
   pipelines?: PipelineRule[];
+  /** Lets people sign in to the dashboard with this issuer. */
+  dashboard?: DashboardClient;
+}
+
+/** The dashboard as a public client of an issuer. All of this is shown to anyone who opens the page. */
+export interface DashboardClient {
+  clientId: string;
+  /** Default `openid`. */
+  scope?: string;
+  /** The resource indicator to ask for, where the issuer needs one to make Werkbank the audience. */
+  resource?: string;
+  /** Origins beside the issuer's that the page may call, such as that of a token endpoint on another host. */
+  origins?: string[];
 }
 
 export interface PipelineRule {
@@ -34,6 +47,8 @@ export interface PipelineRule {
   previewsOnly?: boolean;
 }
 
+const plainOrigin = /^https?:\/\/[\w.:[\]-]+$/;
+
 export function hasOwnMapping({ tenant, tenantClaim, tenants, rolesClaim, roles }: OidcOptions): boolean {
   return (tenant ?? tenantClaim ?? tenants ?? rolesClaim ?? roles) !== undefined;
 }
@@ -47,11 +62,19 @@ function ruleProblem({ repositoryId, ref, role, previewsOnly }: PipelineRule): s
 
 /** Why these options would not grant what they seem to, if there is a reason. */
 export function oidcProblem(options: OidcOptions): string | undefined {
-  const { issuer, audience, tenant, tenantClaim, tenants, pipelines } = options;
+  const { issuer, audience, tenant, tenantClaim, tenants, pipelines, dashboard } = options;
   // jose skips the check of a claim whose expected value is undefined.
   if (!issuer || !audience) return "needs both an issuer and an audience";
   if (tenant && (tenantClaim || tenants)) return "has one fixed tenant, and so can take none from a claim";
   if (pipelines && hasOwnMapping(options)) return "has pipelines, whose rules alone give the tenant and the role";
+  if (pipelines && dashboard) return "has pipelines, and so cannot sign people in to the dashboard";
+  // These become part of the page's security policy.
+  if (
+    dashboard &&
+    ![issuer, ...(dashboard.origins ?? [])].every((url) => plainOrigin.test(URL.parse(url)?.origin ?? ""))
+  ) {
+    return "needs http or https addresses as its issuer and its dashboard's origins";
+  }
   for (const [index, rule] of (pipelines ?? []).entries()) {
     const problem = ruleProblem(rule);
     if (problem) return `pipelines[${index}] ${problem}`;

@@ -13,6 +13,7 @@ import { assertReadCommitted } from "../db/requirements.js";
 import { assertSchemaCurrent } from "../db/schema-state.js";
 import type { QueueOptions } from "../queue/create-queue.js";
 import { listenForJobs, listenUrlOf } from "../queue/listener.js";
+import { createDashboard } from "./dashboard.js";
 import { startMaintenance, upkeepTasks } from "./maintenance.js";
 import { createMetrics } from "./metrics.js";
 import { serveRequests, toBasePath } from "./requests.js";
@@ -92,7 +93,8 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
       () => services.webhooks.close(),
     );
 
-    const route = routeTable({ services, auth, metrics, maintenance, largeCalls });
+    const dashboard = createDashboard([oidc ?? []].flat());
+    const route = routeTable({ services, auth, metrics, dashboard, maintenance, largeCalls });
     const requests = serveRequests(route, basePath, services);
     let closed: Promise<void> | undefined;
     const endLongPolls = (): void => {

@@ -1,5 +1,6 @@
 import { extname } from "node:path";
-import type { Reply } from "../api/routes.js";
+import type { Reply, Route } from "../api/routes.js";
+import type { OidcOptions } from "../auth/oidc-options.js";
 import { readPackageFile } from "../db/package-files.js";
 
 const contentTypes: Record<string, string> = {
@@ -9,9 +10,20 @@ const contentTypes: Record<string, string> = {
   ".svg": "image/svg+xml",
 };
 
-const securityPolicy =
-  "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; " +
-  "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+export interface Dashboard {
+  /** The dashboard's file at this path, if there is one. */
+  file(path: string): Reply | undefined;
+  /** Tells the page which issuers it can sign in with. */
+  signIn: Route;
+}
+
+/** `origins` are those that the page may call beside its own. */
+function securityPolicy(origins: string[]): string {
+  return (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; " +
+    `connect-src ${["'self'", ...origins].join(" ")}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'`
+  );
+}
 
 function readIfThere(name: string): string | undefined {
   try {
@@ -21,8 +33,7 @@ function readIfThere(name: string): string | undefined {
   }
 }
 
-/** The dashboard's file at this path, if there is one. */
-export function dashboardFile(path: string): Reply | undefined {
+function dashboardFile(path: string, policy: string): Reply | undefined {
   const isAsset = /^\/assets\/[\w-]+\.\w+$/.test(path);
   if (!isAsset && path !== "/") return undefined;
   const name = isAsset ? path.slice(1) : "index.html";
@@ -30,10 +41,28 @@ export function dashboardFile(path: string): Reply | undefined {
   if (!body) return undefined;
   const headers = {
     "content-type": contentTypes[extname(name)] ?? "application/octet-stream",
-    "content-security-policy": securityPolicy,
+    "content-security-policy": policy,
     "referrer-policy": "no-referrer",
     // An asset's name holds a hash of its content.
     "cache-control": isAsset ? "max-age=31536000, immutable" : "no-cache",
   };
   return { status: 200, body, headers };
+}
+
+export function createDashboard(issuers: OidcOptions[]): Dashboard {
+  const clients = issuers.flatMap(({ issuer, dashboard }) => (dashboard ? [{ issuer, ...dashboard }] : []));
+  const addresses = clients.flatMap(({ issuer, origins = [] }) => [issuer, ...origins]);
+  const policy = securityPolicy([...new Set(addresses.map((address) => new URL(address).origin))]);
+  const body = JSON.stringify({
+    issuers: clients.map(({ issuer, clientId, scope = "openid", resource }) => ({
+      issuer,
+      client_id: clientId,
+      scope,
+      resource,
+    })),
+  });
+  return {
+    file: (path) => dashboardFile(path, policy),
+    signIn: async () => ({ status: 200, body, headers: { "cache-control": "no-cache" } }),
+  };
 }

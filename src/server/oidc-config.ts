@@ -28,6 +28,13 @@ const pipelineSchema = strictTable({
   previewsOnly: previews_only,
 }));
 
+const dashboardSchema = strictTable({
+  client_id: text,
+  scope: text.optional(),
+  resource: text.optional(),
+  origins: z.array(httpUrl).optional(),
+}).transform(({ client_id, ...rest }) => ({ ...rest, clientId: client_id }));
+
 const issuerSchema = strictTable({
   issuer: httpUrl,
   audience: text,
@@ -38,6 +45,7 @@ const issuerSchema = strictTable({
   roles_claim: text.optional(),
   roles: z.record(z.string(), role).optional(),
   pipelines: z.array(pipelineSchema).optional(),
+  dashboard: dashboardSchema.optional(),
 }).transform(({ jwks_url, tenant_claim, roles_claim, ...rest }, context): OidcOptions => {
   const options = { ...rest, jwksUrl: jwks_url, tenantClaim: tenant_claim, rolesClaim: roles_claim };
   const problem = oidcProblem(options);

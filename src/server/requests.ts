@@ -68,7 +68,8 @@ export function serveRequests(route: Route, basePath: string, { logger, faults }
     // The dashboard's links are relative, so its address must end in a slash.
     const [asked] = splitTarget(originalTarget(incoming.request));
     if (asked.endsWith("/")) return route(incoming);
-    return { status: 308, body: "", headers: { location: `.${asked.slice(asked.lastIndexOf("/"))}/` } };
+    const location = `.${asked.slice(asked.lastIndexOf("/"))}/${incoming.query && `?${incoming.query}`}`;
+    return { status: 308, body: "", headers: { location } };
   }
 
   async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {

@@ -6,7 +6,7 @@ import type { Services } from "../api/services.js";
 import type { Authenticator } from "../auth/authenticate.js";
 import { authorise } from "../auth/credential.js";
 import { WerkbankError } from "../contract/errors.js";
-import { dashboardFile } from "./dashboard.js";
+import type { Dashboard } from "./dashboard.js";
 import { createProbes } from "./health.js";
 import type { Maintenance } from "./maintenance.js";
 import type { Metrics } from "./metrics.js";
@@ -15,12 +15,13 @@ interface Parts {
   services: Services;
   auth: Authenticator;
   metrics: Metrics;
+  dashboard: Dashboard;
   maintenance: Maintenance;
   largeCalls?: LargeCalls;
 }
 
 /** Every address that a server answers. */
-export function routeTable({ services, auth, metrics, maintenance, largeCalls }: Parts): Route {
+export function routeTable({ services, auth, metrics, dashboard, maintenance, largeCalls }: Parts): Route {
   const { db, queue } = services;
   const api = createApiRoutes(services, auth, largeCalls);
   const probes = createProbes(db, maintenance);
@@ -39,6 +40,7 @@ export function routeTable({ services, auth, metrics, maintenance, largeCalls }:
     ["GET /api/v1/ready", probes.ready],
     ["GET /api/v1/health", probes.health],
     ["GET /metrics", metricsRoute],
+    ["GET /sign-in.json", dashboard.signIn],
     ...createBlobRoutes(services, auth),
   ]);
 
@@ -46,7 +48,7 @@ export function routeTable({ services, auth, metrics, maintenance, largeCalls }:
     if (incoming.path.startsWith(trpcRoot)) return api.trpc(incoming);
     const method = incoming.request.method === "HEAD" ? "GET" : incoming.request.method;
     const route = routes.get(`${method} ${incoming.path}`);
-    const reply = route ? await route(incoming) : method === "GET" && dashboardFile(incoming.path);
+    const reply = route ? await route(incoming) : method === "GET" && dashboard.file(incoming.path);
     if (!reply) throw new WerkbankError("not_found", "no such route");
     return reply;
   };

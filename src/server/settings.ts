@@ -1,6 +1,6 @@
 import { pino } from "pino";
 import { z } from "zod";
-import type { OidcOptions } from "../auth/oidc-options.js";
+import type { DashboardClient, OidcOptions } from "../auth/oidc-options.js";
 import { readBlobSettings } from "../blobs/settings.js";
 import { WerkbankError } from "../contract/errors.js";
 import { httpUrl } from "../contract/fields.js";
@@ -39,6 +39,9 @@ const serverSettings = z
     WERKBANK_OIDC_JWKS_URL: httpUrl,
     WERKBANK_OIDC_TENANT_CLAIM: z.string(),
     WERKBANK_OIDC_ROLES_CLAIM: z.string(),
+    WERKBANK_OIDC_CLIENT_ID: z.string(),
+    WERKBANK_OIDC_SCOPE: z.string(),
+    WERKBANK_OIDC_RESOURCE: z.string(),
     WERKBANK_OIDC_CONFIG: z.string(),
   })
   .partial();
@@ -59,12 +62,20 @@ export function readDatabaseSettings(env: Environment): QueueOptions {
   return { databaseUrl, poolSize, pooler, listenUrl: readSecret(env, "WERKBANK_LISTEN_URL") };
 }
 
+function dashboardClientOf(settings: z.output<typeof serverSettings>): DashboardClient | undefined {
+  const { WERKBANK_OIDC_CLIENT_ID: clientId, WERKBANK_OIDC_SCOPE: scope, WERKBANK_OIDC_RESOURCE: resource } = settings;
+  if (clientId) return { clientId, scope, resource };
+  if (!scope && !resource) return undefined;
+  throw new WerkbankError("invalid", "WERKBANK_OIDC_SCOPE and WERKBANK_OIDC_RESOURCE need WERKBANK_OIDC_CLIENT_ID");
+}
+
 function oidcOf(settings: z.output<typeof serverSettings>): OidcOptions[] {
   const { WERKBANK_OIDC_ISSUER: issuer, WERKBANK_OIDC_AUDIENCE: audience, WERKBANK_OIDC_JWKS_URL: jwksUrl } = settings;
   const { WERKBANK_OIDC_TENANT_CLAIM: tenantClaim, WERKBANK_OIDC_ROLES_CLAIM: rolesClaim } = settings;
+  const dashboard = dashboardClientOf(settings);
   const listed = settings.WERKBANK_OIDC_CONFIG ? readOidcConfig(settings.WERKBANK_OIDC_CONFIG) : [];
-  if (issuer && audience) return [{ issuer, audience, jwksUrl, tenantClaim, rolesClaim }, ...listed];
-  if (!(issuer ?? audience ?? jwksUrl ?? tenantClaim ?? rolesClaim)) return listed;
+  if (issuer && audience) return [{ issuer, audience, jwksUrl, tenantClaim, rolesClaim, dashboard }, ...listed];
+  if (!(issuer ?? audience ?? jwksUrl ?? tenantClaim ?? rolesClaim ?? dashboard)) return listed;
   throw new WerkbankError("invalid", "OIDC needs both WERKBANK_OIDC_ISSUER and WERKBANK_OIDC_AUDIENCE");
 }
 

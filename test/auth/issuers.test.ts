@@ -1,7 +1,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import path from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { createJwtVerifier } from "../../src/auth/oidc.js";
 import { readServerSettings } from "../../src/server/settings.js";
 import { apiOf, job } from "../api/harness.js";
@@ -142,8 +142,31 @@ test.each([
   [`${pipeline}role = "operator"\nrepository_id = 1\npreviews_only = true`, "only with the role submitter"],
   [`${issuer}tenant = "acme"\npipelines = []`, "whose rules alone"],
   [`${issuer}tenant = "acme"\ntenant_claim = "tid"`, "one fixed tenant"],
+  [`${issuer}dashboard = { client_id = "page", origins = ["http://a;b"] }`, "origins"],
   [`${issuer}${issuer}`, "listed twice"],
   [`${issuer}tenant = acme`, "oidc.toml: line 4: "],
 ])("a file that would not grant what it seems to is refused (%#)", (config, cause) => {
   expect(() => createJwtVerifier(issuersOf(config))).toThrow(cause);
+});
+
+test("the dashboard is told of the issuers that have a client for it, and may call only those", async () => {
+  const listed = `${issuer}dashboard = { client_id = "page", resource = "urn:w", origins = ["http://127.0.0.1:2/token"] }
+    [[issuers]]\nissuer = "http://127.0.0.1:3"\naudience = "w"`;
+  const env = {
+    WERKBANK_OIDC_ISSUER: "http://127.0.0.1:4/realm",
+    WERKBANK_OIDC_AUDIENCE: "w",
+    WERKBANK_OIDC_CLIENT_ID: "own",
+  };
+  const own = await startServer({ oidc: issuersOf(listed, env) });
+  onTestFinished(own.close);
+  expect(await (await fetch(`${own.url}/sign-in.json`)).json()).toEqual({
+    issuers: [
+      { issuer: "http://127.0.0.1:4/realm", client_id: "own", scope: "openid" },
+      { issuer: "http://127.0.0.1:1", client_id: "page", scope: "openid", resource: "urn:w" },
+    ],
+  });
+  expect((await fetch(`${own.url}/?code=1`)).headers.get("content-security-policy")).toContain(
+    "connect-src 'self' http://127.0.0.1:4 http://127.0.0.1:1 http://127.0.0.1:2;",
+  );
+  expect(await (await fetch(`${server.url}/sign-in.json`)).json()).toEqual({ issuers: [] });
 });
