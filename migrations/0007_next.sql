@@ -5,6 +5,8 @@ set local check_function_bodies = off;
 
 drop function werkbank.fold_throughput;
 drop function werkbank.note_sweep;
+drop function werkbank.close_findings;
+drop function werkbank.store_findings;
 drop function werkbank.run_rechecks;
 drop function werkbank.end_jobs;
 drop function werkbank.settle_needs;
@@ -86,6 +88,104 @@ CREATE TABLE "werkbank"."event_log" (
 	"data" jsonb NOT NULL
 );
 --> statement-breakpoint
+CREATE TABLE "werkbank"."finding_changes" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"target_id" text COLLATE "C" NOT NULL,
+	"kind" text COLLATE "C" NOT NULL,
+	"fingerprint" text COLLATE "C" NOT NULL,
+	"id" bigint GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."finding_changes_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1),
+	"at" timestamp with time zone NOT NULL,
+	"change" text NOT NULL,
+	"job_id" text,
+	"actor" text,
+	"status" text NOT NULL,
+	"severity" text NOT NULL,
+	"previous_severity" text,
+	"note" text,
+	"until" timestamp with time zone,
+	"reason" text,
+	CONSTRAINT "finding_changes_pkey" PRIMARY KEY("tenant","target_id","kind","fingerprint","id"),
+	CONSTRAINT "finding_changes_change_known" CHECK (change in ('found', 'fixed', 'reopened', 'rerated', 'triaged', 'triage_ended'))
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."preview_findings" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"job_id" text COLLATE "C" NOT NULL,
+	"attempt" integer NOT NULL,
+	"kind" text NOT NULL,
+	"fingerprint" text COLLATE "C" NOT NULL,
+	"is_new" boolean NOT NULL,
+	"matches" boolean NOT NULL,
+	"finding" jsonb NOT NULL,
+	CONSTRAINT "preview_findings_pkey" PRIMARY KEY("tenant","job_id","attempt","kind","fingerprint")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."sbom_scans" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"target_id" text COLLATE "C" NOT NULL,
+	"scope" text COLLATE "C" NOT NULL,
+	"began_at" timestamp with time zone NOT NULL,
+	CONSTRAINT "sbom_scans_pkey" PRIMARY KEY("tenant","target_id","scope")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."sightings" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"target_id" text COLLATE "C" NOT NULL,
+	"kind" text COLLATE "C" NOT NULL,
+	"fingerprint" text COLLATE "C" NOT NULL,
+	"scope" text COLLATE "C" NOT NULL,
+	"source" text COLLATE "C" NOT NULL,
+	"scanner" text,
+	"status" text,
+	"severity" text NOT NULL,
+	"scan_began_at" timestamp with time zone NOT NULL,
+	"closed_by_job_id" text,
+	"reported_as" text COLLATE "C",
+	"digest" text,
+	"match" text,
+	"rule_id" text,
+	"cve" text,
+	"aliases" text[],
+	"file_path" text,
+	"line_number" integer,
+	"component" text,
+	"endpoint" text,
+	"parameter" text,
+	CONSTRAINT "sightings_pkey" PRIMARY KEY("tenant","target_id","kind","fingerprint","scope","source")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."sources" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"target_id" text COLLATE "C" NOT NULL,
+	"scope" text COLLATE "C" NOT NULL,
+	"source" text COLLATE "C" NOT NULL,
+	"last_began_at" timestamp with time zone NOT NULL,
+	"complete_began_at" timestamp with time zone,
+	"complete_job_id" text,
+	CONSTRAINT "sources_pkey" PRIMARY KEY("tenant","target_id","scope","source")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."target_scans" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"target_id" text COLLATE "C" NOT NULL,
+	"scope" text COLLATE "C" NOT NULL,
+	"id" bigint GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."target_scans_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1),
+	"scanned_at" timestamp with time zone NOT NULL,
+	"job_id" text NOT NULL,
+	"good_at" timestamp with time zone,
+	"good_job_id" text,
+	CONSTRAINT "target_scans_pkey" PRIMARY KEY("tenant","target_id","scope","id")
+);
+--> statement-breakpoint
+CREATE TABLE "werkbank"."target_versions" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"target_id" text COLLATE "C" NOT NULL,
+	"version" uuid NOT NULL,
+	"reserved_by" text,
+	"reserved_until" timestamp with time zone,
+	CONSTRAINT "target_versions_pkey" PRIMARY KEY("tenant","target_id")
+);
+--> statement-breakpoint
 CREATE TABLE "werkbank"."chain_keys" (
 	"tenant" text COLLATE "C" NOT NULL,
 	"concurrency_key" text COLLATE "C" NOT NULL,
@@ -133,9 +233,33 @@ CREATE TABLE "werkbank"."webhooks" (
 --> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" DROP CONSTRAINT "tokens_role_known";--> statement-breakpoint
 DROP INDEX "werkbank"."finished_jobs_unsuccessful";--> statement-breakpoint
+DROP INDEX "werkbank"."dast_findings_by_age";--> statement-breakpoint
+DROP INDEX "werkbank"."findings_by_age";--> statement-breakpoint
 ALTER TABLE "werkbank"."new_throughput" ADD COLUMN "id" bigint PRIMARY KEY NOT NULL GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."new_throughput_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1);--> statement-breakpoint
 ALTER TABLE "werkbank"."runners" ADD COLUMN "features" text[] DEFAULT '{}' NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."sweeper" ADD COLUMN "last_gap" interval;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "cve" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "aliases" text[] DEFAULT '{}' NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "first_job_id" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "fixed_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "fixed_by_job_id" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "scan_status" text DEFAULT 'open';--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "triage_status" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "triage_until" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "triage_version" integer DEFAULT 0 NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "aliases" text[] DEFAULT '{}' NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "first_job_id" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "fixed_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "fixed_by_job_id" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "scan_status" text DEFAULT 'open';--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "triage_status" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "triage_until" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "triage_version" integer DEFAULT 0 NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."findings" ADD COLUMN "locations" jsonb;--> statement-breakpoint
+ALTER TABLE "werkbank"."reported_findings" ADD COLUMN "statuses" text[];--> statement-breakpoint
+ALTER TABLE "werkbank"."sbom_entries" ADD COLUMN "type" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."sbom_entries" ADD COLUMN "licenses" text[];--> statement-breakpoint
+ALTER TABLE "werkbank"."sbom_entries" ADD COLUMN "scan_began_at" timestamp with time zone;--> statement-breakpoint
 ALTER TABLE "werkbank"."finished_jobs" ADD COLUMN "created_at" timestamp with time zone;--> statement-breakpoint
 ALTER TABLE "werkbank"."finished_jobs" ADD COLUMN "seq" bigint;--> statement-breakpoint
 ALTER TABLE "werkbank"."jobs" ADD COLUMN "step" text;--> statement-breakpoint
@@ -160,6 +284,7 @@ ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false
 ALTER TABLE "werkbank"."artifacts" ADD CONSTRAINT "artifacts_of_job" FOREIGN KEY ("tenant","job_id") REFERENCES "werkbank"."jobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."blob_chunks" ADD CONSTRAINT "blob_chunks_of_blob" FOREIGN KEY ("tenant","blob_id") REFERENCES "werkbank"."blobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."job_blobs" ADD CONSTRAINT "job_blobs_of_job" FOREIGN KEY ("tenant","job_id") REFERENCES "werkbank"."jobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "werkbank"."preview_findings" ADD CONSTRAINT "preview_findings_reported" FOREIGN KEY ("tenant","job_id","attempt","kind") REFERENCES "werkbank"."reported_findings"("tenant","job_id","attempt","kind") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."webhooks" ADD CONSTRAINT "webhooks_tenant_tenants_tenant_fk" FOREIGN KEY ("tenant") REFERENCES "werkbank"."tenants"("tenant") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "artifacts_by_digest" ON "werkbank"."artifacts" USING btree ("sha256","tenant");--> statement-breakpoint
 CREATE UNIQUE INDEX "blobs_stored_once" ON "werkbank"."blobs" USING btree ("tenant","sha256") WHERE stored;--> statement-breakpoint
@@ -175,6 +300,15 @@ CREATE INDEX "deleted_tenants_to_purge" ON "werkbank"."deleted_tenants" USING bt
 CREATE INDEX "webhook_deliveries_due" ON "werkbank"."webhook_deliveries" USING btree ("tenant","webhook_id","due_at","event_id");--> statement-breakpoint
 CREATE INDEX "webhooks_by_tenant" ON "werkbank"."webhooks" USING btree ("tenant");--> statement-breakpoint
 CREATE INDEX "webhooks_for_endings" ON "werkbank"."webhooks" USING btree ("tenant") WHERE 'job.ended' = any(types);--> statement-breakpoint
+CREATE INDEX "dast_findings_by_status" ON "werkbank"."dast_findings" USING btree ("tenant","status","severity","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null and status is not null;--> statement-breakpoint
+CREATE INDEX "dast_findings_by_target" ON "werkbank"."dast_findings" USING btree ("tenant","target_id","status","severity","first_seen_at","fingerprint") WHERE first_seen_at is not null and status is not null;--> statement-breakpoint
+CREATE INDEX "dast_findings_triaged_as_fixed" ON "werkbank"."dast_findings" USING btree ("tenant","target_id") WHERE triage_status = 'fixed';--> statement-breakpoint
+CREATE INDEX "dast_findings_by_triage_end" ON "werkbank"."dast_findings" USING btree ("triage_until") WHERE triage_until is not null;--> statement-breakpoint
+CREATE INDEX "findings_by_status" ON "werkbank"."findings" USING btree ("tenant","status","severity","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null and status is not null;--> statement-breakpoint
+CREATE INDEX "findings_by_target" ON "werkbank"."findings" USING btree ("tenant","target_id","status","severity","first_seen_at","fingerprint") WHERE first_seen_at is not null and status is not null;--> statement-breakpoint
+CREATE INDEX "findings_triaged_as_fixed" ON "werkbank"."findings" USING btree ("tenant","target_id") WHERE triage_status = 'fixed';--> statement-breakpoint
+CREATE INDEX "findings_by_triage_end" ON "werkbank"."findings" USING btree ("triage_until") WHERE triage_until is not null;--> statement-breakpoint
+CREATE INDEX "sbom_entries_by_target" ON "werkbank"."sbom_entries" USING btree ("tenant","target_id","first_seen_at","scope","fingerprint");--> statement-breakpoint
 CREATE INDEX "finished_jobs_unsuccessful_by_age" ON "werkbank"."finished_jobs" USING btree ("tenant","status","created_at","seq") WHERE status <> 'succeeded';--> statement-breakpoint
 CREATE INDEX "finished_jobs_by_end" ON "werkbank"."finished_jobs" USING btree ("tenant","status","finished_at") WHERE attempts >= 0;--> statement-breakpoint
 CREATE INDEX "jobs_by_target" ON "werkbank"."jobs" USING btree ("tenant","target_id","created_at","seq") WHERE seq > 0;--> statement-breakpoint
@@ -183,9 +317,42 @@ CREATE INDEX "lane_marks_by_label" ON "werkbank"."lane_marks" USING btree ("labe
 CREATE INDEX "live_jobs_queued_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is null;--> statement-breakpoint
 CREATE INDEX "live_jobs_active_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is not null;--> statement-breakpoint
 CREATE INDEX "live_jobs_by_chain" ON "werkbank"."live_jobs" USING btree ("tenant","chain","seq") WHERE chain is not null;--> statement-breakpoint
+CREATE INDEX "dast_findings_by_age" ON "werkbank"."dast_findings" USING btree ("tenant","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null;--> statement-breakpoint
+CREATE INDEX "findings_by_age" ON "werkbank"."findings" USING btree ("tenant","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null;--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative" CHECK (max_queued >= 0);--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
+
+create type werkbank.matched_result as (
+  fingerprint text collate "C", source text collate "C", reported_as text, digest text, match text, gained_location boolean,
+  scanner text, title text, severity text, status text, description text, rule_id text, cwe text, remediation text,
+  cve text, aliases text[], scan_type text, cvss_score double precision, file_path text, line_number integer,
+  locations jsonb, component text, analysis_state text, endpoint text, method text, parameter text, evidence text
+);
+comment on type werkbank.matched_result is 'Internal. A reported finding of either kind, under the name of the finding that it is.';
+
+create type werkbank.matched_list as (
+  found json,
+  changed json,
+  restated json,
+  fingerprints text[],
+  severities text[],
+  statuses text[]
+);
+comment on type werkbank.matched_list is
+  'Internal. What a scan says of one kind of finding. found and changed hold a matched_result for each new finding, and for each sighting that is new or differs. restated gives sightings only a status, or none. The arrays list all that was reported.';
+
+create type werkbank.matched_scan as (
+  findings werkbank.matched_list,
+  dast_findings werkbank.matched_list,
+  sbom json,
+  sources text[],
+  complete_sources text[],
+  succeeded boolean,
+  incomplete boolean
+);
+comment on type werkbank.matched_scan is
+  'Internal. A result after matching, with the sources that speak in it and those among them that covered everything.';
 
 create type werkbank.lease_request as (
   tenants text[],
@@ -1169,40 +1336,693 @@ begin
 end $$;
 comment on function werkbank.refuse_event_change is 'Internal. Keeps the record of events append-only.';
 
+create or replace function werkbank.import_scan(
+  p_tenant text, p_job jsonb, p_status text, p_error text, p_result jsonb,
+  p_version uuid, p_claimant text, p_matched werkbank.matched_scan, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_memoize = off
+as $$
+declare
+  v_target_id text := p_job ->> 'target_id';
+  v_is_preview boolean := p_job -> 'preview' = 'true';
+  v_now timestamptz;
+  v_id text;
+begin
+  if not v_is_preview then
+    if not werkbank.claim_target(p_tenant, v_target_id, p_version, p_claimant) then return to_json('target_busy'::text); end if;
+  end if;
+
+  v_now := coalesce(p_now, clock_timestamp());
+  v_id := werkbank.insert_ended_job(p_tenant, p_job, p_result, v_now);
+  if p_status <> 'succeeded' then
+    update werkbank.finished_jobs set status = p_status, outcome = p_status, error = p_error where tenant = p_tenant and id = v_id;
+  end if;
+  perform werkbank.record_event(p_tenant, 'findings.imported', v_id, jsonb_build_object('target_id', v_target_id, 'preview', v_is_preview));
+  perform werkbank.store_scan(row(p_tenant, v_id, 1, v_target_id, p_job ->> 'scope', v_now, v_now)::werkbank.scan, p_matched);
+  return json_build_object('id', v_id);
+end $$;
+comment on function werkbank.import_scan is
+  'Internal. Stores a matched result as a job that began and ended now. Answers its id, or target_busy as complete_scan does.';
+
+create or replace function werkbank.store_preview(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
+begin
+  if coalesce(cardinality(p_list.fingerprints), 0) = 0 then return; end if;
+  execute format($preview$
+    insert into werkbank.preview_findings (tenant, job_id, attempt, kind, fingerprint, matches, is_new, finding)
+    select distinct on (r.fingerprint) ($1).tenant, ($1).job_id, ($1).attempt, $2, r.fingerprint,
+      known.status is not null, coalesce(known.status = 'fixed', true),
+      jsonb_strip_nulls(to_jsonb(r)) - '{source, reported_as, digest, match, gained_location}'::text[] || jsonb_build_object(
+        'first_seen_at', ($1).finished_at, 'last_seen_at', ($1).finished_at)
+    from (
+      select * from json_populate_recordset(null::werkbank.matched_result, $3)
+      union all select * from json_populate_recordset(null::werkbank.matched_result, $4)
+    ) r
+    left join lateral (
+      select f.status from werkbank.%I f
+      where f.tenant = ($1).tenant and f.target_id = ($1).target_id and f.fingerprint = r.fingerprint and r.gained_location is not true
+      offset 0) known on true
+    order by r.fingerprint, known.status is not null, werkbank.severity_rank(r.severity)
+  $preview$, werkbank.findings_table(p_kind))
+  using p_scan, p_kind, p_list.found, p_list.changed;
+end $$;
+comment on function werkbank.store_preview is
+  'Internal. Keeps what a preview reported, and whether the target has it. A result that has gained a location counts as new.';
+
+create or replace function werkbank.source_of(p_scanner text) returns text language sql immutable as $$
+  select case when name = 'Semgrep' then 'semgrep' when length(name) > 64 then encode(sha256(convert_to(name, 'UTF8')), 'hex') else name end
+  from regexp_replace(coalesce(p_scanner, ''), '[ _-]\(?(oss|pro|professional|ce|ee|community|enterprise|free)( edition)?\)?$', '', 'i') name
+$$;
+comment on function werkbank.source_of is 'Internal. A scanner''s name without its edition, exactly as the server''s sourceOf gives it.';
+
+create or replace function werkbank.match_by_fingerprint(p_scan werkbank.scan, p_kind text, p_results json, p_complete text[], p_suppressed text[])
+returns werkbank.matched_list language plpgsql
+-- The lists are joined to all of one target's rows, whose number the statistics do not know.
+set enable_hashjoin = on set enable_nestloop = off
+as $$
+declare
+  v_list werkbank.matched_list;
+begin
+  execute format($match$
+    with known as materialized (
+      select fingerprint, scope, source, status, coalesce(reported_as, fingerprint) as reported_as from werkbank.sightings
+      where tenant = ($1).tenant and target_id = ($1).target_id and kind = $2
+    ), names as materialized (
+      select fingerprint from werkbank.%I where tenant = ($1).tenant and target_id = ($1).target_id
+    ), given as materialized (
+      select item::jsonb, item ->> 'fingerprint' collate "C" as reported_as, werkbank.source_of(item ->> 'scanner') collate "C" as source
+      from json_array_elements($3) item
+    ), claimed as (
+      -- A finding that moved was last reported under another fingerprint than its name, and that counts first.
+      select distinct on (g.reported_as) g.*, coalesce(k.fingerprint, g.reported_as) as name, k.fingerprint is not null as is_claimed,
+        (k.scope, k.source) = (($1).scope, g.source) as is_own
+      from given g left join known k on k.reported_as = g.reported_as
+      order by g.reported_as, is_own desc, k.status is null, k.fingerprint
+    ), named as (
+      select item, reported_as, source,
+        case when row_number() over (partition by name order by is_claimed desc, is_own desc, reported_as) = 1 then name
+          else encode(sha256(convert_to(concat_ws(' ', reported_as, ($1).job_id, ($1).attempt), 'UTF8')), 'hex') end as name
+      from claimed
+    ), matched as materialized (
+      select named.name, named.source, names.fingerprint is null as is_new,
+        item || jsonb_build_object('fingerprint', name, 'source', source, 'reported_as', nullif(reported_as, name)) as item
+      from named left join names on names.fingerprint = named.name
+    )
+    select json_agg(item) filter (where is_new), json_agg(item) filter (where not is_new),
+      (select json_agg(json_build_object('fingerprint', k.fingerprint, 'source', k.source,
+          'status', case when k.reported_as = any($5) then 'suppressed' end))
+        from known k
+        where k.scope = ($1).scope and k.source = any($4) and k.status is not null
+          and not exists(select from matched m where (m.name, m.source) = (k.fingerprint, k.source))),
+      array_agg(name), array_agg(item ->> 'severity'), array_agg(coalesce(item ->> 'status', 'open'))
+    from matched
+  $match$, werkbank.findings_table(p_kind))
+  into v_list using p_scan, p_kind, p_results, p_complete, p_suppressed;
+  return v_list;
+end $$;
+comment on function werkbank.match_by_fingerprint is 'Internal. Matches the results of one kind by their fingerprints alone.';
+
 create or replace function werkbank.complete_with_findings(
   p_tenant text, p_id text, p_token bytea, p_status text, p_error text, p_result jsonb,
   p_findings json, p_dast_findings json, p_sbom json, p_scanned text[], p_suppressed text[], p_now timestamptz)
 returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
-set enable_sort = off set enable_memoize = off
+set enable_seqscan = off set enable_bitmapscan = off set enable_mergejoin = off
 as $$
 declare
-  v_scan werkbank.scan;
-  v_succeeded boolean := p_status = 'succeeded';
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+  v_complete text[] := array(select werkbank.source_of(scanner) from unnest(p_scanned) scanner where p_status = 'succeeded');
+  v_matched werkbank.matched_scan;
+begin
+  if v_scan.job_id is null then return werkbank.lease_refusal(p_tenant, p_id, p_token); end if;
+  if not werkbank.is_preview(v_scan) and not werkbank.lock_target(p_tenant, v_scan.target_id) then return 'target_busy'; end if;
+
+  v_matched := row(
+    werkbank.match_by_fingerprint(v_scan, 'finding', p_findings, v_complete, p_suppressed),
+    werkbank.match_by_fingerprint(v_scan, 'dast', p_dast_findings, v_complete, p_suppressed),
+    p_sbom,
+    array(
+      select unnest(v_complete) union
+      select werkbank.source_of(scanner) from (
+        select scanner from json_to_recordset(p_findings) f (scanner text)
+        union select scanner from json_to_recordset(p_dast_findings) f (scanner text)) scanners),
+    v_complete, p_status = 'succeeded', false);
+  -- These servers do not expect the job's type after the milliseconds.
+  return split_part(werkbank.complete_scan(p_tenant, p_id, p_token, p_status, p_error, p_result,
+    werkbank.target_version(p_tenant, v_scan.target_id), v_matched, p_now), ' ', 1);
+end $$;
+comment on function werkbank.complete_with_findings is
+  'Internal. Records one result that a server of version 0.1 sends. Answers as complete_jobs does, or target_busy.';
+
+create or replace function werkbank.finding_status(p_scan_status text, p_triage_status text) returns text language sql immutable as $$
+  select case when p_scan_status is null then 'fixed' else coalesce(nullif(p_triage_status, 'open'), p_scan_status) end
+$$;
+comment on function werkbank.finding_status is
+  'Internal. What no source reports is fixed. Otherwise a triage decides, unless it is open, which is only a note.';
+
+create or replace function werkbank.severity_rank(p_severity text) returns integer language sql immutable as $$
+  select array_position('{critical, high, medium, low, info}'::text[], p_severity)
+$$;
+comment on function werkbank.severity_rank is 'Internal. 1 for critical, up to 5 for info.';
+
+create or replace function werkbank.settle_findings(
+  p_tenant text, p_target_id text, p_kind text, p_fingerprints text[], p_job_id text, p_now timestamptz,
+  out reopened jsonb, out fixed jsonb) language plpgsql as $$
+begin
+  execute format($settle$
+    with said as materialized (
+      select f.*, s.*, coalesce(f.old_status, 'fixed') = 'fixed' as was_fixed, coalesce(s.scan_status, 'fixed') = 'fixed' as is_fixed
+      from (select distinct unnest($4) collate "C" as name) given
+      cross join lateral (
+        select tenant, target_id, fingerprint, scope as old_scope, scanner as old_scanner, cve as old_cve,
+          severity as old_severity, scan_status as old_status
+        from werkbank.%1$I where tenant = $1 and target_id = $2 and fingerprint = given.name offset 0) f
+      cross join lateral (
+        select
+          (array_agg(status order by array_position('{open, accepted_risk, suppressed, false_positive, fixed}'::text[], status)))[1] as scan_status,
+          (array_agg(severity order by werkbank.severity_rank(severity)) filter (where status is not null))[1] as severity,
+          (array_agg(closed_by_job_id order by scan_began_at desc))[1] as closed_by_job_id,
+          coalesce(f.old_cve, min(cve)) as cve,
+          bool_or(status is not null and scope = f.old_scope and scanner is not distinct from f.old_scanner) as keeps_source
+        from werkbank.sightings where (tenant, target_id, kind, fingerprint) = ($1, $2, $3, f.fingerprint)) s
+    ), completed as materialized (
+      select said.*, heir.scope, heir.source, heir.scanner, array(
+          select distinct id from werkbank.sightings s, unnest(s.aliases || s.cve) id
+          where (s.tenant, s.target_id, s.kind, s.fingerprint) = ($1, $2, $3, said.fingerprint)
+            and id is not null and id is distinct from said.cve
+          order by id) as aliases
+      from said left join lateral (
+        select scope, source, scanner from werkbank.sightings
+        where not keeps_source and not is_fixed and (tenant, target_id, kind, fingerprint) = ($1, $2, $3, said.fingerprint) and status is not null
+        order by werkbank.severity_rank(severity) limit 1) heir on true
+    ), inherited as (
+      -- The source whose text was shown has dropped the finding. Without a digest, its heir's next scan brings its own text.
+      update werkbank.sightings s set digest = null from completed c
+      where c.source is not null
+        and (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source) = (c.tenant, c.target_id, $3, c.fingerprint, c.scope, c.source)
+    ), settled as (
+      update werkbank.%1$I f
+      set scan_status = c.scan_status, severity = coalesce(c.severity, f.severity), cve = c.cve, aliases = c.aliases,
+        scope = coalesce(c.scope, f.scope), scanner = coalesce(c.scanner, f.scanner),
+        status = werkbank.finding_status(c.scan_status, f.triage_status),
+        fixed_at = case when werkbank.finding_status(c.scan_status, f.triage_status) = 'fixed' then coalesce(f.fixed_at, $6) end,
+        fixed_by_job_id = case when c.is_fixed and werkbank.finding_status(c.scan_status, f.triage_status) = 'fixed'
+          then coalesce(f.fixed_by_job_id, case when f.first_job_id = $5 then c.closed_by_job_id end, $5) end
+      from completed c
+      where (f.tenant, f.target_id, f.fingerprint) = (c.tenant, c.target_id, c.fingerprint)
+        and (c.scan_status, c.severity, c.cve, c.aliases, c.source) is distinct from (f.scan_status, f.severity, f.cve, f.aliases, null)
+      returning f.fingerprint, f.title, f.status, f.severity, f.scan_status, f.fixed_by_job_id, c.old_severity, c.old_status, c.was_fixed, c.is_fixed
+    ), recorded as (
+      insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, job_id, status, severity, previous_severity)
+      select $1, $2, $3, fingerprint, $6, change, case when change = 'fixed' then coalesce(fixed_by_job_id, $5) else $5 end,
+        status, severity, case when change = 'rerated' then old_severity end
+      from settled, unnest(array[
+        case when is_fixed and not was_fixed then 'fixed' when was_fixed and not is_fixed then 'reopened' end,
+        case when severity <> old_severity or not (is_fixed or was_fixed) and scan_status <> old_status then 'rerated' end]) change
+      where change is not null
+    )
+    select coalesce(jsonb_agg(item) filter (where was_fixed), '[]'), coalesce(jsonb_agg(item) filter (where is_fixed), '[]')
+    from settled, jsonb_build_object('kind', $3, 'fingerprint', fingerprint, 'title', title, 'severity', severity) item
+    -- What an overruled scan brought was never open, and is no news.
+    where was_fixed <> is_fixed and coalesce(fixed_by_job_id = $5, true)
+  $settle$, werkbank.findings_table(p_kind))
+  into reopened, fixed using p_tenant, p_target_id, p_kind, p_fingerprints, p_job_id, p_now;
+end $$;
+comment on function werkbank.settle_findings is
+  'Internal. Gives findings the status and severity that follow from their sightings, and records the changes.';
+
+create or replace function werkbank.findings_table(p_kind text) returns text language sql immutable as $$
+  select case p_kind when 'dast' then 'dast_findings' else 'findings' end
+$$;
+comment on function werkbank.findings_table is 'Internal. The table that holds one kind of finding.';
+
+create or replace function werkbank.text_columns(p_kind text) returns text language sql immutable as $$
+  select 'scanner, title, description, rule_id, cwe, remediation, cve, ' || case p_kind
+    when 'dast' then 'endpoint, method, parameter, evidence'
+    else 'scan_type, cvss_score, file_path, line_number, locations, component, analysis_state'
+  end
+$$;
+comment on function werkbank.text_columns is 'Internal. The columns that a finding takes from one of its sources.';
+
+create or replace function werkbank.overruled_sources(p_scan werkbank.scan) returns jsonb language plpgsql stable as $$
+begin
+  return (
+    select coalesce(jsonb_object_agg(s.source, s.complete_job_id), '{}') from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope
+      and s.complete_began_at > p_scan.started_at);
+end $$;
+comment on function werkbank.overruled_sources is 'Internal. The sources that have a complete scan newer than this one, each with its job.';
+
+create or replace function werkbank.store_seen(p_scan werkbank.scan, p_kind text, p_fingerprints text[]) returns void language plpgsql as $$
+declare
+  v_is_late boolean := exists(
+    select from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.last_began_at > p_scan.started_at);
+begin
+  -- These two columns are neighbours and in no index, so Postgres logs only their bytes.
+  execute format($seen$
+    update werkbank.%I f set last_seen_at = ($1).finished_at, last_job_id = ($1).job_id
+    where f.tenant = ($1).tenant and f.target_id = ($1).target_id and f.fingerprint = any($3)
+      and not ($4 and exists(
+        select from werkbank.sightings s
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, ($1).scope)
+          and s.status is not null and (s.scan_began_at > ($1).started_at or $5 ? s.source) offset 0))
+  $seen$, werkbank.findings_table(p_kind))
+  using p_scan, p_kind, p_fingerprints, v_is_late, case when v_is_late then werkbank.overruled_sources(p_scan) end;
+end $$;
+comment on function werkbank.store_seen is 'Internal. Notes that a scan reported these findings, unless a newer one of its scope has.';
+
+create or replace function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json, out opened jsonb, out overruled text[])
+language plpgsql as $$
+begin
+  -- What only an overruled scan reported is stored too, since its job's gate must see it. It is then settled as fixed.
+  execute format($found$
+    with given as (
+      select *, coalesce(status, 'open') as said, $4 ->> source as overruled_by
+      from json_populate_recordset(null::werkbank.matched_result, $3)
+    ), stored as (
+      insert into werkbank.%1$I (tenant, target_id, scope, fingerprint, first_seen_at, last_seen_at, first_job_id, last_job_id,
+        severity, status, scan_status, fixed_at, fixed_by_job_id, aliases, %2$s)
+      select ($1).tenant, ($1).target_id, ($1).scope, fingerprint, ($1).finished_at, ($1).finished_at, ($1).job_id, ($1).job_id,
+        severity, said, said, case when said = 'fixed' then ($1).finished_at end, case when said = 'fixed' then ($1).job_id end,
+        coalesce(aliases, '{}'), %2$s
+      from given
+    ), sighted as (
+      insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, fingerprint,
+        source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter)
+      select ($1).tenant, ($1).target_id, $2, ($1).scope, ($1).started_at, case when overruled_by is null then said end,
+        case when overruled_by is null then digest end, overruled_by, fingerprint,
+        source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter
+      from given
+    )
+    select jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
+        filter (where overruled_by is null and said <> 'fixed'),
+      array_agg(fingerprint) filter (where overruled_by is not null)
+    from given
+  $found$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind))
+  into opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
+end $$;
+comment on function werkbank.store_found is 'Internal. Adds new findings, each with its first sighting.';
+
+create or replace function werkbank.store_changed(p_scan werkbank.scan, p_kind text, p_results json) returns text[] language plpgsql as $$
+declare
+  v_overruled jsonb := werkbank.overruled_sources(p_scan);
+  v_changed text[];
+  v_gained text[];
+begin
+  with stored as (
+    insert into werkbank.sightings as s (tenant, target_id, kind, scope, scan_began_at, status, fingerprint, source, scanner,
+      severity, reported_as, digest, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter)
+    select p_scan.tenant, p_scan.target_id, p_kind, p_scan.scope, p_scan.started_at, coalesce(status, 'open'), fingerprint, source, scanner,
+      severity, reported_as, digest, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter
+    from json_populate_recordset(null::werkbank.matched_result, p_results)
+    where not v_overruled ? source
+    on conflict on constraint sightings_pkey do update
+    set (scan_began_at, status, closed_by_job_id, scanner, severity, reported_as, digest, match, rule_id, cve, aliases,
+        file_path, line_number, component, endpoint, parameter)
+      = (excluded.scan_began_at, excluded.status, null, excluded.scanner, excluded.severity, excluded.reported_as, excluded.digest,
+        coalesce(excluded.match, s.match), excluded.rule_id, excluded.cve, excluded.aliases,
+        excluded.file_path, excluded.line_number, excluded.component, excluded.endpoint, excluded.parameter)
+    where s.scan_began_at <= excluded.scan_began_at
+    returning fingerprint
+  )
+  select array_agg(fingerprint) into v_changed from stored;
+
+  -- A finding shows the text of one source for as long as that source reports it, unless another rates it higher.
+  -- So two sources that take turns do not rewrite it each time.
+  execute format($text$
+    with given as materialized (
+      select ($1).tenant, ($1).target_id, * from json_populate_recordset(null::werkbank.matched_result, $3) r
+      where (select s.scan_began_at = ($1).started_at and s.status is not null from werkbank.sightings s
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+          = (($1).tenant, ($1).target_id, $2, r.fingerprint, ($1).scope, r.source))
+    ), shown as (
+      update werkbank.%1$I f set (scope, %2$s) = (($1).scope, r.%3$s)
+      from given r
+      where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+        and (werkbank.severity_rank(r.severity) < werkbank.severity_rank(f.severity) or not exists(
+          select from werkbank.sightings s
+          where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, f.scope)
+            and s.scanner is not distinct from f.scanner and s.status is not null and (s.scope, s.source) <> (($1).scope, r.source)))
+    )
+    select array_agg(fingerprint) from given where gained_location
+  $text$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind), replace(werkbank.text_columns(p_kind), ', ', ', r.'))
+  into v_gained using p_scan, p_kind, p_results;
+
+  if v_gained is not null then
+    perform werkbank.end_triages(p_scan.tenant, p_scan.target_id, p_kind, v_gained, 'new_location', p_scan.job_id, null, p_scan.finished_at);
+  end if;
+  return v_changed;
+end $$;
+comment on function werkbank.store_changed is
+  'Internal. Stores new and changed sightings of known findings, unless a newer scan has spoken. Answers those findings.';
+
+create or replace function werkbank.store_restated(p_scan werkbank.scan, p_kind text, p_words json) returns text[] language plpgsql as $$
+declare
+  v_changed text[];
+begin
+  with given as materialized (
+    select p_scan.tenant, p_scan.target_id, w.*, old.status as old_status
+    from json_to_recordset(p_words) w (fingerprint text collate "C", source text collate "C", status text)
+    cross join lateral (
+      select s.status from werkbank.sightings s
+      where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+          = (p_scan.tenant, p_scan.target_id, p_kind, w.fingerprint, p_scan.scope, w.source)
+        and p_scan.started_at > greatest(s.scan_began_at, (
+          select c.complete_began_at from werkbank.sources c
+          where (c.tenant, c.target_id, c.scope, c.source) = (s.tenant, s.target_id, s.scope, s.source)))
+      offset 0) old
+  ), stored as (
+    update werkbank.sightings s
+    set status = w.status, scan_began_at = p_scan.started_at, digest = case when s.status = w.status then s.digest end,
+      closed_by_job_id = case when w.status is null then coalesce(s.closed_by_job_id, p_scan.job_id) end
+    from given w
+    where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source) = (w.tenant, w.target_id, p_kind, w.fingerprint, p_scan.scope, w.source)
+  )
+  select array_agg(fingerprint) into v_changed from given where status is distinct from old_status;
+  return v_changed;
+end $$;
+comment on function werkbank.store_restated is
+  'Internal. Closes, suppresses or confirms sightings, unless a newer scan has spoken. Answers the findings whose sighting changed.';
+
+create or replace function werkbank.store_matched(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list, out opened jsonb, out fixed jsonb)
+language plpgsql as $$
+declare
+  v_unsettled text[];
+  v_step record;
+begin
+  opened := '[]';
+  fixed := '[]';
+  if cardinality(p_list.fingerprints) > 0 then
+    perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints);
+    opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
+  end if;
+  if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
+  if p_list.found is not null then
+    v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
+    opened := opened || coalesce(v_step.opened, '[]');
+    v_unsettled := v_unsettled || v_step.overruled;
+  end if;
+  if p_list.changed is not null then v_unsettled := v_unsettled || werkbank.store_changed(p_scan, p_kind, p_list.changed); end if;
+
+  if v_unsettled is not null or p_list.found is not null then perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id); end if;
+  if v_unsettled is not null then
+    select opened || s.reopened, s.fixed into opened, fixed
+    from werkbank.settle_findings(p_scan.tenant, p_scan.target_id, p_kind, v_unsettled, p_scan.job_id, p_scan.finished_at) s;
+  end if;
+end $$;
+comment on function werkbank.store_matched is
+  'Internal. Stores what a scan says of one kind of finding. Answers, for its events, what it found or reopened, and what it fixed.';
+
+create or replace function werkbank.apply_triage() returns trigger language plpgsql as $$
+begin
+  if new.triage_version = old.triage_version then
+    new.triage_version := old.triage_version + 1;
+    new.triage_until := null;
+    perform werkbank.record_event(new.tenant, 'finding.triaged', new.fingerprint, jsonb_build_object(
+      'target_id', new.target_id, 'kind', tg_argv[0], 'title', new.title, 'status', new.status, 'triaged_by', new.triaged_by));
+  end if;
+  new.triage_status := new.status;
+  new.status := werkbank.finding_status(new.scan_status, new.triage_status);
+  if new.status <> 'fixed' then
+    new.fixed_at := null;
+    new.fixed_by_job_id := null;
+  elsif old.status <> 'fixed' then
+    new.fixed_at := new.triaged_at;
+  end if;
+
+  insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, actor, status, severity, note, until)
+  values (new.tenant, new.target_id, tg_argv[0], new.fingerprint, new.triaged_at, 'triaged', new.triaged_by, new.triage_status,
+    new.severity, new.note, new.triage_until);
+  return new;
+end $$;
+comment on function werkbank.apply_triage is 'Internal. Keeps a triage apart from what scans say, and records it in the history.';
+
+create or replace function werkbank.end_triages(
+  p_tenant text, p_target_id text, p_kind text, p_fingerprints text[], p_reason text, p_job_id text, p_actor text, p_now timestamptz)
+returns jsonb language plpgsql as $$
+declare
+  v_ended jsonb;
+begin
+  execute format($end$
+    with ended as (
+      update werkbank.%I f
+      set triage_status = null, triaged_by = null, triaged_at = null, triage_until = null, note = null, triage_version = triage_version + 1,
+        status = werkbank.finding_status(scan_status, null),
+        fixed_at = case when werkbank.finding_status(scan_status, null) = 'fixed' then coalesce(fixed_at, case when status <> 'fixed' then $8 end) end
+      where tenant = $1 and target_id = $2 and fingerprint = any($4) and triage_status is not null
+        -- A note excuses nothing, so a new location is no reason to drop it.
+        and not ($5 = 'new_location' and triage_status = 'open')
+      returning fingerprint, title, status, severity
+    ), recorded as (
+      insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, job_id, actor, status, severity, reason)
+      select $1, $2, $3, fingerprint, $8, change, $6, $7, status, severity, case when change = 'triage_ended' then $5 end
+      from ended, unnest(array['triage_ended', case when $5 = 'reported_again' and status <> 'fixed' then 'reopened' end]) change
+      where change is not null
+    )
+    select coalesce(jsonb_agg(to_jsonb(ended) || jsonb_build_object('kind', $3)), '[]') from ended
+  $end$, werkbank.findings_table(p_kind))
+  into v_ended using p_tenant, p_target_id, p_kind, p_fingerprints, p_reason, p_job_id, p_actor, p_now;
+  return v_ended;
+end $$;
+comment on function werkbank.end_triages is 'Internal. Removes the triages of these findings, records why, and answers those that had one.';
+
+create or replace function werkbank.end_triages_as_fixed(p_scan werkbank.scan, p_kind text, p_fingerprints text[], p_statuses text[])
+returns jsonb language plpgsql as $$
+declare
+  v_disproved text[];
+begin
+  execute format($disproved$
+    select array_agg(fingerprint) from (
+      select fingerprint from werkbank.%I
+      where tenant = ($1).tenant and target_id = ($1).target_id and triage_status = 'fixed' and triaged_at < ($1).started_at
+        and (fingerprint in (select name from unnest($2, $3) reported (name, status) where status <> 'fixed')) is true
+      for update) locked
+  $disproved$, werkbank.findings_table(p_kind))
+  into v_disproved using p_scan, p_fingerprints, p_statuses;
+  if v_disproved is null then return '[]'; end if;
+  return (
+    select coalesce(jsonb_agg(ended - 'status'), '[]')
+    from jsonb_array_elements(werkbank.end_triages(
+      p_scan.tenant, p_scan.target_id, p_kind, v_disproved, 'reported_again', p_scan.job_id, null, p_scan.finished_at)) ended
+    where ended ->> 'status' <> 'fixed');
+end $$;
+comment on function werkbank.end_triages_as_fixed is
+  'Internal. Ends each triage as fixed that is older than a scan which reports its finding. Answers the findings that this reopens.';
+
+create or replace function werkbank.untriage_finding(
+  p_tenant text, p_target_id text, p_kind text, p_fingerprint text, p_version integer, p_actor text, p_now timestamptz)
+returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  v_version integer;
+  v_ended jsonb;
+begin
+  execute format('select triage_version from werkbank.%I where tenant = $1 and target_id = $2 and fingerprint = $3 for update',
+    werkbank.findings_table(p_kind))
+  into v_version using p_tenant, p_target_id, p_fingerprint;
+  if v_version is null then return 'unknown'; end if;
+  if v_version <> p_version then return 'changed'; end if;
+
+  v_ended := werkbank.end_triages(p_tenant, p_target_id, p_kind, array[p_fingerprint], 'taken_back', null, p_actor,
+    coalesce(p_now, clock_timestamp())) -> 0;
+  if v_ended is not null then
+    perform werkbank.record_event(p_tenant, 'finding.untriaged', p_fingerprint,
+      v_ended - 'fingerprint' - 'severity' || jsonb_build_object('target_id', p_target_id));
+  end if;
+  return 'done';
+end $$;
+comment on function werkbank.untriage_finding is
+  'Internal. Takes back a triage, if there is one. Answers done, unknown, or changed if it is not at the version given.';
+
+create or replace function werkbank.expire_triages(p_now timestamptz) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_due record;
+  v_count integer := 0;
+begin
+  for v_due in
+    with findings as (
+      select tenant, target_id, fingerprint, triage_until from werkbank.findings
+      where triage_until <= v_now order by triage_until limit 1000 for update skip locked
+    ), dast as (
+      select tenant, target_id, fingerprint, triage_until from werkbank.dast_findings
+      where triage_until <= v_now order by triage_until limit 1000 for update skip locked
+    )
+    select tenant, target_id, kind, triage_until, array_agg(fingerprint) as fingerprints
+    from (select *, 'finding' as kind from findings union all select *, 'dast' from dast) due
+    group by tenant, target_id, kind, triage_until
+  loop
+    v_count := v_count + jsonb_array_length(werkbank.end_triages(
+      v_due.tenant, v_due.target_id, v_due.kind, v_due.fingerprints, 'expired', null, null, v_due.triage_until));
+  end loop;
+  return v_count;
+end $$;
+comment on function werkbank.expire_triages is 'Internal. Ends up to 1,000 triages of each kind whose end date has come.';
+
+create or replace function werkbank.held_scan(p_tenant text, p_id text, p_token bytea) returns werkbank.scan language plpgsql stable as $$
+begin
+  return (
+    select row(l.tenant, l.id, l.attempts, j.target_id, j.scope, l.leased_at, null)::werkbank.scan
+    from werkbank.live_jobs l
+    cross join lateral (select target_id, scope from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0) j
+    where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token);
+end $$;
+comment on function werkbank.held_scan is 'Internal. The attempt that a live lease is for, or null.';
+
+create or replace function werkbank.is_preview(p_scan werkbank.scan) returns boolean language plpgsql stable as $$
+begin
+  return (select j.preview from werkbank.jobs j where j.tenant = p_scan.tenant and j.id = p_scan.job_id) is true;
+end $$;
+comment on function werkbank.is_preview is 'Internal. Whether a scan must leave its target as it is.';
+
+create or replace function werkbank.target_version(p_tenant text, p_target_id text) returns uuid language plpgsql stable as $$
+begin
+  return (select v.version from werkbank.target_versions v where v.tenant = p_tenant and v.target_id = p_target_id);
+end $$;
+comment on function werkbank.target_version is 'Internal. A value that changes whenever a sighting of the target does.';
+
+create or replace function werkbank.change_target_version(p_tenant text, p_target_id text) returns void language plpgsql as $$
+begin
+  insert into werkbank.target_versions (tenant, target_id, version) values (p_tenant, p_target_id, gen_random_uuid())
+  on conflict on constraint target_versions_pkey do update set version = excluded.version;
+end $$;
+comment on function werkbank.change_target_version is 'Internal. Makes the scans that are being matched read the target again.';
+
+create or replace function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+begin
+  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
+  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
+    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
+    'overtaken', array(
+      select s.source from werkbank.sources s
+      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
+end $$;
+comment on function werkbank.describe_scan is
+  'Internal. What matching must know of a lease: its target, and the sources that have a newer scan. Or else a refusal.';
+
+create or replace function werkbank.read_sightings(p_tenant text, p_target_id text, p_kind text) returns setof json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
+as $$
+begin
+  return query
+  select json_build_array(f.fingerprint, f.triaged, f.title, s.scope, s.source, s.scanner, s.status, s.reported_as, s.digest,
+    s.match, s.rule_id, s.file_path, s.line_number, s.component, s.endpoint, s.parameter)
+  from (
+    select fingerprint, triage_status is not null as triaged, null as title from werkbank.findings
+    where p_kind = 'finding' and tenant = p_tenant and target_id = p_target_id
+    union all
+    select fingerprint, triage_status is not null, title from werkbank.dast_findings
+    where p_kind = 'dast' and tenant = p_tenant and target_id = p_target_id
+  ) f
+  left join lateral (
+    select * from werkbank.sightings s
+    where s.tenant = p_tenant and s.target_id = p_target_id and s.kind = p_kind and s.fingerprint = f.fingerprint offset 0
+  ) s on true;
+end $$;
+comment on function werkbank.read_sightings is 'Internal. What matching reads of a target: one array for each finding and source.';
+
+create or replace function werkbank.lock_target(p_tenant text, p_target_id text) returns boolean language sql as $$
+  select pg_try_advisory_xact_lock(hashtext('werkbank.target'), hashtext(p_tenant || ' ' || p_target_id))
+$$;
+comment on function werkbank.lock_target is
+  'Internal. Lets one transaction at a time change the sightings of a target. False if another one is doing so.';
+
+create or replace function werkbank.claim_target(p_tenant text, p_target_id text, p_version uuid, p_claimant text)
+returns boolean language plpgsql as $$
+declare
+  v_target werkbank.target_versions;
+begin
+  if not werkbank.lock_target(p_tenant, p_target_id) then return false; end if;
+  select * into v_target from werkbank.target_versions v where v.tenant = p_tenant and v.target_id = p_target_id;
+  if v_target.reserved_by <> p_claimant and v_target.reserved_until > clock_timestamp() then return false; end if;
+
+  -- A scan that must be matched again goes next, or a stream of small scans could keep a large one out for ever.
+  if v_target.version is distinct from p_version or v_target.reserved_by is not null then
+    update werkbank.target_versions v
+    set reserved_by = case when v.version is distinct from p_version then p_claimant end,
+      reserved_until = case when v.version is distinct from p_version then clock_timestamp() + interval '5 seconds' end
+    where v.tenant = p_tenant and v.target_id = p_target_id;
+  end if;
+  return v_target.version is not distinct from p_version;
+end $$;
+comment on function werkbank.claim_target is 'Internal. Locks a target, and says whether it is still at the version that was read.';
+
+create or replace function werkbank.store_scan(p_scan werkbank.scan, p_matched werkbank.matched_scan) returns void language plpgsql
+-- Each statement is planned for the tables as they are now, since one scan can make them a thousand times larger.
+set plan_cache_mode = force_custom_plan
+as $$
+declare
+  v_findings record;
+  v_dast record;
+begin
+  perform werkbank.store_reported(p_scan, 'finding', p_matched.findings), werkbank.store_reported(p_scan, 'dast', p_matched.dast_findings);
+  if werkbank.is_preview(p_scan) then
+    perform werkbank.store_preview(p_scan, 'finding', p_matched.findings), werkbank.store_preview(p_scan, 'dast', p_matched.dast_findings);
+    return;
+  end if;
+
+  v_findings := werkbank.store_matched(p_scan, 'finding', p_matched.findings);
+  v_dast := werkbank.store_matched(p_scan, 'dast', p_matched.dast_findings);
+  perform werkbank.record_findings_event(p_scan.tenant, 'findings.found', p_scan.job_id, p_scan.target_id, v_findings.opened || v_dast.opened);
+  perform werkbank.record_findings_event(p_scan.tenant, 'findings.fixed', p_scan.job_id, p_scan.target_id, v_findings.fixed || v_dast.fixed);
+  if p_matched.sbom is not null then perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded); end if;
+
+  insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id)
+  select p_scan.tenant, p_scan.target_id, p_scan.scope, source, p_scan.started_at,
+    case when is_complete then p_scan.started_at end, case when is_complete then p_scan.job_id end
+  from unnest(p_matched.sources) source, lateral (select source = any(p_matched.complete_sources)) c (is_complete)
+  on conflict on constraint sources_pkey do update
+  set last_began_at = greatest(s.last_began_at, excluded.last_began_at),
+    complete_began_at = greatest(s.complete_began_at, excluded.complete_began_at),
+    complete_job_id = case when excluded.complete_began_at > coalesce(s.complete_began_at, '-infinity')
+      then excluded.complete_job_id else s.complete_job_id end;
+  perform werkbank.note_scan(p_scan.tenant, p_scan.target_id, p_scan.scope, p_scan.job_id, p_scan.finished_at,
+    p_matched.succeeded and not p_matched.incomplete);
+end $$;
+comment on function werkbank.store_scan is 'Internal. Stores a matched result. Unless it is a preview, the caller has claimed the target.';
+
+create or replace function werkbank.store_reported(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
+begin
+  if cardinality(p_list.fingerprints) > 0 then
+    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities, statuses)
+    values (p_scan.tenant, p_scan.job_id, p_scan.attempt, p_kind, p_list.fingerprints, p_list.severities, p_list.statuses);
+  end if;
+end $$;
+comment on function werkbank.store_reported is 'Internal. Keeps what an attempt reported, which is what a gate judges.';
+
+create or replace function werkbank.complete_scan(
+  p_tenant text, p_id text, p_token bytea, p_status text, p_error text, p_result jsonb,
+  p_version uuid, p_matched werkbank.matched_scan, p_now timestamptz)
+returns text language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_memoize = off
+as $$
+declare
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
   v_answer text;
 begin
-  select l.tenant, l.id, l.attempts, j.target_id, j.scope, l.leased_at into v_scan
-  from werkbank.live_jobs l
-  cross join lateral (select target_id, scope from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0) j
-  where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token;
-
-  -- Results for one target are stored one at a time, so they cannot deadlock or close each other's findings.
-  if found and not pg_try_advisory_xact_lock(hashtext('werkbank.target'), hashtext(v_scan.tenant || ' ' || v_scan.target_id)) then
-    return 'target_busy';
+  if v_scan.job_id is not null and not werkbank.is_preview(v_scan) then
+    if not werkbank.claim_target(p_tenant, v_scan.target_id, p_version, p_id) then return 'target_busy'; end if;
   end if;
 
   v_scan.finished_at := coalesce(p_now, clock_timestamp());
-  v_answer := werkbank.complete_jobs(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error],
+  v_answer := werkbank.complete_batch(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error],
     array[p_result], true, v_scan.finished_at) ->> 0;
-  if v_answer in ('busy', 'duplicate', 'lease_lost') then return v_answer; end if;
-
-  if p_findings is not null then perform werkbank.store_findings(v_scan, 'finding', p_findings); end if;
-  if p_dast_findings is not null then perform werkbank.store_findings(v_scan, 'dast', p_dast_findings); end if;
-  if p_sbom is not null then perform werkbank.store_sbom(v_scan, p_sbom, v_succeeded); end if;
-  if v_succeeded and cardinality(p_scanned) > 0 then perform werkbank.close_findings(v_scan, p_scanned, p_suppressed); end if;
+  if v_answer not in ('busy', 'duplicate', 'lease_lost') then perform werkbank.store_scan(v_scan, p_matched); end if;
   return v_answer;
 end $$;
+comment on function werkbank.complete_scan is
+  'Internal. Records one result together with its findings. Answers as complete_batch does, or target_busy, after which the result must be matched again.';
 
 create or replace function werkbank.heartbeat_jobs(p_items json, p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -2539,6 +3359,35 @@ begin
 end $$;
 comment on function werkbank.retry_job is 'Internal. Retries one final job, unless a retry of it is under way. Returns the retry''s id.';
 
+create or replace function werkbank.store_sbom(p_scan werkbank.scan, p_entries json, p_replace boolean) returns void language plpgsql as $$
+begin
+  -- A scan that began before the one which last replaced the SBOM has nothing to add to it.
+  perform from werkbank.sbom_scans s
+  where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.began_at > p_scan.started_at;
+  if found then return; end if;
+
+  insert into werkbank.sbom_entries as s (tenant, target_id, scope, first_seen_at, last_seen_at, last_job_id, scan_began_at, fingerprint,
+    name, version, "group", package_manager, purl, type, license, licenses, known_vulnerabilities)
+  select p_scan.tenant, p_scan.target_id, p_scan.scope, p_scan.finished_at, p_scan.finished_at, p_scan.job_id, p_scan.started_at, fingerprint,
+    name, version, "group", package_manager, purl, type, license, licenses, coalesce(known_vulnerabilities, '[]')
+  from json_populate_recordset(null::werkbank.sbom_entries, p_entries)
+  on conflict on constraint sbom_entries_pkey do update
+  set (last_seen_at, last_job_id, scan_began_at, name, version, "group", package_manager, purl, type, license, licenses, known_vulnerabilities)
+    = (excluded.last_seen_at, excluded.last_job_id, excluded.scan_began_at, excluded.name, excluded.version, excluded."group",
+      excluded.package_manager, excluded.purl, excluded.type, excluded.license, excluded.licenses, excluded.known_vulnerabilities)
+  where coalesce(s.scan_began_at <= excluded.scan_began_at, true);
+
+  if p_replace then
+    delete from werkbank.sbom_entries s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope
+      and (s.last_job_id, s.last_seen_at) <> (p_scan.job_id, p_scan.finished_at) and coalesce(s.scan_began_at <= p_scan.started_at, true);
+    insert into werkbank.sbom_scans (tenant, target_id, scope, began_at) values (p_scan.tenant, p_scan.target_id, p_scan.scope, p_scan.started_at)
+    on conflict on constraint sbom_scans_pkey do update set began_at = excluded.began_at;
+  end if;
+end $$;
+comment on function werkbank.store_sbom is
+  'Internal. Adds or updates SBOM entries, and may drop the others of the target and scope. What a newer scan listed stays.';
+
 create or replace function werkbank.note_sweep(p_own_pace boolean, p_grace interval, p_now timestamptz)
 returns timestamptz language plpgsql as $$
 declare
@@ -2645,6 +3494,95 @@ begin
 end $$;
 comment on function werkbank.fold_throughput is
   'Internal. Sums a batch of new_throughput into throughput, and keeps a day of it. Says whether the batch was full.';
+
+create or replace function werkbank.note_scan(p_tenant text, p_target_id text, p_scope text, p_job_id text, p_at timestamptz, p_is_good boolean)
+returns void language plpgsql as $$
+declare
+  v_row record;
+begin
+  -- Jobs end in batches and in the sweep, which must never wait. If the row is in use, another is added.
+  select s.ctid, s.scanned_at into v_row from werkbank.target_scans s
+  where s.tenant = p_tenant and s.target_id = p_target_id and s.scope = p_scope limit 1 for update skip locked;
+  if not found then
+    insert into werkbank.target_scans (tenant, target_id, scope, scanned_at, job_id, good_at, good_job_id)
+    values (p_tenant, p_target_id, p_scope, p_at, p_job_id, case when p_is_good then p_at end, case when p_is_good then p_job_id end);
+  elsif p_is_good or v_row.scanned_at < p_at then
+    update werkbank.target_scans
+    set scanned_at = greatest(scanned_at, p_at), job_id = case when scanned_at <= p_at then p_job_id else job_id end,
+      good_at = case when p_is_good then p_at else good_at end, good_job_id = case when p_is_good then p_job_id else good_job_id end
+    where ctid = v_row.ctid;
+  end if;
+end $$;
+comment on function werkbank.note_scan is 'Internal. Records that a scan of a target and scope has ended.';
+
+create or replace function werkbank.note_failed_scan() returns trigger language plpgsql set enable_seqscan = off as $$
+begin
+  -- A job that fails may bring no result that shows it to be a scan, so this goes by what it was asked to do.
+  perform werkbank.note_scan(j.tenant, j.target_id, j.scope, j.id, new.finished_at, false) from werkbank.jobs j
+  where j.tenant = new.tenant and j.id = new.id and j.preview is null
+    and (j.type in ('dast', 'pentest') or j.details #> '{collect, reports, 0}' is not null or exists(
+      select from werkbank.target_scans s where s.tenant = j.tenant and s.target_id = j.target_id and s.scope = j.scope offset 0));
+  return null;
+end $$;
+comment on function werkbank.note_failed_scan is 'Internal. Lets a target whose scans fail appear among the targets.';
+
+create or replace function werkbank.forget_target(p_tenant text, p_target_id text, p_scope text, p_now timestamptz) returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_custom_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
+as $$
+declare
+  v_kind text;
+  v_affected text[];
+  v_removed text[];
+  v_findings integer := 0;
+  v_packages integer;
+  v_was_scanned boolean;
+begin
+  if not werkbank.lock_target(p_tenant, p_target_id) then return to_json('target_busy'::text); end if;
+
+  foreach v_kind in array array['finding', 'dast'] loop
+    with dropped as (
+      delete from werkbank.sightings
+      where tenant = p_tenant and target_id = p_target_id and kind = v_kind and scope = coalesce(p_scope, scope) returning fingerprint
+    )
+    select array_agg(fingerprint) into v_affected from dropped;
+    -- Nobody has seen these findings fixed, so they are removed and not closed.
+    execute format($remove$
+      with removed as (
+        delete from werkbank.%I f where tenant = $1 and target_id = $2 and ($4 is null or fingerprint = any($5) and not exists(
+          select from werkbank.sightings s where (s.tenant, s.target_id, s.kind, s.fingerprint) = ($1, $2, $3, f.fingerprint) offset 0))
+        returning fingerprint
+      )
+      select coalesce(array_agg(fingerprint), '{}') from removed
+    $remove$, werkbank.findings_table(v_kind))
+    into v_removed using p_tenant, p_target_id, v_kind, p_scope, v_affected;
+    delete from werkbank.finding_changes where tenant = p_tenant and target_id = p_target_id and kind = v_kind and fingerprint = any(v_removed);
+    v_findings := v_findings + cardinality(v_removed);
+    if p_scope is not null then
+      perform werkbank.settle_findings(p_tenant, p_target_id, v_kind, v_affected, null, coalesce(p_now, clock_timestamp()));
+    end if;
+  end loop;
+
+  delete from werkbank.sbom_entries where tenant = p_tenant and target_id = p_target_id and scope = coalesce(p_scope, scope);
+  get diagnostics v_packages = row_count;
+  delete from werkbank.sbom_scans where tenant = p_tenant and target_id = p_target_id and scope = coalesce(p_scope, scope);
+  delete from werkbank.sources where tenant = p_tenant and target_id = p_target_id and scope = coalesce(p_scope, scope);
+  delete from werkbank.target_scans where tenant = p_tenant and target_id = p_target_id and scope = coalesce(p_scope, scope);
+  v_was_scanned := found or v_findings + v_packages > 0;
+
+  if v_was_scanned then
+    if p_scope is null then
+      delete from werkbank.target_versions where tenant = p_tenant and target_id = p_target_id;
+    else
+      perform werkbank.change_target_version(p_tenant, p_target_id);
+    end if;
+    perform werkbank.record_event(p_tenant, 'target.forgotten', p_target_id,
+      jsonb_build_object('scope', p_scope, 'findings', v_findings, 'packages', v_packages));
+  end if;
+  return json_build_object('forgotten', v_was_scanned, 'findings', v_findings, 'packages', v_packages);
+end $$;
+comment on function werkbank.forget_target is
+  'Internal. Removes all that scans of a target said, or those of one of its scopes. Answers the counts, or target_busy.';
 
 create or replace function werkbank.withdraw_tenant_from_tokens(p_tenant text) returns void language plpgsql as $$
 begin
@@ -2931,6 +3869,61 @@ comment on column werkbank.events.subject is 'The id or name of what it is about
 comment on column werkbank.events.data is 'Details, which depend on the type. Never a secret.';
 comment on column werkbank.events.id is 'Names the event. A smaller id may be committed later, so follow events with events.list.';
 comment on column werkbank.events.actor_id is 'Tells apart actors of the same name: token:ID, oidc:…, static:ROLE or database:USER.';
+
+create or replace view werkbank.job_findings as
+select r.tenant, r.job_id, r.attempt, r.kind, f.fingerprint, f.severity
+from werkbank.reported_findings r, unnest(r.fingerprints, r.severities) f (fingerprint, severity)
+where coalesce(r.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+
+create or replace view werkbank.finding_sources as
+select s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.scanner, s.severity, s.status
+from werkbank.sightings s
+where s.status is not null and coalesce(s.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.finding_sources is 'The scopes and scanners that now report each finding.';
+comment on column werkbank.finding_sources.tenant is 'The tenant that owns the row.';
+comment on column werkbank.finding_sources.target_id is 'What was scanned.';
+comment on column werkbank.finding_sources.kind is 'finding or dast: whether the fingerprint is in findings or in dast_findings.';
+comment on column werkbank.finding_sources.fingerprint is 'The name of the finding.';
+comment on column werkbank.finding_sources.scope is 'The scope of the jobs that report it.';
+comment on column werkbank.finding_sources.scanner is 'The tool that reports it.';
+comment on column werkbank.finding_sources.severity is 'The severity that this source gives it.';
+comment on column werkbank.finding_sources.status is 'The status that this source gives it.';
+
+create or replace view werkbank.finding_history as
+select * from (
+  select c.tenant, c.target_id, c.kind, c.fingerprint, c.id as seq, c.at, c.change, c.job_id, c.actor, c.status, c.severity,
+    c.previous_severity, c.note, c.until, c.reason
+  from werkbank.finding_changes c
+  union all
+  select f.tenant, f.target_id, f.kind, f.fingerprint, 0::bigint, f.first_seen_at, 'found', f.first_job_id, null, null,
+    coalesce((
+      select c.previous_severity from werkbank.finding_changes c
+      where (c.tenant, c.target_id, c.kind, c.fingerprint) = (f.tenant, f.target_id, f.kind, f.fingerprint) and c.change = 'rerated'
+      order by c.id limit 1), f.severity),
+    null, null, null::timestamptz, null
+  from (
+    select tenant, target_id, 'finding' collate "C" as kind, fingerprint, first_seen_at, first_job_id, severity from werkbank.findings
+    union all
+    select tenant, target_id, 'dast' collate "C", fingerprint, first_seen_at, first_job_id, severity from werkbank.dast_findings
+  ) f
+) h
+where coalesce(h.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
+comment on view werkbank.finding_history is 'Each change to each finding.';
+comment on column werkbank.finding_history.tenant is 'The tenant that owns the row.';
+comment on column werkbank.finding_history.target_id is 'What was scanned.';
+comment on column werkbank.finding_history.kind is 'finding or dast: whether the fingerprint is in findings or in dast_findings.';
+comment on column werkbank.finding_history.fingerprint is 'The name of the finding.';
+comment on column werkbank.finding_history.seq is 'Puts the changes of one finding in order.';
+comment on column werkbank.finding_history.at is 'When it happened.';
+comment on column werkbank.finding_history.change is 'found, fixed, reopened, rerated, triaged or triage_ended.';
+comment on column werkbank.finding_history.job_id is 'The job whose scan caused it.';
+comment on column werkbank.finding_history.actor is 'The person who caused it.';
+comment on column werkbank.finding_history.status is 'The status afterwards, or the verdict of a triage. Null for found.';
+comment on column werkbank.finding_history.severity is 'The severity afterwards.';
+comment on column werkbank.finding_history.previous_severity is 'For rerated, the severity before.';
+comment on column werkbank.finding_history.note is 'The note of a triage.';
+comment on column werkbank.finding_history.until is 'The end date of a triage.';
+comment on column werkbank.finding_history.reason is 'Why a triage ended: taken_back, expired, reported_again or new_location.';
 
 create or replace view werkbank.job_status as
 select j.tenant, j.id, j.type, j.target_id, j.executor, j.labels, s.status, s.attempts, s.leased_by, s.lease_expires_at,
@@ -3227,6 +4220,15 @@ for each row execute function werkbank.on_schedule_written();
 create or replace trigger append_only before update of id, tenant, at, type, actor, actor_id, subject, data on werkbank.event_log
 for each statement execute function werkbank.refuse_event_change();
 
+create or replace trigger apply_triage before update of triaged_at on werkbank.findings
+for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('finding');
+
+create or replace trigger apply_triage before update of triaged_at on werkbank.dast_findings
+for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('dast');
+
+create or replace trigger note_failed_scan after insert on werkbank.finished_jobs
+for each row when (new.status in ('failed', 'expired')) execute function werkbank.note_failed_scan();
+
 create or replace trigger delete_schedules before delete on werkbank.tenants
 for each row execute function werkbank.on_tenant_deleted();
 
@@ -3285,6 +4287,116 @@ comment on column werkbank.event_log.actor is 'The name of the credential or of 
 comment on column werkbank.event_log.actor_id is 'Tells apart actors of the same name.';
 comment on column werkbank.event_log.subject is 'The id or name of what it is about.';
 comment on column werkbank.event_log.data is 'Details, which depend on the type. Never a secret.';
+comment on table werkbank.sightings is 'Internal. The latest word of one source on one finding.';
+comment on column werkbank.sightings.tenant is 'The tenant that owns the row.';
+comment on column werkbank.sightings.target_id is 'What was scanned.';
+comment on column werkbank.sightings.kind is 'finding or dast: whether the fingerprint is in findings or in dast_findings.';
+comment on column werkbank.sightings.fingerprint is 'The name of the finding.';
+comment on column werkbank.sightings.scope is 'The scope of the jobs.';
+comment on column werkbank.sightings.source is 'The scanner''s name without its edition.';
+comment on column werkbank.sightings.scanner is 'The scanner''s name as it last gave it.';
+comment on column werkbank.sightings.status is 'The status that it gave the finding. Null if it no longer reports it.';
+comment on column werkbank.sightings.severity is 'The severity that it last gave.';
+comment on column werkbank.sightings.scan_began_at is 'When the scan that gave this word began. A later complete scan that agrees is noted only in sources.';
+comment on column werkbank.sightings.closed_by_job_id is 'The job that no longer reported it.';
+comment on column werkbank.sightings.reported_as is 'The fingerprint that it last reported, if that is not the finding''s name.';
+comment on column werkbank.sightings.digest is 'A hash of all that it last reported, by which an unchanged result is known.';
+comment on column werkbank.sightings.match is 'Hashes by which a later result is recognised as the same finding.';
+comment on column werkbank.sightings.rule_id is 'The rule that it last reported.';
+comment on column werkbank.sightings.cve is 'The CVE that it last reported.';
+comment on column werkbank.sightings.aliases is 'The other ids that it last reported.';
+comment on column werkbank.sightings.file_path is 'The file that it last reported.';
+comment on column werkbank.sightings.line_number is 'The line that it last reported.';
+comment on column werkbank.sightings.component is 'The package that it last reported.';
+comment on column werkbank.sightings.endpoint is 'The URL that it last reported.';
+comment on column werkbank.sightings.parameter is 'The parameter that it last reported.';
+comment on table werkbank.sources is 'Internal. A scope and a scanner of a target, with the times that put its scans in order.';
+comment on column werkbank.sources.tenant is 'The tenant that owns the row.';
+comment on column werkbank.sources.target_id is 'What was scanned.';
+comment on column werkbank.sources.scope is 'The scope of the jobs.';
+comment on column werkbank.sources.source is 'The scanner''s name without its edition.';
+comment on column werkbank.sources.last_began_at is 'When its newest scan began.';
+comment on column werkbank.sources.complete_began_at is 'When its newest complete scan began. Older scans no longer count.';
+comment on column werkbank.sources.complete_job_id is 'The job of that scan.';
+comment on table werkbank.sbom_scans is 'Internal. The scan that last replaced the SBOM of a target and scope.';
+comment on column werkbank.sbom_scans.tenant is 'The tenant that owns the row.';
+comment on column werkbank.sbom_scans.target_id is 'What was scanned.';
+comment on column werkbank.sbom_scans.scope is 'The scope of the jobs.';
+comment on column werkbank.sbom_scans.began_at is 'When it began. Older scans no longer count.';
+comment on table werkbank.target_versions is 'Internal. Lets a result that was matched against a target''s findings notice that they have changed since.';
+comment on column werkbank.target_versions.tenant is 'The tenant that owns the row.';
+comment on column werkbank.target_versions.target_id is 'What was scanned.';
+comment on column werkbank.target_versions.version is 'Changes whenever a sighting of the target does.';
+comment on column werkbank.target_versions.reserved_by is 'The scan that met a change and is being matched again.';
+comment on column werkbank.target_versions.reserved_until is 'Until when other scans give way to it.';
+comment on table werkbank.target_scans is 'Internal. The last scans of a target and scope. Jobs that end at once may each write a row, so that none waits.';
+comment on column werkbank.target_scans.tenant is 'The tenant that owns the row.';
+comment on column werkbank.target_scans.target_id is 'What was scanned.';
+comment on column werkbank.target_scans.scope is 'The scope of the jobs.';
+comment on column werkbank.target_scans.id is 'Tells such rows apart.';
+comment on column werkbank.target_scans.scanned_at is 'When the last scan ended.';
+comment on column werkbank.target_scans.job_id is 'Its job.';
+comment on column werkbank.target_scans.good_at is 'When the last scan that succeeded and was not incomplete ended.';
+comment on column werkbank.target_scans.good_job_id is 'Its job.';
+comment on table werkbank.finding_changes is 'Internal. The rows of finding_history, but for found, which the finding itself records.';
+comment on column werkbank.finding_changes.tenant is 'The tenant that owns the row.';
+comment on column werkbank.finding_changes.target_id is 'What was scanned.';
+comment on column werkbank.finding_changes.kind is 'finding or dast: whether the fingerprint is in findings or in dast_findings.';
+comment on column werkbank.finding_changes.fingerprint is 'The name of the finding.';
+comment on column werkbank.finding_changes.id is 'Puts the changes of one finding in order.';
+comment on column werkbank.finding_changes.at is 'When it happened.';
+comment on column werkbank.finding_changes.change is 'fixed, reopened, rerated, triaged or triage_ended.';
+comment on column werkbank.finding_changes.job_id is 'The job whose scan caused it.';
+comment on column werkbank.finding_changes.actor is 'The person who caused it.';
+comment on column werkbank.finding_changes.status is 'The status afterwards, or the verdict of a triage.';
+comment on column werkbank.finding_changes.severity is 'The severity afterwards.';
+comment on column werkbank.finding_changes.previous_severity is 'For rerated, the severity before.';
+comment on column werkbank.finding_changes.note is 'The note of a triage.';
+comment on column werkbank.finding_changes.until is 'The end date of a triage.';
+comment on column werkbank.finding_changes.reason is 'Why a triage ended.';
+comment on table werkbank.preview_findings is 'Internal. What a preview reported, which is kept apart from its target.';
+comment on column werkbank.preview_findings.tenant is 'The tenant that owns the row.';
+comment on column werkbank.preview_findings.job_id is 'The id of the job.';
+comment on column werkbank.preview_findings.attempt is 'The attempt''s number, from 1.';
+comment on column werkbank.preview_findings.kind is 'finding or dast: whether the fingerprint is in findings or in dast_findings.';
+comment on column werkbank.preview_findings.fingerprint is 'The name of the target''s finding that it matches, or else a free one.';
+comment on column werkbank.preview_findings.is_new is 'Whether the target did not have it when the preview ended.';
+comment on column werkbank.preview_findings.matches is 'Whether it is the target''s finding of that name, whose triage then covers it.';
+comment on column werkbank.preview_findings.finding is 'The columns that it would have as a finding.';
+comment on column werkbank.findings.scope is 'The scope of the source whose text it shows. finding_sources has them all.';
+comment on column werkbank.findings.fingerprint is 'The name under which it was first stored. It never changes.';
+comment on column werkbank.findings.scanner is 'The tool whose text it shows.';
+comment on column werkbank.findings.severity is 'critical, high, medium, low or info: the highest among its sources.';
+comment on column werkbank.findings.triaged_by is 'Who triaged it. Null if it has no triage.';
+comment on column werkbank.findings.triaged_at is 'When it was triaged.';
+comment on column werkbank.dast_findings.scope is 'The scope of the source whose text it shows. finding_sources has them all.';
+comment on column werkbank.dast_findings.fingerprint is 'The name under which it was first stored. It never changes.';
+comment on column werkbank.dast_findings.scanner is 'The tool whose text it shows.';
+comment on column werkbank.dast_findings.severity is 'critical, high, medium, low or info: the highest among its sources.';
+comment on column werkbank.dast_findings.triaged_by is 'Who triaged it. Null if it has no triage.';
+comment on column werkbank.dast_findings.triaged_at is 'When it was triaged.';
+comment on column werkbank.findings.aliases is 'Its ids other than cve, such as a GHSA.';
+comment on column werkbank.findings.first_job_id is 'The job that first reported it. Null if a version that did not record this stored it.';
+comment on column werkbank.findings.fixed_at is 'When its status became fixed. Null while it is not, or if a version that did not record this closed it.';
+comment on column werkbank.findings.fixed_by_job_id is 'The job whose scan showed that it is gone.';
+comment on column werkbank.findings.scan_status is 'The status that its sources give it, apart from any triage. Null if none reports it.';
+comment on column werkbank.findings.triage_status is 'The verdict of its triage, which is kept while the finding is fixed.';
+comment on column werkbank.findings.triage_until is 'When its triage ends, if it does.';
+comment on column werkbank.findings.triage_version is 'Rises each time that its triage is set or ends.';
+comment on column werkbank.findings.locations is 'Its places after the first, as a JSON list of objects with file_path and line_number.';
+comment on column werkbank.dast_findings.aliases is 'Its ids other than cve, such as a GHSA.';
+comment on column werkbank.dast_findings.first_job_id is 'The job that first reported it. Null if a version that did not record this stored it.';
+comment on column werkbank.dast_findings.fixed_at is 'When its status became fixed. Null while it is not, or if a version that did not record this closed it.';
+comment on column werkbank.dast_findings.fixed_by_job_id is 'The job whose scan showed that it is gone.';
+comment on column werkbank.dast_findings.scan_status is 'The status that its sources give it, apart from any triage. Null if none reports it.';
+comment on column werkbank.dast_findings.triage_status is 'The verdict of its triage, which is kept while the finding is fixed.';
+comment on column werkbank.dast_findings.triage_until is 'When its triage ends, if it does.';
+comment on column werkbank.dast_findings.triage_version is 'Rises each time that its triage is set or ends.';
+comment on column werkbank.dast_findings.cve is 'The id of the known vulnerability.';
+comment on column werkbank.sbom_entries.type is 'The kind of component, such as library.';
+comment on column werkbank.sbom_entries.licenses is 'The parts of license, if it has several.';
+comment on column werkbank.sbom_entries.scan_began_at is 'When the newest scan that listed it began.';
+comment on column werkbank.reported_findings.statuses is 'The statuses that the attempt gave them, in the same order. Null if a version that did not record this stored them.';
 comment on table werkbank.jobs is 'What each job asks for. A row is written once, and only set_priority changes it. For where a job stands, see job_status.';
 comment on column werkbank.jobs.step is 'The job''s name within its submission.';
 comment on column werkbank.jobs.after_jobs is 'The ids of the jobs that must end first, in any status. Null means none.';
@@ -3357,6 +4469,64 @@ begin
     execute format('grant execute on function werkbank.enqueue_batch(jsonb, jsonb) to %s', v_role);
   end loop;
 end $$;
+
+-- From sql/once/findings-sightings.sql
+-- Each rescan updates every row that it reports. With half of each page free, the new version of a row fits beside the
+-- old one, so no index is touched and only the changed bytes are logged.
+alter table werkbank.findings set (fillfactor = 50);
+alter table werkbank.dast_findings set (fillfactor = 50);
+alter table werkbank.sbom_entries set (fillfactor = 50);
+
+-- Until now a triage overwrote the status and kept scans from closing a finding, so nothing says whether a triaged
+-- finding is still there. It counts as reported until the next complete scan.
+update werkbank.findings
+set scan_status = case when triaged_at is null then nullif(status, 'fixed') else 'open' end,
+  triage_status = case when triaged_at is not null then status end, triage_version = (triaged_at is not null)::integer,
+  fixed_at = case when status = 'fixed' then triaged_at end, first_job_id = case when first_seen_at = last_seen_at then last_job_id end
+where triaged_at is not null or status <> 'open' or first_seen_at = last_seen_at;
+
+update werkbank.dast_findings
+set scan_status = case when triaged_at is null then nullif(status, 'fixed') else 'open' end,
+  triage_status = case when triaged_at is not null then status end, triage_version = (triaged_at is not null)::integer,
+  fixed_at = case when status = 'fixed' then triaged_at end, first_job_id = case when first_seen_at = last_seen_at then last_job_id end
+where triaged_at is not null or status <> 'open' or first_seen_at = last_seen_at;
+
+insert into werkbank.sightings (tenant, target_id, kind, fingerprint, scope, source, scanner, status, severity, scan_began_at,
+  rule_id, cve, file_path, line_number, component, endpoint, parameter)
+select tenant, target_id, 'finding', fingerprint, scope, werkbank.source_of(scanner), scanner, scan_status, severity, last_seen_at,
+  rule_id, cve, file_path, line_number, component, null, null
+from werkbank.findings
+union all
+select tenant, target_id, 'dast', fingerprint, scope, werkbank.source_of(scanner), scanner, scan_status, severity, last_seen_at,
+  rule_id, null, null, null, null, endpoint, parameter
+from werkbank.dast_findings;
+
+insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, actor, status, severity, note)
+select tenant, target_id, 'finding', fingerprint, triaged_at, 'triaged', triaged_by, status, severity, note
+from werkbank.findings where triaged_at is not null
+union all
+select tenant, target_id, 'dast', fingerprint, triaged_at, 'triaged', triaged_by, status, severity, note
+from werkbank.dast_findings where triaged_at is not null;
+
+-- The last scan of each scope is the last that reported something. It was good unless its job is known to have failed.
+insert into werkbank.target_scans (tenant, target_id, scope, scanned_at, job_id, good_at, good_job_id)
+select seen.tenant, seen.target_id, seen.scope, seen.last_seen_at, seen.last_job_id,
+  case when job.id is null then seen.last_seen_at end, case when job.id is null then seen.last_job_id end
+from (
+  select distinct on (tenant, target_id, scope) * from (
+    select tenant, target_id, scope, last_seen_at, last_job_id from werkbank.findings
+    union select tenant, target_id, scope, last_seen_at, last_job_id from werkbank.dast_findings
+    union select tenant, target_id, scope, last_seen_at, last_job_id from werkbank.sbom_entries
+  ) scans order by tenant, target_id, scope, last_seen_at desc
+) seen
+left join werkbank.finished_jobs job on job.tenant = seen.tenant and job.id = seen.last_job_id and job.status <> 'succeeded';
+
+-- A scan that is running now, and began before the SBOM was stored, must not put back an older one.
+insert into werkbank.sbom_scans (tenant, target_id, scope, began_at)
+select tenant, target_id, scope, min(last_seen_at) from werkbank.sbom_entries group by tenant, target_id, scope;
+
+insert into werkbank.target_versions (tenant, target_id, version)
+select tenant, target_id, gen_random_uuid() from werkbank.target_scans group by tenant, target_id;
 
 -- From sql/once/queue-new-columns.sql
 update werkbank.lane_marks set label = labels[1] where cardinality(labels) > 0;

@@ -1,5 +1,7 @@
--- A result with findings is stored by one call of complete_with_findings, so whole or not at all. The server has
--- already merged repeated fingerprints and sorted each list.
+-- How a scan is stored. A server reads the target's findings, matches the result against them in memory, and sends the
+-- changes to complete_scan, which ends the attempt and stores them in one transaction. It first checks that the
+-- findings are still those that were read. No lock is held between the two statements, so a server that freezes in
+-- between blocks nothing.
 
 create type werkbank.scan as (
   tenant text collate "C",
@@ -12,91 +14,195 @@ create type werkbank.scan as (
 );
 comment on type werkbank.scan is 'Internal. The attempt that a result comes from.';
 
-create function werkbank.store_findings(p_scan werkbank.scan, p_kind text, p_findings json) returns void language plpgsql as $$
-declare
-  v_table text := case p_kind when 'dast' then 'dast_findings' else 'findings' end;
-  -- What a scanner says of a finding, and a later scan replaces.
-  v_reported text := 'scanner, title, severity, description, rule_id, cwe, remediation, ' || case p_kind
-    when 'dast' then 'endpoint, method, parameter, evidence'
-    else 'scan_type, cve, cvss_score, file_path, line_number, component, analysis_state'
-  end;
-begin
-  execute format($store$
-    with stored as (
-      insert into werkbank.%1$I as f (tenant, target_id, scope, first_seen_at, last_seen_at, last_job_id, fingerprint, status, %2$s)
-      select ($1).tenant, ($1).target_id, ($1).scope, ($1).finished_at, ($1).finished_at, ($1).job_id, fingerprint,
-        coalesce(status, 'open'), %2$s
-      from json_populate_recordset(null::werkbank.%1$I, $2)
-      on conflict (tenant, target_id, fingerprint) do update
-      set (scope, last_seen_at, last_job_id, %2$s) = (excluded.scope, excluded.last_seen_at, excluded.last_job_id, excluded.%3$s),
-        -- A triage stands, unless it says fixed and the finding is back.
-        status = case when %4$s then f.status else excluded.status end,
-        triaged_by = case when %4$s then f.triaged_by end,
-        triaged_at = case when %4$s then f.triaged_at end,
-        note = case when %4$s then f.note end
-      returning fingerprint, severity
-    )
-    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities)
-    select ($1).tenant, ($1).job_id, ($1).attempt, $3, array_agg(fingerprint), array_agg(severity) from stored
-  $store$, v_table, v_reported, replace(v_reported, ', ', ', excluded.'),
-    $kept$f.triaged_at is not null and (f.status <> 'fixed' or excluded.status = 'fixed')$kept$)
-  using p_scan, p_findings, p_kind;
-end $$;
-comment on function werkbank.store_findings is 'Internal. Adds or updates the findings of one kind that an attempt reported.';
+create type werkbank.matched_result as (
+  fingerprint text collate "C", source text collate "C", reported_as text, digest text, match text, gained_location boolean,
+  scanner text, title text, severity text, status text, description text, rule_id text, cwe text, remediation text,
+  cve text, aliases text[], scan_type text, cvss_score double precision, file_path text, line_number integer,
+  locations jsonb, component text, analysis_state text, endpoint text, method text, parameter text, evidence text
+);
+comment on type werkbank.matched_result is 'Internal. A reported finding of either kind, under the name of the finding that it is.';
 
-create function werkbank.close_findings(p_scan werkbank.scan, p_scanners text[], p_suppressed text[])
-returns void language plpgsql as $$
-declare
-  v_table text;
-begin
-  foreach v_table in array array['findings', 'dast_findings'] loop
-    -- What this attempt or a later one reported was last seen after the attempt began, and so stays.
-    -- The list is a literal, which Postgres hashes.
-    execute format($close$
-      update werkbank.%1$I f
-      set status = case when f.fingerprint = any(%2$L::text[]) then 'suppressed' else 'fixed' end
-      where f.tenant = ($1).tenant and f.target_id = ($1).target_id and f.scope = ($1).scope and f.scanner = any($2)
-        and f.last_seen_at < ($1).started_at and f.triaged_at is null
-        and f.status <> 'fixed' and not (f.status = 'suppressed' and f.fingerprint = any(%2$L::text[]))
-    $close$, v_table, p_suppressed)
-    using p_scan, p_scanners;
-  end loop;
-end $$;
-comment on function werkbank.close_findings is 'Internal. Closes the findings that scanners which ran to the end no longer report.';
+create type werkbank.matched_list as (
+  found json,
+  changed json,
+  restated json,
+  fingerprints text[],
+  severities text[],
+  statuses text[]
+);
+comment on type werkbank.matched_list is
+  'Internal. What a scan says of one kind of finding. found and changed hold a matched_result for each new finding, and for each sighting that is new or differs. restated gives sightings only a status, or none. The arrays list all that was reported.';
 
-create function werkbank.complete_with_findings(
+create type werkbank.matched_scan as (
+  findings werkbank.matched_list,
+  dast_findings werkbank.matched_list,
+  sbom json,
+  sources text[],
+  complete_sources text[],
+  succeeded boolean,
+  incomplete boolean
+);
+comment on type werkbank.matched_scan is
+  'Internal. A result after matching, with the sources that speak in it and those among them that covered everything.';
+
+create function werkbank.held_scan(p_tenant text, p_id text, p_token bytea) returns werkbank.scan language plpgsql stable as $$
+begin
+  return (
+    select row(l.tenant, l.id, l.attempts, j.target_id, j.scope, l.leased_at, null)::werkbank.scan
+    from werkbank.live_jobs l
+    cross join lateral (select target_id, scope from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0) j
+    where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token);
+end $$;
+comment on function werkbank.held_scan is 'Internal. The attempt that a live lease is for, or null.';
+
+create function werkbank.is_preview(p_scan werkbank.scan) returns boolean language plpgsql stable as $$
+begin
+  return (select j.preview from werkbank.jobs j where j.tenant = p_scan.tenant and j.id = p_scan.job_id) is true;
+end $$;
+comment on function werkbank.is_preview is 'Internal. Whether a scan must leave its target as it is.';
+
+create function werkbank.target_version(p_tenant text, p_target_id text) returns uuid language plpgsql stable as $$
+begin
+  return (select v.version from werkbank.target_versions v where v.tenant = p_tenant and v.target_id = p_target_id);
+end $$;
+comment on function werkbank.target_version is 'Internal. A value that changes whenever a sighting of the target does.';
+
+create function werkbank.change_target_version(p_tenant text, p_target_id text) returns void language plpgsql as $$
+begin
+  insert into werkbank.target_versions (tenant, target_id, version) values (p_tenant, p_target_id, gen_random_uuid())
+  on conflict on constraint target_versions_pkey do update set version = excluded.version;
+end $$;
+comment on function werkbank.change_target_version is 'Internal. Makes the scans that are being matched read the target again.';
+
+create function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+begin
+  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
+  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
+    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
+    'overtaken', array(
+      select s.source from werkbank.sources s
+      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
+end $$;
+comment on function werkbank.describe_scan is
+  'Internal. What matching must know of a lease: its target, and the sources that have a newer scan. Or else a refusal.';
+
+create function werkbank.read_sightings(p_tenant text, p_target_id text, p_kind text) returns setof json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
+as $$
+begin
+  return query
+  select json_build_array(f.fingerprint, f.triaged, f.title, s.scope, s.source, s.scanner, s.status, s.reported_as, s.digest,
+    s.match, s.rule_id, s.file_path, s.line_number, s.component, s.endpoint, s.parameter)
+  from (
+    select fingerprint, triage_status is not null as triaged, null as title from werkbank.findings
+    where p_kind = 'finding' and tenant = p_tenant and target_id = p_target_id
+    union all
+    select fingerprint, triage_status is not null, title from werkbank.dast_findings
+    where p_kind = 'dast' and tenant = p_tenant and target_id = p_target_id
+  ) f
+  left join lateral (
+    select * from werkbank.sightings s
+    where s.tenant = p_tenant and s.target_id = p_target_id and s.kind = p_kind and s.fingerprint = f.fingerprint offset 0
+  ) s on true;
+end $$;
+comment on function werkbank.read_sightings is 'Internal. What matching reads of a target: one array for each finding and source.';
+
+create function werkbank.lock_target(p_tenant text, p_target_id text) returns boolean language sql as $$
+  select pg_try_advisory_xact_lock(hashtext('werkbank.target'), hashtext(p_tenant || ' ' || p_target_id))
+$$;
+comment on function werkbank.lock_target is
+  'Internal. Lets one transaction at a time change the sightings of a target. False if another one is doing so.';
+
+create function werkbank.claim_target(p_tenant text, p_target_id text, p_version uuid, p_claimant text)
+returns boolean language plpgsql as $$
+declare
+  v_target werkbank.target_versions;
+begin
+  if not werkbank.lock_target(p_tenant, p_target_id) then return false; end if;
+  select * into v_target from werkbank.target_versions v where v.tenant = p_tenant and v.target_id = p_target_id;
+  if v_target.reserved_by <> p_claimant and v_target.reserved_until > clock_timestamp() then return false; end if;
+
+  -- A scan that must be matched again goes next, or a stream of small scans could keep a large one out for ever.
+  if v_target.version is distinct from p_version or v_target.reserved_by is not null then
+    update werkbank.target_versions v
+    set reserved_by = case when v.version is distinct from p_version then p_claimant end,
+      reserved_until = case when v.version is distinct from p_version then clock_timestamp() + interval '5 seconds' end
+    where v.tenant = p_tenant and v.target_id = p_target_id;
+  end if;
+  return v_target.version is not distinct from p_version;
+end $$;
+comment on function werkbank.claim_target is 'Internal. Locks a target, and says whether it is still at the version that was read.';
+
+create function werkbank.store_scan(p_scan werkbank.scan, p_matched werkbank.matched_scan) returns void language plpgsql
+-- Each statement is planned for the tables as they are now, since one scan can make them a thousand times larger.
+set plan_cache_mode = force_custom_plan
+as $$
+declare
+  v_findings record;
+  v_dast record;
+begin
+  perform werkbank.store_reported(p_scan, 'finding', p_matched.findings), werkbank.store_reported(p_scan, 'dast', p_matched.dast_findings);
+  if werkbank.is_preview(p_scan) then
+    perform werkbank.store_preview(p_scan, 'finding', p_matched.findings), werkbank.store_preview(p_scan, 'dast', p_matched.dast_findings);
+    return;
+  end if;
+
+  v_findings := werkbank.store_matched(p_scan, 'finding', p_matched.findings);
+  v_dast := werkbank.store_matched(p_scan, 'dast', p_matched.dast_findings);
+  perform werkbank.record_findings_event(p_scan.tenant, 'findings.found', p_scan.job_id, p_scan.target_id, v_findings.opened || v_dast.opened);
+  perform werkbank.record_findings_event(p_scan.tenant, 'findings.fixed', p_scan.job_id, p_scan.target_id, v_findings.fixed || v_dast.fixed);
+  if p_matched.sbom is not null then perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded); end if;
+
+  insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id)
+  select p_scan.tenant, p_scan.target_id, p_scan.scope, source, p_scan.started_at,
+    case when is_complete then p_scan.started_at end, case when is_complete then p_scan.job_id end
+  from unnest(p_matched.sources) source, lateral (select source = any(p_matched.complete_sources)) c (is_complete)
+  on conflict on constraint sources_pkey do update
+  set last_began_at = greatest(s.last_began_at, excluded.last_began_at),
+    complete_began_at = greatest(s.complete_began_at, excluded.complete_began_at),
+    complete_job_id = case when excluded.complete_began_at > coalesce(s.complete_began_at, '-infinity')
+      then excluded.complete_job_id else s.complete_job_id end;
+  perform werkbank.note_scan(p_scan.tenant, p_scan.target_id, p_scan.scope, p_scan.job_id, p_scan.finished_at,
+    p_matched.succeeded and not p_matched.incomplete);
+end $$;
+comment on function werkbank.store_scan is 'Internal. Stores a matched result. Unless it is a preview, the caller has claimed the target.';
+
+create function werkbank.store_reported(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
+begin
+  if cardinality(p_list.fingerprints) > 0 then
+    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities, statuses)
+    values (p_scan.tenant, p_scan.job_id, p_scan.attempt, p_kind, p_list.fingerprints, p_list.severities, p_list.statuses);
+  end if;
+end $$;
+comment on function werkbank.store_reported is 'Internal. Keeps what an attempt reported, which is what a gate judges.';
+
+create function werkbank.complete_scan(
   p_tenant text, p_id text, p_token bytea, p_status text, p_error text, p_result jsonb,
-  p_findings json, p_dast_findings json, p_sbom json, p_scanned text[], p_suppressed text[], p_now timestamptz)
+  p_version uuid, p_matched werkbank.matched_scan, p_now timestamptz)
 returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
-set enable_sort = off set enable_memoize = off
+set enable_memoize = off
 as $$
 declare
-  v_scan werkbank.scan;
-  v_succeeded boolean := p_status = 'succeeded';
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
   v_answer text;
 begin
-  select l.tenant, l.id, l.attempts, j.target_id, j.scope, l.leased_at into v_scan
-  from werkbank.live_jobs l
-  cross join lateral (select target_id, scope from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0) j
-  where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token;
-
-  -- Results for one target are stored one at a time, so they cannot deadlock or close each other's findings.
-  if found and not pg_try_advisory_xact_lock(hashtext('werkbank.target'), hashtext(v_scan.tenant || ' ' || v_scan.target_id)) then
-    return 'target_busy';
+  if v_scan.job_id is not null and not werkbank.is_preview(v_scan) then
+    if not werkbank.claim_target(p_tenant, v_scan.target_id, p_version, p_id) then return 'target_busy'; end if;
   end if;
 
   v_scan.finished_at := coalesce(p_now, clock_timestamp());
-  v_answer := werkbank.complete_jobs(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error],
+  v_answer := werkbank.complete_batch(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error],
     array[p_result], true, v_scan.finished_at) ->> 0;
-  if v_answer in ('busy', 'duplicate', 'lease_lost') then return v_answer; end if;
-
-  if p_findings is not null then perform werkbank.store_findings(v_scan, 'finding', p_findings); end if;
-  if p_dast_findings is not null then perform werkbank.store_findings(v_scan, 'dast', p_dast_findings); end if;
-  if p_sbom is not null then perform werkbank.store_sbom(v_scan, p_sbom, v_succeeded); end if;
-  if v_succeeded and cardinality(p_scanned) > 0 then perform werkbank.close_findings(v_scan, p_scanned, p_suppressed); end if;
+  if v_answer not in ('busy', 'duplicate', 'lease_lost') then perform werkbank.store_scan(v_scan, p_matched); end if;
   return v_answer;
 end $$;
-comment on function werkbank.complete_with_findings is
-  'Internal. Records one result together with its findings. Answers as complete_jobs does, or target_busy.';
+comment on function werkbank.complete_scan is
+  'Internal. Records one result together with its findings. Answers as complete_batch does, or target_busy, after which the result must be matched again.';

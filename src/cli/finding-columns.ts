@@ -1,10 +1,9 @@
-import type { Severity } from "../contract/findings.js";
+import type { FindingCounts } from "../contract/finding-records.js";
+import { severities, type Severity } from "../contract/findings.js";
 import { brief, type Columns } from "./table.js";
+import { counted } from "./terminal.js";
 
-/** What stored findings and those in a report have in common. */
-interface Shown {
-  severity: Severity;
-  title: string;
+interface Place {
   endpoint?: string;
   method?: string | null;
   file_path?: string | null;
@@ -12,7 +11,13 @@ interface Shown {
   component?: string | null;
 }
 
-function place({ endpoint, method, file_path, line_number, component }: Shown): string | null | undefined {
+/** What stored findings and those in a report have in common. */
+interface Shown extends Place {
+  severity: Severity;
+  title: string;
+}
+
+export function placeOf({ endpoint, method, file_path, line_number, component }: Place): string | null | undefined {
   if (endpoint) return method ? `${method} ${endpoint}` : endpoint;
   return file_path && line_number ? `${file_path}:${line_number}` : (component ?? file_path);
 }
@@ -20,5 +25,13 @@ function place({ endpoint, method, file_path, line_number, component }: Shown): 
 export const findingColumns: Columns<Shown> = {
   SEVERITY: (finding) => finding.severity,
   TITLE: (finding) => brief(finding.title),
-  WHERE: (finding) => brief(place(finding)),
+  WHERE: (finding) => brief(placeOf(finding)),
 };
+
+/** Such as "3 findings (1 critical, 2 low)". */
+export function countsText(counts: FindingCounts, noun: string): string {
+  const parts = severities
+    .filter((word) => counts.severities[word] > 0)
+    .map((word) => `${counts.severities[word]} ${word}`);
+  return counted(counts.count, noun) + (parts.length > 0 ? ` (${parts.join(", ")})` : "");
+}

@@ -1,10 +1,20 @@
 import { z } from "zod";
-import { key, mendedText, storableText, tenantName } from "./fields.js";
+import { instant, key, mendedText, storableText, tenantName } from "./fields.js";
 import { findingKindSchema, findingStatusSchema, fingerprintSchema, severitySchema } from "./findings.js";
+import { jobTypeSchema } from "./job.js";
 import { limits } from "./limits.js";
 import { anyOf, pageInput } from "./lists.js";
+import { resultSchema } from "./result.js";
+import { strictTable } from "./strict-table.js";
 
-export const findingsListInput = pageInput.extend({
+const tenant = tenantName.nullish();
+const searchText = storableText.trim().max(limits.titleBytes);
+
+/** A package's name as it is shown, with or without `@version`, or its purl. */
+const packageText = searchText.min(1, "must not be empty");
+
+const findingFilters = {
+  tenant,
   target_id: key.nullish(),
   /** Only what this job reported, whatever later jobs found. */
   job_id: key.nullish(),
@@ -12,21 +22,80 @@ export const findingsListInput = pageInput.extend({
   severity: anyOf(severitySchema).nullish(),
   status: anyOf(findingStatusSchema).nullish(),
   scanner: storableText.nullish(),
+  scope: key.nullish(),
   fingerprint: fingerprintSchema.nullish(),
-});
+  /** Any part of an id, alias, title, package or path, in any letter case. */
+  search: searchText.nullish(),
+  package: packageText.nullish(),
+  /** First seen at this time or later. */
+  since: instant.nullish(),
+  /** With `job_id`: whether the target lacked it, or had it as fixed, before that job. */
+  is_new: z.boolean().nullish(),
+  /** With `job_id`: only what fails a gate at this severity. */
+  fail_on: severitySchema.nullish(),
+};
 
-export const sbomListInput = pageInput.extend({
+export const findingsWhere = strictTable(findingFilters);
+export type FindingFilters = z.output<typeof findingsWhere>;
+
+export const findingOrders = ["newest", "severity"] as const;
+export const findingsListInput = pageInput.extend({ ...findingFilters, order: z.enum(findingOrders).nullish() });
+
+const sbomFilters = {
+  tenant,
   target_id: key.nullish(),
   scope: key.nullish(),
-  /** Part of a package's name, in any letter case. */
+  /** Part of a package's name as it is shown, with its group, in any letter case. */
   name: storableText.max(limits.keyChars).nullish(),
-});
+  package: packageText.nullish(),
+  version: searchText.nullish(),
+};
 
-export const triageInput = z.object({
-  tenant: tenantName.nullish(),
-  target_id: key,
-  fingerprint: fingerprintSchema,
-  kind: findingKindSchema.nullish(),
+export const sbomWhere = strictTable(sbomFilters);
+export type SbomFilters = z.output<typeof sbomWhere>;
+export const sbomListInput = pageInput.extend(sbomFilters);
+
+const findingRef = { tenant, target_id: key, fingerprint: fingerprintSchema, kind: findingKindSchema.nullish() };
+
+/** The `triage_version` that the caller saw. If the finding has another, nothing changes. */
+const triage_version = z.int32().min(0).nullish();
+
+const verdict = {
   status: findingStatusSchema,
   note: mendedText(limits.textBytes).nullish(),
+  until: instant.nullish(),
+};
+
+export const triageInput = z.object({ ...findingRef, ...verdict, triage_version });
+export const untriageInput = strictTable({ ...findingRef, triage_version });
+export const historyInput = strictTable({ ...pageInput.shape, ...findingRef });
+
+export const triageManyInput = strictTable({
+  tenant,
+  where: findingsWhere,
+  ...verdict,
+  /** How many the caller saw. If another number match, nothing changes. */
+  expected_count: z.int32().min(0).nullish(),
+});
+
+export const targetsListInput = strictTable({
+  ...pageInput.shape,
+  target_id: key.nullish(),
+  /** Only targets with a scope that has had no good scan since this time. */
+  stale_since: instant.nullish(),
+});
+
+export const forgetInput = strictTable({ tenant, target_id: key, scope: key.nullish() });
+
+export const importInput = strictTable({
+  tenant,
+  target_id: key,
+  /** Of the job that the import is stored as. Default `x-import`. */
+  type: jobTypeSchema.nullish(),
+  /** Default: the type, as for any job. */
+  scope: key.nullish(),
+  revision: key.nullish(),
+  preview: z.boolean().nullish(),
+  /** Its `status` is `succeeded` unless it gives another. */
+  result: resultSchema,
 });

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { timestamp } from "./fields.js";
-import { findingStatusSchema, knownVulnerabilitySchema, severitySchema } from "./findings.js";
+import { findingKindSchema, findingStatusSchema, knownVulnerabilitySchema, severitySchema } from "./findings.js";
 
 const text = z.string().nullable();
 
@@ -12,6 +12,9 @@ const sighting = {
   last_seen_at: timestamp,
   last_job_id: z.string(),
 };
+
+/** A scope and a scanner that report a finding, with what they say of it. */
+const source = z.object({ scope: z.string(), scanner: text, severity: severitySchema, status: findingStatusSchema });
 
 const storedFinding = {
   ...sighting,
@@ -26,6 +29,22 @@ const storedFinding = {
   triaged_by: text,
   triaged_at: timestamp.nullable(),
   note: text,
+  cve: text,
+  aliases: z.array(z.string()),
+  /** Empty once no source reports it. */
+  sources: z.array(source),
+  first_job_id: text,
+  fixed_at: timestamp.nullable(),
+  fixed_by_job_id: text,
+  /** The verdict of its triage, which is kept while the finding is fixed. */
+  triage_status: findingStatusSchema.nullable(),
+  triage_until: timestamp.nullable(),
+  /** Rises each time that its triage is set or ends. */
+  triage_version: z.int(),
+  /** These three are given only in a list by `job_id`, and say what that job made of the finding. */
+  is_new: z.boolean().optional(),
+  reported_severity: severitySchema.optional(),
+  reported_status: findingStatusSchema.optional(),
 };
 
 export const findingRecord = z.discriminatedUnion("kind", [
@@ -34,10 +53,11 @@ export const findingRecord = z.discriminatedUnion("kind", [
     ...storedFinding,
     scanner: z.string(),
     scan_type: text,
-    cve: text,
     cvss_score: z.number().nullable(),
     file_path: text,
     line_number: z.int().nullable(),
+    /** Its places after the first. */
+    locations: z.array(z.object({ file_path: text.optional(), line_number: z.int().nullish() })),
     component: text,
     analysis_state: text,
   }),
@@ -60,7 +80,54 @@ export const sbomRecord = z.object({
   group: text,
   package_manager: text,
   purl: text,
+  type: text,
   license: text,
+  /** The parts of `license`, if it has several. */
+  licenses: z.array(z.string()).nullable(),
   known_vulnerabilities: z.array(knownVulnerabilitySchema),
 });
 export type SbomRecord = z.infer<typeof sbomRecord>;
+
+export const findingChanges = ["found", "fixed", "reopened", "rerated", "triaged", "triage_ended"] as const;
+export const triageEndReasons = ["taken_back", "expired", "reported_again", "new_location"] as const;
+
+export const historyRecord = z.object({
+  at: timestamp,
+  change: z.enum(findingChanges),
+  kind: findingKindSchema,
+  /** The job whose scan caused it. */
+  job_id: text,
+  /** The person who caused it. */
+  actor: text,
+  /** The status afterwards, or the verdict of a triage. Null for `found`. */
+  status: findingStatusSchema.nullable(),
+  severity: severitySchema,
+  previous_severity: severitySchema.nullable(),
+  note: text,
+  until: timestamp.nullable(),
+  reason: z.enum(triageEndReasons).nullable(),
+});
+export type HistoryRecord = z.infer<typeof historyRecord>;
+
+const bySeverity = z.record(severitySchema, z.int());
+
+export const findingCounts = z.object({ count: z.int(), severities: bySeverity });
+export type FindingCounts = z.infer<typeof findingCounts>;
+
+const lastScans = {
+  last_scan_at: timestamp,
+  last_job_id: z.string(),
+  /** A good scan succeeded, and none of its reports was incomplete. */
+  last_good_scan_at: timestamp.nullable(),
+  last_good_job_id: text,
+};
+
+export const targetRecord = z.object({
+  tenant: z.string(),
+  target_id: z.string(),
+  /** Its open findings of both kinds. */
+  open: bySeverity,
+  ...lastScans,
+  scopes: z.array(z.object({ scope: z.string(), ...lastScans })),
+});
+export type TargetRecord = z.infer<typeof targetRecord>;

@@ -1,9 +1,10 @@
 import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
-import type { FindingKind } from "../contract/findings.js";
+import type { FindingFilters } from "../contract/finding-queries.js";
+import type { FindingCounts, FindingRecord } from "../contract/finding-records.js";
+import { type FindingKind, findingStatuses, severities, type Severity } from "../contract/findings.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import type { FindingRecord } from "../contract/finding-records.js";
-import { allOf, type Call, type Reach, textArrayParam, withinReach } from "../db/call.js";
+import { allOf, type Call, type Reach, selectRows, textArrayParam, withinReach } from "../db/call.js";
 import {
   cursorText,
   cursorTime,
@@ -14,60 +15,96 @@ import {
   toCursorTime,
 } from "../db/paging.js";
 import { someTenants } from "../tenants/reach.js";
-import { storedFingerprint } from "./merge.js";
-import { findingJson, tablesOf } from "./tables.js";
+import { allMatching, conditionsOf, f } from "./filters.js";
+import { findingJson, type KindTable, tablesOf } from "./tables.js";
 
-const cursorKey = z.tuple([cursorTime, cursorText, cursorText, cursorText, cursorText]);
+type ListInput = ParsedInputOf<"findings.list">;
 
-function before([seenAt, target, fingerprint, tenant, lastKind]: z.infer<typeof cursorKey>, kind: FindingKind): SQL {
-  const indexed = sql`${fromCursorTime(seenAt)}, ${target}::text, ${fingerprint}::text`;
-  return sql`(f.first_seen_at, f.target_id, f.fingerprint) <= (${indexed})
-    and (f.first_seen_at, f.target_id, f.fingerprint, f.tenant, ${kind}::text) < (${indexed}, ${tenant}::text, ${lastKind}::text)`;
+const newestKey = [cursorTime, cursorText, cursorText, cursorText, cursorText] as const;
+const cursorKeys = { newest: z.tuple(newestKey), severity: z.tuple([...newestKey, z.int().min(1).max(5)]) };
+type Cursor = z.infer<(typeof cursorKeys)[keyof typeof cursorKeys]>;
+
+/** Whether the row `f`, whose severity is `severity`, comes after the cursor. */
+function after(cursor: Cursor, input: ListInput, kind: FindingKind, severity: SQL): SQL {
+  const [seenAt, target, fingerprint, tenant, lastKind, rank] = cursor;
+  const place = sql`werkbank.severity_rank(${severity})`;
+  // Each lower severity starts again with its newest finding.
+  const time =
+    rank === undefined
+      ? fromCursorTime(seenAt)
+      : sql`case when ${place} > ${rank}::integer then 'infinity' else ${fromCursorTime(seenAt)} end`;
+  return allOf(
+    rank && sql`${place} >= ${rank}::integer`,
+    // This says no more than the next condition, but in the columns of the index that is read.
+    input.target_id === target
+      ? sql`(f.first_seen_at, f.fingerprint) <= (${time}, ${fingerprint}::text)`
+      : sql`(f.first_seen_at, f.target_id, f.fingerprint) <= (${time}, ${target}::text, ${fingerprint}::text)`,
+    sql`(f.first_seen_at, f.target_id, f.fingerprint, f.tenant, ${kind}::text)
+      < (${time}, ${target}::text, ${fingerprint}::text, ${tenant}::text, ${lastKind}::text)`,
+  );
 }
 
-function reportedBy(jobId: string, kind: FindingKind, tenants: Reach): SQL {
-  // `is true` makes it a hashed subplan. As a join it is quadratic while the statistics are older than the scan.
-  return sql`f.target_id = (select target_id from werkbank.jobs where tenant = t.tenant and id = ${jobId})
-    and ((f.tenant, f.fingerprint) in (
-      select r.tenant, unnest(r.fingerprints) from werkbank.reported_findings r
-      where r.tenant = any(array(select tenant from werkbank.tenants where ${withinReach(sql`tenant`, tenants)}))
-        and r.job_id = ${jobId} and r.kind = ${kind})) is true`;
+/**
+ * `FROM … WHERE …` for rows among which is the page. An index holds the findings of each status and severity in order, so
+ * this takes one page from each pair that is asked for, however many findings the others have.
+ */
+function candidates(input: ListInput, tenants: Reach, entry: KindTable, cursor: Cursor | undefined, limit: SQL): SQL {
+  const { status, severity, target_id, order } = input;
+  const byPair = Boolean(status?.length || severity?.length || target_id || order === "severity");
+  const asked = (given: string[] | null | undefined, all: readonly string[]): SQL =>
+    sql`unnest(${textArrayParam(given?.length ? [...new Set(given)] : all)})`;
+  const pairs = sql`, ${asked(status, findingStatuses)} wanted_status, ${asked(severity, severities)} wanted_severity`;
+  const conditions = allOf(
+    // The indexes for lists serve only queries that say this.
+    sql`f.first_seen_at > '-infinity'`,
+    byPair ? sql`f.status = wanted_status and f.severity = wanted_severity` : undefined,
+    cursor && after(cursor, input, entry.kind, sql`wanted_severity`),
+    conditionsOf(input, entry.kind),
+  );
+  return sql`from werkbank.tenants t ${byPair ? pairs : sql``}, lateral (
+      select * from ${entry.table} f where f.tenant = t.tenant and ${conditions}
+      order by f.first_seen_at desc, f.target_id desc, f.fingerprint desc ${limit}
+    ) f
+    where ${withinReach(sql`t.tenant`, tenants)}`;
 }
 
-export async function listFindings(
-  call: Call,
-  input: ParsedInputOf<"findings.list">,
-): Promise<OutputOf<"findings.list">> {
+export async function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
   const tenants = await someTenants(call, input.tenant);
-  const cursor = readCursor(input, cursorKey);
+  const cursor: Cursor | undefined = readCursor(input, cursorKeys[input.order ?? "newest"]);
   const size = pageSize(input);
   const limit = sql`limit ${size + 1}::integer`;
+  const rank = input.order === "severity" ? sql`werkbank.severity_rank(f.severity)` : undefined;
+  const order = sql`order by ${rank && sql`${rank},`} f.first_seen_at desc, f.target_id desc, f.fingerprint desc, f.tenant desc`;
 
-  const newestOfEachKind = tablesOf(input.kind).map(({ kind, table }) => {
-    const filters = allOf(
-      cursor && before(cursor, kind),
-      input.job_id && reportedBy(input.job_id, kind, tenants),
-      input.target_id && sql`f.target_id = ${input.target_id}`,
-      input.fingerprint && sql`f.fingerprint = ${storedFingerprint(input.fingerprint)}`,
-      input.scanner && sql`f.scanner = ${input.scanner}`,
-      input.severity?.length && sql`f.severity = any(${textArrayParam(input.severity)})`,
-      input.status?.length && sql`f.status = any(${textArrayParam(input.status)})`,
-    );
-    return sql`select first_seen_at, target_id, fingerprint, tenant, ${kind}::text as kind, ${findingJson(kind)} as item
-      from (
-        select f.* from werkbank.tenants t cross join lateral (
-          select * from ${table} f where f.tenant = t.tenant and ${filters}
-          order by f.first_seen_at desc, f.target_id desc, f.fingerprint desc ${limit}
-        ) f
-        where ${withinReach(sql`t.tenant`, tenants)}
-        order by f.first_seen_at desc, f.target_id desc, f.fingerprint desc, f.tenant desc ${limit}
-      ) f`;
+  const firstOfEachKind = tablesOf(input.kind).map((entry) => {
+    const isFew = input.job_id || (input.target_id && input.fingerprint);
+    const rows = isFew
+      ? sql`${allMatching(call, input, tenants, entry)} and ${allOf(cursor && after(cursor, input, entry.kind, sql`f.severity`))}`
+      : candidates(input, tenants, entry, cursor, limit);
+    return sql`select first_seen_at, target_id, fingerprint, tenant, severity, ${entry.kind}::text as kind,
+        ${findingJson(entry.kind, f)} as item
+      from (select f.* ${rows} ${order} ${limit}) f`;
   });
 
+  const key = sql`${toCursorTime(sql`first_seen_at`)}, target_id, fingerprint, tenant, kind ${rank && sql`, ${rank}`}`;
   return selectPage<FindingRecord>(
     call,
-    sql`select item, json_build_array(${toCursorTime(sql`first_seen_at`)}, target_id, fingerprint, tenant, kind) as key
-      from (${sql.join(newestOfEachKind, sql` union all `)} order by 1 desc, 2 desc, 3 desc, 4 desc, 5 desc ${limit}) page`,
+    sql`select item, json_build_array(${key}) as key
+      from (${sql.join(firstOfEachKind, sql` union all `)}) f ${order}, kind desc ${limit}`,
     size,
   );
+}
+
+export async function countFindings(call: Call, filters: FindingFilters): Promise<FindingCounts> {
+  const tenants = await someTenants(call, filters.tenant);
+  const ofEachKind = tablesOf(filters.kind).map(
+    (entry) => sql`select f.severity, count(*)::integer ${allMatching(call, filters, tenants, entry)} group by 1`,
+  );
+  const rows = await selectRows<{ severity: Severity; count: number }>(call, sql.join(ofEachKind, sql` union all `));
+  const counts = { count: 0, severities: { critical: 0, high: 0, medium: 0, low: 0, info: 0 } };
+  for (const { severity, count } of rows) {
+    counts.count += count;
+    counts.severities[severity] += count;
+  }
+  return counts;
 }

@@ -1,15 +1,16 @@
 import { hash } from "node:crypto";
 import { componentKey } from "../contract/component-key.js";
-import { normaliseEndpoint } from "../contract/endpoint.js";
 import { bySeverity } from "../contract/findings.js";
 import { fingerprintOf } from "../contract/fingerprint.js";
 import { limits } from "../contract/limits.js";
 import type { ParsedResult } from "../contract/result.js";
 import { cutText } from "../contract/text.js";
 
-type Finding = NonNullable<ParsedResult["findings"]>[number];
-type DastFinding = NonNullable<ParsedResult["dast_findings"]>[number];
+/** A finding of either kind, as a result lists it. */
+export type Reported = NonNullable<ParsedResult["findings" | "dast_findings"]>[number] & { evidence?: string | null };
 type SbomEntry = NonNullable<ParsedResult["sbom"]>[number];
+
+export type Group<Item> = [Item, ...Item[]];
 
 /** A fingerprint as it is stored and looked up. */
 export function storedFingerprint(fingerprint: string): string {
@@ -17,55 +18,36 @@ export function storedFingerprint(fingerprint: string): string {
   return isLong ? hash("sha256", fingerprint) : fingerprint;
 }
 
-/** One item for each fingerprint, which an upsert demands, in the order of the index that they go into. */
-function mergeBy<Item extends object>(
-  items: Item[],
-  fingerprintFor: (item: Item) => string,
-  merge: (group: [Item, ...Item[]]) => Item,
-): (Item & { fingerprint: string })[] {
-  const groups = new Map<string, [Item, ...Item[]]>();
+/** The items that share each key, in the order of the keys, which is that of the index that they go into. */
+export function groupsOf<Item>(items: readonly Item[], keyOf: (item: Item) => string): [string, Group<Item>][] {
+  const groups = new Map<string, Group<Item>>();
   for (const item of items) {
-    const fingerprint = fingerprintFor(item);
-    const group = groups.get(fingerprint);
+    const key = keyOf(item);
+    const group = groups.get(key);
     if (group) group.push(item);
-    else groups.set(fingerprint, [item]);
+    else groups.set(key, [item]);
   }
-  return [...groups]
-    .sort(([a], [b]) => (a < b ? -1 : 1))
-    .map(([fingerprint, group]) => Object.assign(group.length > 1 ? merge(group) : group[0], { fingerprint }));
+  return [...groups].sort(([a], [b]) => (a < b ? -1 : 1));
 }
 
-/** The most severe of them, and open if any is. */
-function worst<Item extends Finding | DastFinding>(group: [Item, ...Item[]]): Item {
-  const chosen = group.reduce((a, b) => (bySeverity(b, a) < 0 ? b : a));
-  return group.some(({ status }) => (status ?? "open") === "open") ? { ...chosen, status: "open" } : chosen;
+/** The most severe of several copies of one finding. It is open if any is, and has the evidence of all. */
+export function mergeCopies<Item extends Reported>(copies: Group<Item>): Item {
+  if (copies.length === 1) return copies[0];
+  const worst = copies.reduce((a, b) => (bySeverity(b, a) < 0 ? b : a));
+  const evidence = new Set(copies.flatMap((copy) => copy.evidence || []));
+  return {
+    ...worst,
+    status: copies.some(({ status }) => (status ?? "open") === "open") ? "open" : worst.status,
+    evidence: cutText([...evidence].join("\n\n"), limits.textBytes) || undefined,
+  };
 }
 
-export function mergeFindings(findings: Finding[]): Finding[] {
-  return mergeBy(findings, ({ fingerprint }) => storedFingerprint(fingerprint), worst);
-}
-
-function dastFingerprint({ fingerprint, scanner, rule_id, title, method, endpoint, parameter }: DastFinding): string {
-  if (fingerprint != null) return storedFingerprint(fingerprint);
-  const parts = [scanner, rule_id, title, method?.toUpperCase(), normaliseEndpoint(endpoint), parameter];
-  return fingerprintOf(parts.map((part) => part ?? undefined));
-}
-
-export function mergeDastFindings(findings: DastFinding[]): DastFinding[] {
-  return mergeBy(findings, dastFingerprint, (group) => {
-    const evidence = new Set(group.flatMap((finding) => finding.evidence || []));
-    return { ...worst(group), evidence: cutText([...evidence].join("\n\n"), limits.textBytes) || null };
+/** One entry for each component, which an upsert demands. */
+export function mergeSbom(entries: SbomEntry[]): (SbomEntry & { fingerprint: string })[] {
+  return groupsOf(entries, (entry) => fingerprintOf([componentKey(entry)])).map(([fingerprint, copies]) => {
+    if (copies.length === 1) return { ...copies[0], fingerprint };
+    const known = new Map(copies.flatMap((entry) => entry.known_vulnerabilities ?? []).map((one) => [one.id, one]));
+    const { license, licenses } = copies.find((entry) => entry.license) ?? copies[0];
+    return { ...copies[0], fingerprint, license, licenses, known_vulnerabilities: [...known.values()] };
   });
-}
-
-export function mergeSbom(entries: SbomEntry[]): SbomEntry[] {
-  return mergeBy(
-    entries,
-    (entry) => fingerprintOf([componentKey(entry)]),
-    (group) => {
-      const known = new Map(group.flatMap((entry) => entry.known_vulnerabilities ?? []).map((one) => [one.id, one]));
-      const license = group.find((entry) => entry.license)?.license;
-      return { ...group[0], license, known_vulnerabilities: [...known.values()] };
-    },
-  );
 }

@@ -1,8 +1,9 @@
 import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
-import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
+import type { SbomFilters } from "../contract/finding-queries.js";
 import type { SbomRecord } from "../contract/finding-records.js";
-import { allOf, type Call, withinReach } from "../db/call.js";
+import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
+import { allOf, type Call, selectJson, withinReach } from "../db/call.js";
 import {
   cursorText,
   cursorTime,
@@ -13,30 +14,49 @@ import {
   toCursorTime,
 } from "../db/paging.js";
 import { someTenants } from "../tenants/reach.js";
-import { sightingJson } from "./tables.js";
+import { packagePattern } from "./package-pattern.js";
+import { rowJson } from "./tables.js";
 
 const cursorKey = z.tuple([cursorTime, cursorText, cursorText, cursorText, cursorText]);
 
-function before([seenAt, target, scope, fingerprint, tenant]: z.infer<typeof cursorKey>): SQL {
-  return sql`(f.first_seen_at, f.target_id, f.scope, f.fingerprint, f.tenant)
-    < (${fromCursorTime(seenAt)}, ${target}::text, ${scope}::text, ${fingerprint}::text, ${tenant}::text)`;
+function before([seenAt, target, scope, fingerprint, tenant]: z.infer<typeof cursorKey>, filters: SbomFilters): SQL {
+  const time = fromCursorTime(seenAt);
+  return allOf(
+    // This says no more than the next condition, but in the columns of the index by target.
+    filters.target_id === target
+      ? sql`(f.first_seen_at, f.scope, f.fingerprint) <= (${time}, ${scope}::text, ${fingerprint}::text)`
+      : undefined,
+    sql`(f.first_seen_at, f.target_id, f.scope, f.fingerprint, f.tenant)
+      < (${time}, ${target}::text, ${scope}::text, ${fingerprint}::text, ${tenant}::text)`,
+  );
+}
+
+function conditionsOf(filters: SbomFilters): SQL {
+  const { target_id, scope, name, version } = filters;
+  const shownName = sql`concat_ws('/', nullif(f."group", ''), f.name)`;
+  const pattern = filters.package && packagePattern(filters.package);
+  return allOf(
+    target_id && sql`f.target_id = ${target_id}`,
+    scope && sql`f.scope = ${scope}`,
+    name && sql`strpos(lower(${shownName}), lower(${name}::text)) > 0`,
+    version && sql`f.version = ${version}`,
+    // A purl names its ecosystem, so an entry with a purl of another one is not meant, whatever its name.
+    pattern &&
+      sql`(f.purl ~* ${pattern} or (f.purl is null or ${!/^pkg:/i.test(filters.package ?? "")}::boolean)
+        and concat_ws('@', ${shownName}, f.version) ~* ${pattern})`,
+  );
 }
 
 export async function listSbom(call: Call, input: ParsedInputOf<"sbom.list">): Promise<OutputOf<"sbom.list">> {
   const tenants = await someTenants(call, input.tenant);
   const cursor = readCursor(input, cursorKey);
   const size = pageSize(input);
-  const filters = allOf(
-    cursor && before(cursor),
-    input.target_id && sql`f.target_id = ${input.target_id}`,
-    input.scope && sql`f.scope = ${input.scope}`,
-    input.name && sql`strpos(lower(f.name), lower(${input.name}::text)) > 0`,
-  );
+  const filters = allOf(cursor && before(cursor, input), conditionsOf(input));
   const newest = sql`order by f.first_seen_at desc, f.target_id desc, f.scope desc, f.fingerprint desc, f.tenant desc
     limit ${size + 1}::integer`;
   return selectPage<SbomRecord>(
     call,
-    sql`select (${sightingJson}) - 'fingerprint' as item,
+    sql`select ${rowJson(sql`f`, "first_seen_at", "last_seen_at")} - '{fingerprint, scan_began_at}'::text[] as item,
         json_build_array(${toCursorTime(sql`first_seen_at`)}, target_id, scope, fingerprint, tenant) as key
       from (
         select f.* from werkbank.tenants t cross join lateral (
@@ -45,5 +65,14 @@ export async function listSbom(call: Call, input: ParsedInputOf<"sbom.list">): P
         where ${withinReach(sql`t.tenant`, tenants)} ${newest}
       ) f`,
     size,
+  );
+}
+
+export async function countSbom(call: Call, filters: SbomFilters): Promise<OutputOf<"sbom.count">> {
+  const tenants = await someTenants(call, filters.tenant);
+  return selectJson(
+    call,
+    sql`select json_build_object('count', count(*)) from werkbank.sbom_entries f
+      where ${withinReach(sql`f.tenant`, tenants)} and ${conditionsOf(filters)}`,
   );
 }

@@ -35,9 +35,10 @@ describe.each(kinds)("a finding of kind $kind", ({ kind, list, make }) => {
     await target.scan(saw(make("a", { severity: "high", remediation: "Old" })));
     const [first] = await target.findings();
     const id = await target.scan(saw(make("a", { severity: "low", title: "New" })));
+    const latest = { severity: "low", title: "New", remediation: null, last_job_id: id };
     const again = await target.findings();
     expect(again).toEqual([
-      { ...first, severity: "low", title: "New", remediation: null, last_job_id: id, last_seen_at: expect.any(String) },
+      { ...first, ...latest, sources: [{ ...first.sources[0], severity: "low" }], last_seen_at: expect.any(String) },
     ]);
     expect(again[0].last_seen_at > first.last_seen_at).toBe(true);
   });
@@ -57,11 +58,14 @@ describe.each(kinds)("a finding of kind $kind", ({ kind, list, make }) => {
     const target = newTarget();
     const id = await target.scan(saw("a", "b"));
     const [before] = await target.findings({ fingerprint: "a" });
-    await target.scan(saw("b"));
-    expect(await target.findings({ fingerprint: "a" })).toEqual([{ ...before, status: "fixed", last_job_id: id }]);
+    const fixed_by_job_id = await target.scan(saw("b"));
+    const closed = { status: "fixed", sources: [], fixed_at: expect.any(String), fixed_by_job_id };
+    expect(await target.findings({ fingerprint: "a" })).toEqual([{ ...before, ...closed, last_job_id: id }]);
     await target.scan(saw("a"));
     expect(await target.statuses()).toEqual({ a: "open", b: "fixed" });
-    expect(await target.findings({ fingerprint: "a" })).toMatchObject([{ first_seen_at: before.first_seen_at }]);
+    expect(await target.findings({ fingerprint: "a" })).toMatchObject([
+      { first_seen_at: before.first_seen_at, first_job_id: id, fixed_at: null, fixed_by_job_id: null },
+    ]);
   });
 
   test("closes as suppressed, stays so, and then reopens or is fixed", async () => {
@@ -83,29 +87,44 @@ describe.each(kinds)("a finding of kind $kind", ({ kind, list, make }) => {
     }
   });
 
-  test.each(["false_positive", "accepted_risk", "suppressed", "open"])(
-    "triaged as %s stays so, reported or not",
+  test.each(["false_positive", "accepted_risk", "suppressed"])(
+    "triaged as %s stays so while it is there, is fixed once it is gone, and is triaged again when it returns",
     async (status) => {
       const target = newTarget();
       await target.scan(saw("a"));
       const triaged = await target.triage("a", status, { note: "Checked" });
-      const triage = { status, note: "Checked", triaged_by: triaged.triaged_by, triaged_at: triaged.triaged_at };
-      expect(triaged).toMatchObject({
-        ...triage,
-        kind,
-        triaged_by: expect.any(String),
-        triaged_at: expect.any(String),
-      });
-      for (const result of [
-        saw(make("a", { severity: "high", status: "fixed" })),
-        saw(),
-        { ...saw(), suppressed: ["a"] },
+      expect(triaged).toMatchObject({ status, kind, triaged_by: expect.any(String), triaged_at: expect.any(String) });
+      const triage = {
+        triage_status: status,
+        note: "Checked",
+        triaged_by: triaged.triaged_by,
+        triaged_at: triaged.triaged_at,
+      };
+      for (const [result, shown] of [
+        [saw(make("a", { severity: "high", status: "fixed" })), status],
+        [{ ...saw(), suppressed: ["a"] }, status],
+        [saw(), "fixed"],
+        [saw(make("a", { severity: "high" })), status],
       ]) {
         await target.scan(result);
-        expect(await target.findings()).toMatchObject([{ ...triage, severity: "high" }]);
+        expect(await target.findings()).toMatchObject([{ ...triage, status: shown, severity: "high" }]);
       }
     },
   );
+
+  test("triaged as open has only a note, and follows the scans", async () => {
+    const target = newTarget();
+    await target.scan(saw("a"));
+    await target.triage("a", "open", { note: "Asked the team" });
+    for (const [result, status] of [
+      [{ ...saw(), suppressed: ["a"] }, "suppressed"],
+      [saw(), "fixed"],
+      [saw("a"), "open"],
+    ]) {
+      await target.scan(result);
+      expect(await target.findings()).toMatchObject([{ status, note: "Asked the team" }]);
+    }
+  });
 
   test("triaged as fixed reopens when it is reported, which clears the triage", async () => {
     const target = newTarget();
@@ -154,14 +173,38 @@ describe.each(kinds)("a finding of kind $kind", ({ kind, list, make }) => {
     expect(await target.statuses()).toEqual({ gone: "fixed", kept: "open", new: "open" });
   });
 
-  test("belongs to the scope that reported it last", async () => {
+  test("is there while any scope reports it, and shows the text of one that does", async () => {
     const target = newTarget();
-    await target.scan(saw("a"), { scope: "one" });
-    await target.scan(saw("a"), { scope: "two" });
+    const [one, two] = [saw(make("a", { title: "One" })), saw(make("a", { title: "Two" }))];
+    await target.scan(one, { scope: "one" });
+    await target.scan(two, { scope: "two" });
+    const [before] = await target.findings();
+    expect(before).toMatchObject({ title: "One", scope: "one", sources: [{ scope: "one" }, { scope: "two" }] });
+    const last_job_id = await target.scan(two, { scope: "two" });
+    expect(await target.findings({ scope: "two" })).toEqual([
+      { ...before, last_job_id, last_seen_at: expect.any(String) },
+    ]);
+
     await target.scan(saw(), { scope: "one" });
-    expect(await target.statuses()).toEqual({ a: "open" });
+    expect(await target.findings()).toMatchObject([{ status: "open", scope: "two", sources: [{ scope: "two" }] }]);
+    await target.scan(two, { scope: "two" });
+    expect(await target.findings()).toMatchObject([{ title: "Two" }]);
     await target.scan(saw(), { scope: "two", type: "x-other" });
     expect(await target.statuses()).toEqual({ a: "fixed" });
+  });
+
+  test("keeps what a newer scan said when an older one ends last", async () => {
+    const target = newTarget();
+    const older = await target.begin();
+    const newer = await target.scan({ ...saw(make("a", { severity: "critical" })), sbom: [{ name: "new" }] });
+    await older.complete({ ...saw(make("a", { severity: "low", title: "Old" }), "b"), sbom: [{ name: "old" }] });
+    expect(await target.findings({ status: "open" })).toMatchObject([
+      { severity: "critical", title: "Problem", last_job_id: newer },
+    ]);
+    expect(await target.findings({ fingerprint: "b" })).toMatchObject([{ status: "fixed", fixed_by_job_id: newer }]);
+    expect(await target.sbom()).toMatchObject([{ name: "new" }]);
+    const { result } = await server().admin.jobs.get.query({ tenant: "acme", job_id: older.id });
+    expect(result.warnings).toEqual([expect.stringContaining("a newer scan by lint")]);
   });
 
   test("with a fingerprint over 200 characters is stored, found, triaged and suppressed by its SHA-256", async () => {
@@ -169,7 +212,7 @@ describe.each(kinds)("a finding of kind $kind", ({ kind, list, make }) => {
     const [edge, wide, one, two] = ["x".repeat(200), "漢".repeat(200), `${"x".repeat(9000)}1`, `${"x".repeat(9000)}2`];
     await target.scan(saw(edge, wide, one, two));
     await target.triage(one, "accepted_risk");
-    await target.scan({ ...saw(edge, wide), suppressed: [two] });
+    await target.scan({ ...saw(edge, wide, one), suppressed: [two] });
     const closed = { [hash("sha256", one)]: "accepted_risk", [hash("sha256", two)]: "suppressed" };
     expect(await target.statuses()).toEqual({ [edge]: "open", [wide]: "open", ...closed });
     expect(await target.findings({ fingerprint: two })).toHaveLength(1);

@@ -85,10 +85,24 @@ export function useServer() {
       sbom: (filter = {}) => all(admin.sbom.list, filter),
       statuses: async (filter = {}) =>
         Object.fromEntries((await findings(filter)).map((item) => [item.fingerprint, item.status])),
+      history: (fingerprint, filter = {}) => all(admin.findings.history, { fingerprint, ...filter }),
+      import: async (result, fields = {}) =>
+        (await admin.findings.import.mutate({ tenant, target_id, result, ...fields })).id,
       triage: (fingerprint, status, fields = {}) =>
         admin.findings.triage.mutate({ tenant, target_id, fingerprint, status, ...fields }),
     };
   }
 
   return { newTarget, server: () => server };
+}
+
+/** Completes a leased job of `acme` with the statement that a server of version 0.1 sends. */
+export async function completeAsReleased(sql, id, result) {
+  const list = (items) => (items?.length ? JSON.stringify(items) : null);
+  const [{ answer }] = await sql`
+    select werkbank.complete_with_findings(tenant, id, lease_token, ${result.status ?? "succeeded"}, null, null,
+      ${list(result.findings)}::text::json, ${list(result.dast_findings)}::text::json, null,
+      ${result.scanned ?? []}::text[], ${result.suppressed ?? []}::text[], null) as answer
+    from werkbank.live_jobs where tenant = 'acme' and id = ${id}`;
+  if (!/^\d+$/.test(answer)) throw new Error(`not recorded: ${answer}`);
 }

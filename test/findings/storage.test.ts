@@ -49,7 +49,8 @@ describe("an imported report", () => {
       const target = newTarget();
       const report = imported(document);
       await target.scan(report);
-      const containing = (items) => expect.arrayContaining(items.map((item) => expect.objectContaining(item)));
+      const containing = (items) =>
+        expect.arrayContaining(items.map(({ match: _, ...item }) => expect.objectContaining(item)));
       expect(await target.findings()).toEqual(containing([...report.findings, ...report.dast_findings]));
       expect(await target.sbom()).toEqual(containing(report.sbom));
     }
@@ -92,6 +93,15 @@ describe("an SBOM", () => {
     await target.scan(entries());
     await target.scan({ ...entries("b"), status: "failed" });
     expect(await names(target)).toEqual(["a", "b"]);
+  });
+
+  test("keeps what a newer job added, even a failed one, when an older job replaces it", async () => {
+    const target = newTarget();
+    await target.scan(entries("gone"));
+    const older = await target.begin();
+    await target.scan({ ...entries("newer"), status: "failed" });
+    await older.complete(entries("older"));
+    expect(await names(target)).toEqual(["newer", "older"]);
   });
 
   test("has one entry for each component, with the vulnerabilities of all its copies", async () => {
@@ -184,7 +194,8 @@ describe("a result", () => {
     const target = newTarget();
     const keys = Array.from({ length: 150 }, (_, index) => `shared-${index}`);
     await target.scan({ findings: keys.map((key) => finding(key)) });
-    const attempts = await Promise.all(Array.from({ length: 8 }, () => target.begin()));
+    const attempts = [];
+    while (attempts.length < 8) attempts.push(await target.begin());
     const completions = attempts.map((attempt, index) => {
       const own = [`own-${index}`, ...(index % 2 ? keys : keys.toReversed())];
       const lists = { findings: own.map((key) => finding(key)), dast_findings: own.map((key) => dastFinding(key)) };
@@ -193,7 +204,9 @@ describe("a result", () => {
     const triages = keys.slice(0, 8).map((key) => target.triage(key, "accepted_risk", { kind: "finding" }));
     const [answers] = await Promise.all([Promise.all(completions), ...triages]);
     expect(answers).toEqual(attempts.map(() => ({ recorded: true })));
-    expect(await target.findings({ status: "open" })).toHaveLength(2 * 158 - 8);
+    expect(await target.findings({ status: "open" })).toHaveLength(2 * 151 - 8);
+    // The scan that began last has the last word, whichever ended last.
+    expect(await target.statuses({ fingerprint: "own-7" })).toEqual({ "own-7": "open" });
     expect(await target.findings({ status: "accepted_risk" })).toHaveLength(8);
     expect(await target.sbom()).toHaveLength(151);
   });

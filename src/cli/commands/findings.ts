@@ -1,56 +1,45 @@
 import type { Command } from "commander";
 import { allPages } from "../../client/pages.js";
-import {
-  type FindingKind,
-  findingKindSchema,
-  type FindingStatus,
-  findingStatuses,
-  severities,
-  type Severity,
-} from "../../contract/findings.js";
-import type { InputOf } from "../../contract/procedures.js";
+import { findingOrders } from "../../contract/finding-queries.js";
+import { type FindingStatus, findingStatuses } from "../../contract/findings.js";
 import { exportFindings, type ExportFormat, exportFormats } from "../../exports/index.js";
-import { findingColumns } from "../finding-columns.js";
+import { countsText, findingColumns } from "../finding-columns.js";
+import { filterOf, type Filters, statusList, withFilters } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
-import { listOf, oneOf, withExample } from "../options.js";
-import { callServer, type Remote, type RemoteOptions, tenantCommand, withTenant, withUrl } from "../remote.js";
-import { printOutcome } from "../table.js";
-import { writeAll } from "../terminal.js";
+import { oneOf, withExample } from "../options.js";
+import { callServer, type Remote, tenantCommand, withTenant, withUrl } from "../remote.js";
+import { printJson, printLines, writeAll } from "../terminal.js";
+import { defineImport } from "./findings-import.js";
+import { defineShow } from "./findings-show.js";
+import { defineTriage } from "./findings-triage.js";
 
-interface Filters extends RemoteOptions {
-  target?: string;
-  job?: string;
-  kind?: FindingKind;
-  severity?: Severity[];
+interface Selection extends Filters {
   status?: FindingStatus[];
-  scanner?: string;
 }
 
-interface TriageOptions extends RemoteOptions {
-  status: FindingStatus;
-  kind?: FindingKind;
-  note?: string;
+interface ListFlags extends Selection, ListOptions {
+  order?: (typeof findingOrders)[number];
+  count?: boolean;
 }
 
-function withFilters(command: Command): Command {
-  return command
-    .option("--target <id>", "only findings about this target")
-    .option("--job <id>", "only what this job reported")
-    .option("--severity <severities>", severities.join(", "), listOf(oneOf(severities)))
-    .option("--status <statuses>", findingStatuses.join(", "), listOf(oneOf(findingStatuses)))
-    .option("--kind <kind>", "finding or dast", oneOf(findingKindSchema.options))
-    .option("--scanner <name>", "only findings of this scanner");
+interface ExportFlags extends Selection {
+  format: ExportFormat;
+  root?: string;
 }
 
-function filterOf(tenant: string | undefined, options: Filters): InputOf<"findings.list"> {
-  const { target, job, kind, severity, status, scanner } = options;
-  return { tenant, target_id: target, job_id: job, kind, severity, status, scanner };
+function withSelection(command: Command): Command {
+  return withFilters(command).option("--status <statuses>", findingStatuses.join(", "), statusList);
 }
 
-function list({ client, tenant }: Remote, options: Filters & ListOptions): Promise<void> {
+async function list({ client, tenant }: Remote, options: ListFlags): Promise<void> {
+  const filter = filterOf(tenant, options, options.status);
+  if (options.count) {
+    const counts = await client.findings.count.query(filter);
+    return options.json ? printJson(counts) : printLines([countsText(counts, "finding")]);
+  }
   return printList(options, {
     noun: "findings",
-    fetchPage: (page) => client.findings.list.query({ ...filterOf(tenant, options), ...page }),
+    fetchPage: (page) => client.findings.list.query({ ...filter, order: options.order, ...page }),
     columns: {
       ...tenantColumn(tenant),
       TARGET: (finding) => finding.target_id,
@@ -61,35 +50,33 @@ function list({ client, tenant }: Remote, options: Filters & ListOptions): Promi
   });
 }
 
+function exportAll({ client, tenant }: Remote, options: ExportFlags): Promise<void> {
+  const { format, root } = options;
+  // Code hosts show only so many results, so the worst go first.
+  const isForHost = format === "code-scanning";
+  const filter = filterOf(tenant, options, options.status ?? (isForHost ? ["open"] : undefined));
+  const order = isForHost ? "severity" : undefined;
+  const items = allPages((page) => client.findings.list.query({ ...filter, order, ...page }));
+  return writeAll(exportFindings(format, items, { root }));
+}
+
 export function define(findings: Command): void {
   withExample(findings, "werkbank findings list --status open", "werkbank findings export --format csv > findings.csv");
 
-  const listExample = "werkbank findings list --status open --severity critical,high";
-  withFilters(withPaging(tenantCommand(findings, "list", "List findings, newest first", listExample))).action(
-    (options: Filters & ListOptions) => callServer(options, (remote) => list(remote, options)),
-  );
+  const listExample = "werkbank findings list --status open --search CVE-2021-44228";
+  withSelection(withPaging(tenantCommand(findings, "list", "List findings, newest first", listExample)))
+    .option("--order <order>", "newest, or severity for the worst first", oneOf(findingOrders))
+    .option("--count", "print only how many there are of each severity")
+    .action((options: ListFlags) => callServer(options, (remote) => list(remote, options)));
 
-  const triageExample = 'werkbank findings triage plc-7 3f9a1c --status accepted_risk --note "Not reachable"';
-  tenantCommand(findings, "triage <target> <fingerprint>", "Set a status that later scans keep", triageExample)
-    .requiredOption("--status <status>", findingStatuses.join(", "), oneOf(findingStatuses))
-    .option("--note <text>", "why")
-    .option("--kind <kind>", "finding or dast", oneOf(findingKindSchema.options))
-    .action((target_id: string, fingerprint: string, options: TriageOptions) =>
-      callServer(options, async ({ client, tenant }) => {
-        const { status, kind, note } = options;
-        const finding = await client.findings.triage.mutate({ tenant, target_id, fingerprint, status, kind, note });
-        await printOutcome(options, finding, `Marked as ${finding.status}: ${finding.title}`);
-      }),
-    );
+  defineShow(findings);
+  defineTriage(findings);
+  defineImport(findings);
 
   const exporter = findings.command("export").description("Write every matching finding to stdout");
   withExample(exporter, "werkbank findings export --format sarif --target plc-7 > plc-7.sarif");
-  withFilters(withTenant(withUrl(exporter)))
+  withSelection(withTenant(withUrl(exporter)))
     .option("--format <format>", exportFormats.join(", "), oneOf(exportFormats), "json")
-    .action((options: Filters & { format: ExportFormat }) =>
-      callServer(options, async ({ client, tenant }) => {
-        const items = allPages((page) => client.findings.list.query({ ...filterOf(tenant, options), ...page }));
-        await writeAll(exportFindings(options.format, items));
-      }),
-    );
+    .option("--root <dir>", "for code-scanning: the folder in the findings' paths that is the repository's root")
+    .action((options: ExportFlags) => callServer(options, (remote) => exportAll(remote, options)));
 }

@@ -5,26 +5,39 @@ import { type ListOptions, printList, tenantColumn, withPaging } from "../listin
 import { oneOf, withExample } from "../options.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand, withTenant, withUrl } from "../remote.js";
 import { brief } from "../table.js";
-import { writeAll } from "../terminal.js";
+import { counted, printJson, printLines, writeAll } from "../terminal.js";
 
 interface Filters extends RemoteOptions {
   target?: string;
   scope?: string;
   name?: string;
+  package?: string;
+  packageVersion?: string;
+}
+
+interface ListFlags extends Filters, ListOptions {
+  count?: boolean;
 }
 
 function withFilters(command: Command): Command {
   return command
     .option("--target <id>", "only packages of this target")
     .option("--scope <scope>", "only packages found in this scope")
-    .option("--name <text>", "only packages whose name holds this");
+    .option("--name <text>", "only packages whose name holds this")
+    .option("--package <package>", "only this package: a name, name@version or purl")
+    .option("--package-version <version>", "only packages of exactly this version");
 }
 
-function filterOf(tenant: string | undefined, { target, scope, name }: Filters): InputOf<"sbom.list"> {
-  return { tenant, target_id: target, scope, name };
+function filterOf(tenant: string | undefined, options: Filters): InputOf<"sbom.count"> {
+  const { target, scope, name, packageVersion } = options;
+  return { tenant, target_id: target, scope, name, package: options.package, version: packageVersion };
 }
 
-function list({ client, tenant }: Remote, options: Filters & ListOptions): Promise<void> {
+async function list({ client, tenant }: Remote, options: ListFlags): Promise<void> {
+  if (options.count) {
+    const reply = await client.sbom.count.query(filterOf(tenant, options));
+    return options.json ? printJson(reply) : printLines([counted(reply.count, "package")]);
+  }
   return printList(options, {
     noun: "packages",
     fetchPage: (page) => client.sbom.list.query({ ...filterOf(tenant, options), ...page }),
@@ -43,9 +56,9 @@ function list({ client, tenant }: Remote, options: Filters & ListOptions): Promi
 export function define(sbom: Command): void {
   withExample(sbom, "werkbank sbom list --name openssl");
 
-  withFilters(withPaging(tenantCommand(sbom, "list", "List packages", "werkbank sbom list --name openssl"))).action(
-    (options: Filters & ListOptions) => callServer(options, (remote) => list(remote, options)),
-  );
+  withFilters(withPaging(tenantCommand(sbom, "list", "List packages", "werkbank sbom list --name openssl")))
+    .option("--count", "print only how many there are")
+    .action((options: ListFlags) => callServer(options, (remote) => list(remote, options)));
 
   const exporter = sbom.command("export").description("Write every matching package to stdout");
   withExample(exporter, "werkbank sbom export --target plc-7 > plc-7.cdx.json");
@@ -55,7 +68,9 @@ export function define(sbom: Command): void {
       callServer(options, async ({ client, tenant }) => {
         const { exportSbom } = await import("../../exports/index.js");
         const entries = allPages((page) => client.sbom.list.query({ ...filterOf(tenant, options), ...page }));
-        await writeAll(exportSbom(entries));
+        const about = { tenant, target_id: options.target, scope: options.scope, kind: "finding" } as const;
+        const findings = allPages((page) => client.findings.list.query({ ...about, ...page }));
+        await writeAll(exportSbom(entries, { target: options.target, findings }));
       }),
     );
 }

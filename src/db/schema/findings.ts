@@ -27,12 +27,37 @@ const sharedColumns = {
   triaged_by: text(),
   triaged_at: time(),
   note: text(),
+  cve: text(),
+  aliases: text().array().notNull().default([]),
+  first_job_id: text(),
+  fixed_at: time(),
+  fixed_by_job_id: text(),
+  scan_status: text({ enum: findingStatuses }).default("open"),
+  triage_status: text({ enum: findingStatuses }),
+  triage_until: time(),
+  triage_version: integer().notNull().default(0),
 };
 
 function sharedRules(name: string, table: Record<keyof typeof sharedColumns, PgColumn>): PgTableExtraConfigValue[] {
   return [
     primaryKey({ name: `${name}_pkey`, columns: [table.tenant, table.target_id, table.fingerprint] }),
-    index(`${name}_by_age`).on(table.tenant, table.first_seen_at, table.target_id, table.fingerprint),
+    // These three predicates hold for every row. They keep look-ups by fingerprint on the primary key: when statistics
+    // are older than a scan, the planner could otherwise walk one of these indexes once for each finding.
+    index(`${name}_by_age`)
+      .on(table.tenant, table.first_seen_at, table.target_id, table.fingerprint)
+      .where(sql`first_seen_at is not null`),
+    index(`${name}_by_status`)
+      .on(table.tenant, table.status, table.severity, table.first_seen_at, table.target_id, table.fingerprint)
+      .where(sql`first_seen_at is not null and status is not null`),
+    index(`${name}_by_target`)
+      .on(table.tenant, table.target_id, table.status, table.severity, table.first_seen_at, table.fingerprint)
+      .where(sql`first_seen_at is not null and status is not null`),
+    index(`${name}_triaged_as_fixed`)
+      .on(table.tenant, table.target_id)
+      .where(sql`triage_status = 'fixed'`),
+    index(`${name}_by_triage_end`)
+      .on(table.triage_until)
+      .where(sql`triage_until is not null`),
     check(`${name}_severity_known`, oneOf("severity", severities)),
     check(`${name}_status_known`, oneOf("status", findingStatuses)),
     check(`${name}_triage_whole`, sql`(triaged_by is null) = (triaged_at is null)`),
@@ -45,12 +70,12 @@ export const findings = werkbank.table(
     ...sharedColumns,
     scanner: text().notNull(),
     scan_type: text(),
-    cve: text(),
     cvss_score: doublePrecision(),
     file_path: text(),
     line_number: integer(),
     component: text(),
     analysis_state: text(),
+    locations: json().$type<{ file_path?: string | null; line_number?: number | null }[]>(),
   },
   (table) => sharedRules("findings", table),
 );
@@ -80,14 +105,24 @@ export const sbomEntries = werkbank.table(
     purl: text(),
     license: text(),
     known_vulnerabilities: json().$type<SbomRecord["known_vulnerabilities"]>().notNull(),
+    type: text(),
+    licenses: text().array(),
+    scan_began_at: time(),
   },
   (table) => [
     primaryKey({ name: "sbom_entries_pkey", columns: [table.tenant, table.target_id, table.scope, table.fingerprint] }),
     index("sbom_entries_by_age").on(table.tenant, table.first_seen_at, table.target_id, table.scope, table.fingerprint),
+    index("sbom_entries_by_target").on(
+      table.tenant,
+      table.target_id,
+      table.first_seen_at,
+      table.scope,
+      table.fingerprint,
+    ),
   ],
 );
 
-/** What each attempt reported, as two arrays of equal length, which cost far less to write than a row each. */
+/** What each attempt reported, as arrays of equal length, which cost far less to write than a row each. */
 export const reportedFindings = werkbank.table(
   "reported_findings",
   {
@@ -97,6 +132,7 @@ export const reportedFindings = werkbank.table(
     kind: text().$type<FindingKind>().notNull(),
     fingerprints: text().array().notNull(),
     severities: text().array().notNull(),
+    statuses: text().array(),
   },
   (table) => [
     primaryKey({ name: "reported_findings_pkey", columns: [table.tenant, table.job_id, table.attempt, table.kind] }),

@@ -1,0 +1,29 @@
+create function werkbank.import_scan(
+  p_tenant text, p_job jsonb, p_status text, p_error text, p_result jsonb,
+  p_version uuid, p_claimant text, p_matched werkbank.matched_scan, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
+set enable_memoize = off
+as $$
+declare
+  v_target_id text := p_job ->> 'target_id';
+  v_is_preview boolean := p_job -> 'preview' = 'true';
+  v_now timestamptz;
+  v_id text;
+begin
+  if not v_is_preview then
+    if not werkbank.claim_target(p_tenant, v_target_id, p_version, p_claimant) then return to_json('target_busy'::text); end if;
+  end if;
+
+  v_now := coalesce(p_now, clock_timestamp());
+  v_id := werkbank.insert_ended_job(p_tenant, p_job, p_result, v_now);
+  if p_status <> 'succeeded' then
+    update werkbank.finished_jobs set status = p_status, outcome = p_status, error = p_error where tenant = p_tenant and id = v_id;
+  end if;
+  perform werkbank.record_event(p_tenant, 'findings.imported', v_id, jsonb_build_object('target_id', v_target_id, 'preview', v_is_preview));
+  perform werkbank.store_scan(row(p_tenant, v_id, 1, v_target_id, p_job ->> 'scope', v_now, v_now)::werkbank.scan, p_matched);
+  return json_build_object('id', v_id);
+end $$;
+comment on function werkbank.import_scan is
+  'Internal. Stores a matched result as a job that began and ended now. Answers its id, or target_busy as complete_scan does.';

@@ -1,0 +1,190 @@
+-- A source's scans count in the order in which they began. A sighting holds the start of the scan that last changed
+-- it, and its source holds the start of its newest complete scan, which speaks for all its sightings at once. That is
+-- why an unchanged rescan writes no sighting. Between scans that began at the same moment, a report wins over silence.
+--
+-- Both kinds of finding share these statements, which therefore name their table through format(). A list that is joined
+-- to a table carries the tenant and target in its own rows. Were they constants, stale statistics could make the planner
+-- loop over the target's rows and search the whole list for each.
+
+create function werkbank.findings_table(p_kind text) returns text language sql immutable as $$
+  select case p_kind when 'dast' then 'dast_findings' else 'findings' end
+$$;
+comment on function werkbank.findings_table is 'Internal. The table that holds one kind of finding.';
+
+create function werkbank.text_columns(p_kind text) returns text language sql immutable as $$
+  select 'scanner, title, description, rule_id, cwe, remediation, cve, ' || case p_kind
+    when 'dast' then 'endpoint, method, parameter, evidence'
+    else 'scan_type, cvss_score, file_path, line_number, locations, component, analysis_state'
+  end
+$$;
+comment on function werkbank.text_columns is 'Internal. The columns that a finding takes from one of its sources.';
+
+create function werkbank.overruled_sources(p_scan werkbank.scan) returns jsonb language plpgsql stable as $$
+begin
+  return (
+    select coalesce(jsonb_object_agg(s.source, s.complete_job_id), '{}') from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope
+      and s.complete_began_at > p_scan.started_at);
+end $$;
+comment on function werkbank.overruled_sources is 'Internal. The sources that have a complete scan newer than this one, each with its job.';
+
+create function werkbank.store_seen(p_scan werkbank.scan, p_kind text, p_fingerprints text[]) returns void language plpgsql as $$
+declare
+  v_is_late boolean := exists(
+    select from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.last_began_at > p_scan.started_at);
+begin
+  -- These two columns are neighbours and in no index, so Postgres logs only their bytes.
+  execute format($seen$
+    update werkbank.%I f set last_seen_at = ($1).finished_at, last_job_id = ($1).job_id
+    where f.tenant = ($1).tenant and f.target_id = ($1).target_id and f.fingerprint = any($3)
+      and not ($4 and exists(
+        select from werkbank.sightings s
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, ($1).scope)
+          and s.status is not null and (s.scan_began_at > ($1).started_at or $5 ? s.source) offset 0))
+  $seen$, werkbank.findings_table(p_kind))
+  using p_scan, p_kind, p_fingerprints, v_is_late, case when v_is_late then werkbank.overruled_sources(p_scan) end;
+end $$;
+comment on function werkbank.store_seen is 'Internal. Notes that a scan reported these findings, unless a newer one of its scope has.';
+
+create function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json, out opened jsonb, out overruled text[])
+language plpgsql as $$
+begin
+  -- What only an overruled scan reported is stored too, since its job's gate must see it. It is then settled as fixed.
+  execute format($found$
+    with given as (
+      select *, coalesce(status, 'open') as said, $4 ->> source as overruled_by
+      from json_populate_recordset(null::werkbank.matched_result, $3)
+    ), stored as (
+      insert into werkbank.%1$I (tenant, target_id, scope, fingerprint, first_seen_at, last_seen_at, first_job_id, last_job_id,
+        severity, status, scan_status, fixed_at, fixed_by_job_id, aliases, %2$s)
+      select ($1).tenant, ($1).target_id, ($1).scope, fingerprint, ($1).finished_at, ($1).finished_at, ($1).job_id, ($1).job_id,
+        severity, said, said, case when said = 'fixed' then ($1).finished_at end, case when said = 'fixed' then ($1).job_id end,
+        coalesce(aliases, '{}'), %2$s
+      from given
+    ), sighted as (
+      insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, fingerprint,
+        source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter)
+      select ($1).tenant, ($1).target_id, $2, ($1).scope, ($1).started_at, case when overruled_by is null then said end,
+        case when overruled_by is null then digest end, overruled_by, fingerprint,
+        source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter
+      from given
+    )
+    select jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
+        filter (where overruled_by is null and said <> 'fixed'),
+      array_agg(fingerprint) filter (where overruled_by is not null)
+    from given
+  $found$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind))
+  into opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
+end $$;
+comment on function werkbank.store_found is 'Internal. Adds new findings, each with its first sighting.';
+
+create function werkbank.store_changed(p_scan werkbank.scan, p_kind text, p_results json) returns text[] language plpgsql as $$
+declare
+  v_overruled jsonb := werkbank.overruled_sources(p_scan);
+  v_changed text[];
+  v_gained text[];
+begin
+  with stored as (
+    insert into werkbank.sightings as s (tenant, target_id, kind, scope, scan_began_at, status, fingerprint, source, scanner,
+      severity, reported_as, digest, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter)
+    select p_scan.tenant, p_scan.target_id, p_kind, p_scan.scope, p_scan.started_at, coalesce(status, 'open'), fingerprint, source, scanner,
+      severity, reported_as, digest, match, rule_id, cve, aliases, file_path, line_number, component, endpoint, parameter
+    from json_populate_recordset(null::werkbank.matched_result, p_results)
+    where not v_overruled ? source
+    on conflict on constraint sightings_pkey do update
+    set (scan_began_at, status, closed_by_job_id, scanner, severity, reported_as, digest, match, rule_id, cve, aliases,
+        file_path, line_number, component, endpoint, parameter)
+      = (excluded.scan_began_at, excluded.status, null, excluded.scanner, excluded.severity, excluded.reported_as, excluded.digest,
+        coalesce(excluded.match, s.match), excluded.rule_id, excluded.cve, excluded.aliases,
+        excluded.file_path, excluded.line_number, excluded.component, excluded.endpoint, excluded.parameter)
+    where s.scan_began_at <= excluded.scan_began_at
+    returning fingerprint
+  )
+  select array_agg(fingerprint) into v_changed from stored;
+
+  -- A finding shows the text of one source for as long as that source reports it, unless another rates it higher.
+  -- So two sources that take turns do not rewrite it each time.
+  execute format($text$
+    with given as materialized (
+      select ($1).tenant, ($1).target_id, * from json_populate_recordset(null::werkbank.matched_result, $3) r
+      where (select s.scan_began_at = ($1).started_at and s.status is not null from werkbank.sightings s
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+          = (($1).tenant, ($1).target_id, $2, r.fingerprint, ($1).scope, r.source))
+    ), shown as (
+      update werkbank.%1$I f set (scope, %2$s) = (($1).scope, r.%3$s)
+      from given r
+      where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+        and (werkbank.severity_rank(r.severity) < werkbank.severity_rank(f.severity) or not exists(
+          select from werkbank.sightings s
+          where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, f.scope)
+            and s.scanner is not distinct from f.scanner and s.status is not null and (s.scope, s.source) <> (($1).scope, r.source)))
+    )
+    select array_agg(fingerprint) from given where gained_location
+  $text$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind), replace(werkbank.text_columns(p_kind), ', ', ', r.'))
+  into v_gained using p_scan, p_kind, p_results;
+
+  if v_gained is not null then
+    perform werkbank.end_triages(p_scan.tenant, p_scan.target_id, p_kind, v_gained, 'new_location', p_scan.job_id, null, p_scan.finished_at);
+  end if;
+  return v_changed;
+end $$;
+comment on function werkbank.store_changed is
+  'Internal. Stores new and changed sightings of known findings, unless a newer scan has spoken. Answers those findings.';
+
+create function werkbank.store_restated(p_scan werkbank.scan, p_kind text, p_words json) returns text[] language plpgsql as $$
+declare
+  v_changed text[];
+begin
+  with given as materialized (
+    select p_scan.tenant, p_scan.target_id, w.*, old.status as old_status
+    from json_to_recordset(p_words) w (fingerprint text collate "C", source text collate "C", status text)
+    cross join lateral (
+      select s.status from werkbank.sightings s
+      where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+          = (p_scan.tenant, p_scan.target_id, p_kind, w.fingerprint, p_scan.scope, w.source)
+        and p_scan.started_at > greatest(s.scan_began_at, (
+          select c.complete_began_at from werkbank.sources c
+          where (c.tenant, c.target_id, c.scope, c.source) = (s.tenant, s.target_id, s.scope, s.source)))
+      offset 0) old
+  ), stored as (
+    update werkbank.sightings s
+    set status = w.status, scan_began_at = p_scan.started_at, digest = case when s.status = w.status then s.digest end,
+      closed_by_job_id = case when w.status is null then coalesce(s.closed_by_job_id, p_scan.job_id) end
+    from given w
+    where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source) = (w.tenant, w.target_id, p_kind, w.fingerprint, p_scan.scope, w.source)
+  )
+  select array_agg(fingerprint) into v_changed from given where status is distinct from old_status;
+  return v_changed;
+end $$;
+comment on function werkbank.store_restated is
+  'Internal. Closes, suppresses or confirms sightings, unless a newer scan has spoken. Answers the findings whose sighting changed.';
+
+create function werkbank.store_matched(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list, out opened jsonb, out fixed jsonb)
+language plpgsql as $$
+declare
+  v_unsettled text[];
+  v_step record;
+begin
+  opened := '[]';
+  fixed := '[]';
+  if cardinality(p_list.fingerprints) > 0 then
+    perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints);
+    opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
+  end if;
+  if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
+  if p_list.found is not null then
+    v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
+    opened := opened || coalesce(v_step.opened, '[]');
+    v_unsettled := v_unsettled || v_step.overruled;
+  end if;
+  if p_list.changed is not null then v_unsettled := v_unsettled || werkbank.store_changed(p_scan, p_kind, p_list.changed); end if;
+
+  if v_unsettled is not null or p_list.found is not null then perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id); end if;
+  if v_unsettled is not null then
+    select opened || s.reopened, s.fixed into opened, fixed
+    from werkbank.settle_findings(p_scan.tenant, p_scan.target_id, p_kind, v_unsettled, p_scan.job_id, p_scan.finished_at) s;
+  end if;
+end $$;
+comment on function werkbank.store_matched is
+  'Internal. Stores what a scan says of one kind of finding. Answers, for its events, what it found or reopened, and what it fixed.';

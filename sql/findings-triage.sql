@@ -1,0 +1,135 @@
+-- A triage is an UPDATE that sets status, note, triaged_by and triaged_at, which is what servers of version 0.1 send.
+-- This trigger takes that status as the verdict. Today's servers also raise triage_version, and record their own event.
+
+create function werkbank.apply_triage() returns trigger language plpgsql as $$
+begin
+  if new.triage_version = old.triage_version then
+    new.triage_version := old.triage_version + 1;
+    new.triage_until := null;
+    perform werkbank.record_event(new.tenant, 'finding.triaged', new.fingerprint, jsonb_build_object(
+      'target_id', new.target_id, 'kind', tg_argv[0], 'title', new.title, 'status', new.status, 'triaged_by', new.triaged_by));
+  end if;
+  new.triage_status := new.status;
+  new.status := werkbank.finding_status(new.scan_status, new.triage_status);
+  if new.status <> 'fixed' then
+    new.fixed_at := null;
+    new.fixed_by_job_id := null;
+  elsif old.status <> 'fixed' then
+    new.fixed_at := new.triaged_at;
+  end if;
+
+  insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, actor, status, severity, note, until)
+  values (new.tenant, new.target_id, tg_argv[0], new.fingerprint, new.triaged_at, 'triaged', new.triaged_by, new.triage_status,
+    new.severity, new.note, new.triage_until);
+  return new;
+end $$;
+comment on function werkbank.apply_triage is 'Internal. Keeps a triage apart from what scans say, and records it in the history.';
+
+create trigger apply_triage before update of triaged_at on werkbank.findings
+for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('finding');
+
+create trigger apply_triage before update of triaged_at on werkbank.dast_findings
+for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('dast');
+
+create function werkbank.end_triages(
+  p_tenant text, p_target_id text, p_kind text, p_fingerprints text[], p_reason text, p_job_id text, p_actor text, p_now timestamptz)
+returns jsonb language plpgsql as $$
+declare
+  v_ended jsonb;
+begin
+  execute format($end$
+    with ended as (
+      update werkbank.%I f
+      set triage_status = null, triaged_by = null, triaged_at = null, triage_until = null, note = null, triage_version = triage_version + 1,
+        status = werkbank.finding_status(scan_status, null),
+        fixed_at = case when werkbank.finding_status(scan_status, null) = 'fixed' then coalesce(fixed_at, case when status <> 'fixed' then $8 end) end
+      where tenant = $1 and target_id = $2 and fingerprint = any($4) and triage_status is not null
+        -- A note excuses nothing, so a new location is no reason to drop it.
+        and not ($5 = 'new_location' and triage_status = 'open')
+      returning fingerprint, title, status, severity
+    ), recorded as (
+      insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, job_id, actor, status, severity, reason)
+      select $1, $2, $3, fingerprint, $8, change, $6, $7, status, severity, case when change = 'triage_ended' then $5 end
+      from ended, unnest(array['triage_ended', case when $5 = 'reported_again' and status <> 'fixed' then 'reopened' end]) change
+      where change is not null
+    )
+    select coalesce(jsonb_agg(to_jsonb(ended) || jsonb_build_object('kind', $3)), '[]') from ended
+  $end$, werkbank.findings_table(p_kind))
+  into v_ended using p_tenant, p_target_id, p_kind, p_fingerprints, p_reason, p_job_id, p_actor, p_now;
+  return v_ended;
+end $$;
+comment on function werkbank.end_triages is 'Internal. Removes the triages of these findings, records why, and answers those that had one.';
+
+create function werkbank.end_triages_as_fixed(p_scan werkbank.scan, p_kind text, p_fingerprints text[], p_statuses text[])
+returns jsonb language plpgsql as $$
+declare
+  v_disproved text[];
+begin
+  execute format($disproved$
+    select array_agg(fingerprint) from (
+      select fingerprint from werkbank.%I
+      where tenant = ($1).tenant and target_id = ($1).target_id and triage_status = 'fixed' and triaged_at < ($1).started_at
+        and (fingerprint in (select name from unnest($2, $3) reported (name, status) where status <> 'fixed')) is true
+      for update) locked
+  $disproved$, werkbank.findings_table(p_kind))
+  into v_disproved using p_scan, p_fingerprints, p_statuses;
+  if v_disproved is null then return '[]'; end if;
+  return (
+    select coalesce(jsonb_agg(ended - 'status'), '[]')
+    from jsonb_array_elements(werkbank.end_triages(
+      p_scan.tenant, p_scan.target_id, p_kind, v_disproved, 'reported_again', p_scan.job_id, null, p_scan.finished_at)) ended
+    where ended ->> 'status' <> 'fixed');
+end $$;
+comment on function werkbank.end_triages_as_fixed is
+  'Internal. Ends each triage as fixed that is older than a scan which reports its finding. Answers the findings that this reopens.';
+
+create function werkbank.untriage_finding(
+  p_tenant text, p_target_id text, p_kind text, p_fingerprint text, p_version integer, p_actor text, p_now timestamptz)
+returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+  v_version integer;
+  v_ended jsonb;
+begin
+  execute format('select triage_version from werkbank.%I where tenant = $1 and target_id = $2 and fingerprint = $3 for update',
+    werkbank.findings_table(p_kind))
+  into v_version using p_tenant, p_target_id, p_fingerprint;
+  if v_version is null then return 'unknown'; end if;
+  if v_version <> p_version then return 'changed'; end if;
+
+  v_ended := werkbank.end_triages(p_tenant, p_target_id, p_kind, array[p_fingerprint], 'taken_back', null, p_actor,
+    coalesce(p_now, clock_timestamp())) -> 0;
+  if v_ended is not null then
+    perform werkbank.record_event(p_tenant, 'finding.untriaged', p_fingerprint,
+      v_ended - 'fingerprint' - 'severity' || jsonb_build_object('target_id', p_target_id));
+  end if;
+  return 'done';
+end $$;
+comment on function werkbank.untriage_finding is
+  'Internal. Takes back a triage, if there is one. Answers done, unknown, or changed if it is not at the version given.';
+
+create function werkbank.expire_triages(p_now timestamptz) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_due record;
+  v_count integer := 0;
+begin
+  for v_due in
+    with findings as (
+      select tenant, target_id, fingerprint, triage_until from werkbank.findings
+      where triage_until <= v_now order by triage_until limit 1000 for update skip locked
+    ), dast as (
+      select tenant, target_id, fingerprint, triage_until from werkbank.dast_findings
+      where triage_until <= v_now order by triage_until limit 1000 for update skip locked
+    )
+    select tenant, target_id, kind, triage_until, array_agg(fingerprint) as fingerprints
+    from (select *, 'finding' as kind from findings union all select *, 'dast' from dast) due
+    group by tenant, target_id, kind, triage_until
+  loop
+    v_count := v_count + jsonb_array_length(werkbank.end_triages(
+      v_due.tenant, v_due.target_id, v_due.kind, v_due.fingerprints, 'expired', null, null, v_due.triage_until));
+  end loop;
+  return v_count;
+end $$;
+comment on function werkbank.expire_triages is 'Internal. Ends up to 1,000 triages of each kind whose end date has come.';

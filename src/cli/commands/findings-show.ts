@@ -1,0 +1,116 @@
+import type { Command } from "commander";
+import { allPages } from "../../client/pages.js";
+import type { FindingRecord, HistoryRecord } from "../../contract/finding-records.js";
+import type { FindingKind } from "../../contract/findings.js";
+import { Failure } from "../failure.js";
+import { placeOf } from "../finding-columns.js";
+import { withKind } from "../finding-filters.js";
+import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
+import { printFields, printTable, time } from "../table.js";
+import { printJson, printLines, safeText } from "../terminal.js";
+
+interface ShowOptions extends RemoteOptions {
+  kind?: FindingKind;
+}
+
+const endings = {
+  taken_back: "taken back",
+  expired: "its end date came",
+  reported_again: "a later scan reported it",
+  new_location: "it gained a location",
+};
+
+function verdictText(status: string | null, until: string | null, note: string | null): string {
+  return `${status}${until ? ` until ${time(until)}` : ""}${note ? `: ${note}` : ""}`;
+}
+
+function detailOf({ change, status, severity, previous_severity, until, note, reason }: HistoryRecord): string | null {
+  if (change === "triaged") return verdictText(status, until, note);
+  if (change === "rerated")
+    return previous_severity === severity ? `now ${status}` : `${previous_severity} to ${severity}`;
+  if (change === "fixed") return null;
+  return reason ? endings[reason] : severity;
+}
+
+function printFacts(finding: FindingRecord): Promise<void> {
+  const { triage_status, triage_until, note, triaged_by, triaged_at, fixed_at } = finding;
+  const byJob = (at: string | null, job: string | null): string | undefined =>
+    at ? `${time(at)}${job ? ` by job ${job}` : ""}` : undefined;
+  return printFields({
+    Title: finding.title,
+    Severity: finding.severity,
+    Status: finding.status,
+    Triage: triage_status && verdictText(triage_status, triage_until, note),
+    Triaged: triaged_at && `${time(triaged_at)} by ${triaged_by}`,
+    "Triage version": finding.triage_version,
+    Target: finding.target_id,
+    Where: placeOf(finding),
+    ...(finding.kind === "dast"
+      ? { Parameter: finding.parameter }
+      : { "Also at": finding.locations.map(placeOf).join(", "), Package: finding.component, CVSS: finding.cvss_score }),
+    Rule: finding.rule_id,
+    Ids: [finding.cve, ...finding.aliases, finding.cwe].filter(Boolean).join(", "),
+    "First seen": byJob(finding.first_seen_at, finding.first_job_id),
+    "Last seen": byJob(finding.last_seen_at, finding.last_job_id),
+    Fixed: byJob(fixed_at, finding.fixed_by_job_id),
+    Fingerprint: finding.fingerprint,
+  });
+}
+
+async function printProse(heading: string, text: string | null): Promise<void> {
+  // Indented, so that a scanner's text cannot pose as a part of the page.
+  if (text)
+    await printLines([
+      "",
+      heading,
+      ...safeText(text)
+        .trimEnd()
+        .split("\n")
+        .map((line) => `  ${line}`.trimEnd()),
+    ]);
+}
+
+async function show(
+  { client, tenant }: Remote,
+  target_id: string,
+  fingerprint: string,
+  options: ShowOptions,
+): Promise<void> {
+  const ref = { tenant, target_id, fingerprint, kind: options.kind };
+  const history: HistoryRecord[] = [];
+  for await (const change of allPages((page) => client.findings.history.query({ ...ref, ...page })))
+    history.push(change);
+  const [finding] = (await client.findings.list.query({ ...ref, kind: history[0]?.kind })).items;
+  if (!finding) throw new Failure(1, `target ${target_id} has no such finding`);
+  if (options.json) return printJson({ ...finding, history });
+
+  await printFacts(finding);
+  await printProse("Description", finding.description);
+  await printProse("Evidence", finding.kind === "dast" ? finding.evidence : null);
+  await printProse("Remediation", finding.remediation);
+  await printLines(finding.sources.length > 0 ? [""] : ["", "No source reports it any more."]);
+  if (finding.sources.length > 0) {
+    await printTable(finding.sources, {
+      SCANNER: (source) => source.scanner,
+      SCOPE: (source) => source.scope,
+      SEVERITY: (source) => source.severity,
+      STATUS: (source) => source.status,
+    });
+  }
+  await printLines([""]);
+  await printTable(history, {
+    WHEN: (change) => time(change.at),
+    CHANGE: (change) => change.change,
+    BY: (change) => change.actor ?? (change.job_id && `job ${change.job_id}`),
+    DETAIL: detailOf,
+  });
+}
+
+export function defineShow(findings: Command): void {
+  const description = "Show a finding, with its sources and its history";
+  withKind(
+    tenantCommand(findings, "show <target> <fingerprint>", description, "werkbank findings show plc-7 3f9a1c"),
+  ).action((target_id: string, fingerprint: string, options: ShowOptions) =>
+    callServer(options, (remote) => show(remote, target_id, fingerprint, options)),
+  );
+}

@@ -1,0 +1,97 @@
+import { createInterface } from "node:readline/promises";
+import type { Command } from "commander";
+import { type FindingKind, type FindingStatus, findingStatuses } from "../../contract/findings.js";
+import { Failure } from "../failure.js";
+import { countsText } from "../finding-columns.js";
+import { filterOf, type Filters, statusList, withFilters, withKind } from "../finding-filters.js";
+import { oneOf, wholeNumber } from "../options.js";
+import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
+import { printOutcome } from "../table.js";
+import { counted, say } from "../terminal.js";
+import { timeAhead } from "../time-options.js";
+
+interface Verdict {
+  status: FindingStatus;
+  note?: string;
+  until?: string;
+}
+
+interface OneFinding extends RemoteOptions {
+  kind?: FindingKind;
+  triageVersion?: number;
+}
+
+interface ManyOptions extends Filters, Verdict {
+  currentStatus?: FindingStatus[];
+  yes?: boolean;
+}
+
+function withVerdict(command: Command): Command {
+  return command
+    .requiredOption("--status <status>", `the verdict: ${findingStatuses.join(", ")}`, oneOf(findingStatuses))
+    .option("--note <text>", "why")
+    .option("--until <time>", "when the triage ends: a date, a time, or a span such as 90d", timeAhead);
+}
+
+function withVersion(command: Command): Command {
+  const description = "change nothing unless the finding is still at this triage version";
+  return withKind(command).option("--triage-version <number>", description, wholeNumber(0, 2 ** 31 - 1));
+}
+
+async function confirm(): Promise<void> {
+  if (!process.stdin.isTTY) throw new Failure(2, "nothing was changed: pass --yes to go ahead");
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const answer = await terminal.question("Go ahead? [y/N] ").catch(() => "");
+  terminal.close();
+  if (!/^y(es)?$/i.test(answer.trim())) throw new Failure(1, "nothing was changed");
+}
+
+async function triageMany({ client, tenant }: Remote, options: ManyOptions): Promise<void> {
+  const { status, note, until } = options;
+  const where = filterOf(tenant, options, options.currentStatus ?? ["open"]);
+  const counts = await client.findings.count.query(where);
+  if (counts.count === 0) return printOutcome(options, { count: 0 }, "No findings match.");
+  say(`This marks ${countsText(counts, "finding")} as ${status}.`);
+  if (!options.yes) await confirm();
+  // With the count, a scan that ends meanwhile cannot put the verdict on findings that nobody saw.
+  const reply = await client.findings.triageMany.mutate({ where, status, note, until, expected_count: counts.count });
+  await printOutcome(options, reply, `Marked ${counted(reply.count, "finding")} as ${status}.`);
+}
+
+export function defineTriage(findings: Command): void {
+  const example = 'werkbank findings triage plc-7 3f9a1c --status accepted_risk --until 90d --note "Not reachable"';
+  withVersion(
+    withVerdict(tenantCommand(findings, "triage <target> <fingerprint>", "Give a verdict on a finding", example)),
+  ).action((target_id: string, fingerprint: string, options: OneFinding & Verdict) =>
+    callServer(options, async ({ client, tenant }) => {
+      const { status, kind, note, until, triageVersion: triage_version } = options;
+      const ref = { tenant, target_id, fingerprint, kind, triage_version };
+      const finding = await client.findings.triage.mutate({ ...ref, status, note, until });
+      const still = finding.status === status ? "" : `, though scans keep it ${finding.status}`;
+      await printOutcome(options, finding, `Marked as ${status}${still}: ${finding.title}`);
+    }),
+  );
+
+  const undoExample = "werkbank findings untriage plc-7 3f9a1c";
+  withVersion(
+    tenantCommand(findings, "untriage <target> <fingerprint>", "Take back a finding's triage", undoExample),
+  ).action((target_id: string, fingerprint: string, options: OneFinding) =>
+    callServer(options, async ({ client, tenant }) => {
+      const { kind, triageVersion: triage_version } = options;
+      const finding = await client.findings.untriage.mutate({ tenant, target_id, fingerprint, kind, triage_version });
+      await printOutcome(options, finding, `Now ${finding.status}, with no triage: ${finding.title}`);
+    }),
+  );
+
+  const manyExample = "werkbank findings triage-many --search CVE-2021-44228 --status accepted_risk --until 30d";
+  withFilters(
+    withVerdict(tenantCommand(findings, "triage-many", "Give one verdict on all findings that match", manyExample)),
+  )
+    .option(
+      "--current-status <statuses>",
+      "only findings that now have one of these statuses (default: open)",
+      statusList,
+    )
+    .option("--yes", "do not ask")
+    .action((options: ManyOptions) => callServer(options, (remote) => triageMany(remote, options)));
+}

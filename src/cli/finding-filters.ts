@@ -1,0 +1,59 @@
+import type { Command } from "commander";
+import {
+  type FindingKind,
+  findingKindSchema,
+  type FindingStatus,
+  findingStatuses,
+  severities,
+  type Severity,
+} from "../contract/findings.js";
+import type { InputOf } from "../contract/procedures.js";
+import { Failure } from "./failure.js";
+import { listOf, oneOf } from "./options.js";
+import type { RemoteOptions } from "./remote.js";
+import { timeAgo } from "./time-options.js";
+
+export interface Filters extends RemoteOptions {
+  target?: string;
+  job?: string;
+  new?: boolean;
+  kind?: FindingKind;
+  severity?: Severity[];
+  scanner?: string;
+  scope?: string;
+  search?: string;
+  package?: string;
+  since?: string;
+}
+
+export const statusList = listOf(oneOf(findingStatuses));
+
+export function withKind(command: Command): Command {
+  return command.option("--kind <kind>", "finding or dast", oneOf(findingKindSchema.options));
+}
+
+/** Adds every filter but the one by status, which a triage must tell from its verdict. */
+export function withFilters(command: Command): Command {
+  return withKind(command)
+    .option("--target <id>", "only findings about this target")
+    .option("--job <id>", "only what this job reported")
+    .option("--new", "with --job: only what the target lacked, or had as fixed")
+    .option("--severity <severities>", severities.join(", "), listOf(oneOf(severities)))
+    .option("--scanner <name>", "only findings of this scanner")
+    .option("--scope <scope>", "only findings of this scope")
+    .option("--search <text>", "only findings with this in an id, alias, title, package or path")
+    .option("--package <package>", "only findings in this package: a name, name@version or purl")
+    .option("--since <time>", "only findings first seen since then: a date, a time, or a span such as 7d", timeAgo);
+}
+
+export function filterOf(
+  tenant: string | undefined,
+  options: Filters,
+  status: FindingStatus[] | undefined,
+): NonNullable<InputOf<"findings.count">> {
+  const { target, job, kind, severity, scanner, scope, search, since } = options;
+  if (options.new && job === undefined)
+    throw new Failure(2, "--new needs --job. For what is new this week, use --since 7d");
+  const named = { tenant, target_id: target, job_id: job, is_new: options.new, package: options.package };
+  return { ...named, kind, severity, status, scanner, scope, search, since };
+}
