@@ -16,6 +16,7 @@ export interface BodyRule {
 const takeLargeBodies = new Set<ProcedureName>([
   "jobs.complete",
   "jobs.completeMany",
+  "findings.import",
   "jobs.exchange",
   "jobs.enqueueMany",
 ]);

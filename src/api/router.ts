@@ -6,6 +6,7 @@ import { queueRouter } from "./routers/queue.js";
 import { runnersRouter } from "./routers/runners.js";
 import { sbomRouter } from "./routers/sbom.js";
 import { schedulesRouter } from "./routers/schedules.js";
+import { targetsRouter } from "./routers/targets.js";
 import { tenantsRouter } from "./routers/tenants.js";
 import { tokensRouter } from "./routers/tokens.js";
 import { webhooksRouter } from "./routers/webhooks.js";
@@ -18,6 +19,7 @@ export const appRouter = router({
   artifacts: artifactsRouter,
   findings: findingsRouter,
   sbom: sbomRouter,
+  targets: targetsRouter,
   runners: runnersRouter,
   queue: queueRouter,
   schedules: schedulesRouter,

@@ -5,6 +5,7 @@ import type { BlobOptions } from "../blobs/store.js";
 import { pause } from "../contract/backoff.js";
 import { describeFault } from "../db/errors.js";
 import { removeOldEvents } from "../events/feed.js";
+import { expireTriages } from "../findings/triage.js";
 import type { QueueCall } from "../queue/context.js";
 import { takeTurns } from "../queue/pool-shares.js";
 import { endOverdue, retentionTask, tidyingTasks } from "../queue/upkeep.js";
@@ -26,6 +27,7 @@ export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number
     ...tidyingTasks(),
     schedules: fireSchedules,
     blobs: (call) => removeUnusedBlobs({ ...call, blobs }),
+    triages: expireTriages,
     webhooks: (call) => webhooks.deliver(call),
     events: (call) => removeOldEvents(call, eventRetentionDays),
     deleted_tenants: purgeDeletedTenants,
