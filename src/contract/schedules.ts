@@ -1,11 +1,15 @@
 import { z } from "zod";
-import { key, tenantName, timestamp } from "./fields.js";
-import { type JobSpec, jobSchema } from "./job.js";
+import { boundedList, key, tenantName, timestamp } from "./fields.js";
+import { type JobSpec, jobSchema, jobStatusSchema } from "./job.js";
 import { strictTable } from "./strict-table.js";
 
 export const overlaps = ["skip", "allow"] as const;
 
+const maxChainJobs = 100;
+
 export const scheduleRef = z.object({ tenant: tenantName.nullish(), name: key });
+
+export const scheduleRunInput = strictTable(scheduleRef.shape);
 
 export const scheduleInput = strictTable({
   ...scheduleRef.shape,
@@ -13,8 +17,15 @@ export const scheduleInput = strictTable({
   timezone: key.nullish(),
   overlap: z.enum(overlaps).nullish(),
   paused: z.boolean().nullish(),
-  job: jobSchema,
-});
+  job: jobSchema.nullish(),
+  /** A chain, in place of `job`. */
+  jobs: boundedList(jobSchema, maxChainJobs).nullish(),
+})
+  .refine(({ job, jobs }) => job != null || jobs != null, {
+    path: ["job"],
+    message: "is required, or jobs for a chain",
+  })
+  .refine(({ job, jobs }) => job == null || jobs == null, { path: ["jobs"], message: "cannot be combined with job" });
 
 export const scheduleRecord = z.object({
   tenant: z.string(),
@@ -23,10 +34,23 @@ export const scheduleRecord = z.object({
   timezone: z.string(),
   overlap: z.enum(overlaps),
   paused: z.boolean(),
-  /** Without the values of `runtime.env` and the query strings of input URLs. */
+  /** The first of `jobs`. */
   job: z.custom<JobSpec>(),
+  /** What each run makes, without the values of `runtime.env` and the query strings of input URLs. */
+  jobs: z.array(z.custom<JobSpec>()),
   next_run_at: timestamp.nullable(),
+  /** The last of `last_job_ids`. */
   last_job_id: z.string().nullable(),
+  last_job_ids: z.array(z.string()),
+  last_run_at: timestamp.nullable(),
+  /** Of the last run. A chain is final when all its jobs are, and has succeeded only if all have. */
+  last_status: jobStatusSchema.nullable(),
+  last_success_at: timestamp.nullable(),
+  /** Slots that made no jobs, because the run before had not ended. */
+  skipped_slots: z.int(),
+  last_skipped_at: timestamp.nullable(),
+  /** Why it is due and cannot fire. */
+  error: z.string().nullable(),
   created_at: timestamp,
 });
 export type ScheduleRecord = z.infer<typeof scheduleRecord>;

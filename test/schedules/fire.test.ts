@@ -11,11 +11,12 @@ const jobs = () => world.sql`select * from werkbank.jobs order by seq`;
 function stalling(meanwhile: () => Promise<unknown>) {
   const { db } = world.call();
   let statements = 0;
-  const rows = async (query) => {
-    if (++statements === 2) await meanwhile();
-    return db.rows(query);
+  return {
+    db: db.behind(async (statement) => {
+      if (++statements === 2) await meanwhile();
+      return statement();
+    }),
   };
-  return { db: { ...db, rows } };
 }
 
 test("a schedule makes one job at its slot, and none before or again", async () => {

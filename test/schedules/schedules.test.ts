@@ -6,7 +6,8 @@ const world = useSchedules();
 const list = (reach: string[] | null = null, input = {}) => listSchedules(world.call({ reach }), input);
 
 test("a new schedule gets its defaults and its first slot", async () => {
-  const schedule = await world.put();
+  const { next_runs, ...schedule } = await world.put();
+  expect(next_runs).toEqual([1, 2, 3].map((hour) => `2027-01-01T0${hour}:00:00.000Z`));
   expect(schedule).toEqual({
     tenant: "acme",
     name: "scan",
@@ -16,7 +17,15 @@ test("a new schedule gets its defaults and its first slot", async () => {
     paused: false,
     job: expect.objectContaining({ ...job, executor: "docker" }),
     next_run_at: "2027-01-01T01:00:00.000Z",
+    jobs: [schedule.job],
     last_job_id: null,
+    last_job_ids: [],
+    last_run_at: null,
+    last_status: null,
+    last_success_at: null,
+    skipped_slots: 0,
+    last_skipped_at: null,
+    error: null,
     created_at: "2027-01-01T00:30:00.000Z",
   });
   expect(await list()).toEqual({ items: [schedule], next_cursor: null });
@@ -26,6 +35,8 @@ test.each([
   ["@daily", "UTC", "2027-01-02T00:00:00.000Z"],
   [" 0  9 * * mon-fri\n", "Asia/Kathmandu", "2027-01-01T03:15:00.000Z"],
   ["15 * * * * *", "UTC", "2027-01-01T00:30:15.000Z"],
+  ["0 0 12 * * ?", "UTC", "2027-01-01T12:00:00.000Z"],
+  ["0 0 12 ? * *", "UTC", "2027-01-01T12:00:00.000Z"],
   ["0 0 29 2 *", "UTC", "2028-02-29T00:00:00.000Z"],
   ["0 0 L * *", "UTC", "2027-01-31T00:00:00.000Z"],
   ["0 0 15 * 7", "UTC", "2027-01-03T00:00:00.000Z"],
@@ -42,13 +53,20 @@ test.each([
   [{ cron: "2030-01-01T00:00:00" }, /^cron: must be a cron line/],
   [{ cron: "0 0 31 2 *" }, /^cron: matches no time/],
   [{ cron: "nightly", paused: true }, /^cron: /],
+  [{ cron: "0 12 * * ? *" }, /^cron: six fields begin with the second/],
+  [{ cron: "0 12 ? * * *" }, /^cron: six fields begin with the second/],
+  [{ job: undefined }, /^job: is required/],
+  [{ jobs: [job] }, /^jobs: cannot be combined/],
+  [{ job: undefined, jobs: [] }, /^jobs: must hold a job/],
+  [{ job: undefined, jobs: [job, { ...job, after: ["a"] }] }, /^jobs\[1\]\.after: "a" is not a step/],
+  [{ job: undefined, jobs: [{ ...job, step: "a", needs: ["a"] }] }, /^jobs\[0\]\.needs: .*cycle/],
   [{ timezone: "Europe/Atlantis" }, /^timezone: /],
   [{ job: { ...job, id: "a" } }, /^job\.id: /],
   [{ job: { ...job, run_at: "2030-01-01T00:00:00Z" } }, /^job\.run_at: /],
   [{ job: { ...job, needs: ["a"] } }, /^job\.needs: /],
   [{ job: { ...job, tenant: "globex" } }, /^job\.tenant: /],
 ])("%j is refused by name, and the stored schedule stays", async (fields, message) => {
-  const before = await world.put();
+  const { next_runs: _, ...before } = await world.put();
   await expect(world.put(fields)).rejects.toMatchObject({ code: "invalid", message: expect.stringMatching(message) });
   expect((await list()).items).toEqual([before]);
 });
