@@ -52,7 +52,10 @@ async function watch(client: Client, name: JobName, logMark: string): Promise<Jo
     if (!logGrew || isFinal(record.status)) endLine();
     logGrew = false;
     if (statusText(record) !== shown.status) say(`${name.job_id}: ${(shown.status = statusText(record))}`);
-    if (isFinal(record.status)) return record;
+    if (isFinal(record.status)) {
+      for (const warning of record.result?.warnings ?? []) say(`${name.job_id}: warning: ${warning}`);
+      return record;
+    }
     if (record.status === "queued" && performance.now() - explainedAt > explainEveryMs) {
       const { reason, detail } = await patiently(() => client.jobs.explain.query(name));
       explainedAt = performance.now();

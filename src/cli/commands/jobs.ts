@@ -1,20 +1,20 @@
 import type { Command } from "commander";
-import { type Executor, executors, type JobStatus, jobStatusSchema, type JobType } from "../../contract/job.js";
 import type { JobRecord, LogRecord } from "../../contract/records.js";
-import { Failure } from "../failure.js";
+import { addArtifactCommands } from "../download.js";
 import { followJob, type JobDetails, logReader } from "../follow.js";
 import { type ListOptions, printList, withPaging } from "../listing.js";
-import { listOf, oneOf, wholeNumber, withExample } from "../options.js";
+import { oneOf, wholeNumber, withExample } from "../options.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
-import { brief, printFields, printOutcome, printTable, time } from "../table.js";
+import { brief, printFields, printTable, time } from "../table.js";
 import { jsonText, printJson, printLines, safeLine, safeText, say, write } from "../terminal.js";
 import { progressText, resultText } from "../wait.js";
+import { addChangeCommands } from "./jobs-change.js";
+import { type FilterOptions, filtersOf, withFilters } from "./jobs-filters.js";
 
-interface JobsListOptions extends ListOptions {
-  status?: JobStatus[];
-  type?: JobType;
-  target?: string;
-  executor?: Executor;
+const orders = ["created", "finished"] as const;
+
+interface JobsListOptions extends ListOptions, FilterOptions {
+  order?: (typeof orders)[number];
 }
 
 interface LogsOptions extends RemoteOptions {
@@ -23,10 +23,10 @@ interface LogsOptions extends RemoteOptions {
 }
 
 function list({ client, tenant }: Remote, options: JobsListOptions): Promise<void> {
-  const { status, type, executor, target: target_id } = options;
+  const order = options.order && (`${options.order}_at` as const);
   return printList<JobRecord>(options, {
     noun: "jobs",
-    fetchPage: (page) => client.jobs.list.query({ tenant, status, type, executor, target_id, ...page }),
+    fetchPage: (page) => client.jobs.list.query({ ...filtersOf(options), tenant, order, ...page }),
     columns: {
       ...(tenant === undefined && { TENANT: ({ job }) => job.tenant }),
       ID: ({ job }) => job.id,
@@ -35,6 +35,7 @@ function list({ client, tenant }: Remote, options: JobsListOptions): Promise<voi
       STATUS: (record) => record.status,
       ATTEMPTS: (record) => record.attempts,
       CREATED: (record) => time(record.created_at),
+      ...(order === "finished_at" && { FINISHED: (record) => time(record.finished_at) }),
       ERROR: (record) => brief(record.error),
     },
   });
@@ -49,7 +50,13 @@ async function show(record: JobDetails): Promise<void> {
     target_id: job.target_id,
     executor: job.executor,
     labels: job.labels.join(", "),
+    step: job.step,
     needs: job.needs.join(", "),
+    after: job.after?.join(", "),
+    concurrency_key: job.concurrency_key,
+    keep_key: job.keep_key,
+    preview: job.preview,
+    revision: result?.revision ?? job.revision,
     run_at: job.run_at,
     status: record.status,
     cancel_requested: record.cancel_requested || undefined,
@@ -62,9 +69,11 @@ async function show(record: JobDetails): Promise<void> {
     result: result && resultText(record),
     output: result?.output == null ? undefined : brief(JSON.stringify(result.output), 200),
     retry_of: record.retry_of,
+    retried_as: record.retried_as,
     created_at: time(record.created_at),
     updated_at: time(record.updated_at),
   });
+  await printLines((result?.warnings ?? []).map((warning) => `warning: ${safeLine(warning)}`));
   if (record.history.length === 0) return;
   await printLines([""]);
   await printTable(record.history, {
@@ -108,11 +117,14 @@ async function logs(remote: Remote, job_id: string, options: LogsOptions): Promi
 export function define(jobs: Command): void {
   withExample(jobs, "werkbank jobs list --status failed", "werkbank jobs logs plc-7-nightly --follow");
 
-  withPaging(tenantCommand(jobs, "list", "List jobs, newest first", "werkbank jobs list --status queued,running"))
-    .option("--status <statuses>", jobStatusSchema.options.join(", "), listOf(oneOf(jobStatusSchema.options)))
-    .option("--type <type>", "only jobs of this type")
-    .option("--target <id>", "only jobs on this target")
-    .option("--executor <executor>", executors.join(", "), oneOf(executors))
+  withFilters(
+    withPaging(tenantCommand(jobs, "list", "List jobs, newest first", "werkbank jobs list --status queued,running")),
+  )
+    .option(
+      "--order <time>",
+      "created (the default), or finished, which lists only jobs that have ended",
+      oneOf(orders),
+    )
     .action((options: JobsListOptions) => callServer(options, (remote) => list(remote, options)));
 
   const showCommand = tenantCommand(jobs, "show <id>", "Show a job and its attempts", "werkbank jobs show scan-7");
@@ -137,30 +149,6 @@ export function define(jobs: Command): void {
     }),
   );
 
-  const cancel = tenantCommand(jobs, "cancel <id>", "Cancel a job", "werkbank jobs cancel scan-7");
-  cancel.action((job_id: string, options: RemoteOptions) =>
-    callServer(options, async ({ client, tenant }) => {
-      const reply = await client.jobs.cancel.mutate({ tenant, job_id });
-      const { status } = await client.jobs.get.query({ tenant, job_id });
-      if (!reply.matched) {
-        if (options.json) await printJson(reply);
-        throw new Failure(1, `job ${job_id} has already ended as ${status}`);
-      }
-      const message = status === "cancelled" ? `Cancelled ${job_id}.` : `Asked the runner of ${job_id} to stop.`;
-      await printOutcome(options, reply, message);
-    }),
-  );
-
-  const retry = tenantCommand(
-    jobs,
-    "retry <id>",
-    "Run an ended job again, under a new id",
-    "werkbank jobs retry scan-7",
-  );
-  retry.action((job_id: string, options: RemoteOptions) =>
-    callServer(options, async ({ client, tenant }) => {
-      const reply = await client.jobs.retry.mutate({ tenant, job_id });
-      await (options.json ? printJson(reply) : printLines([safeLine(reply.id)]));
-    }),
-  );
+  addChangeCommands(jobs);
+  addArtifactCommands(jobs);
 }

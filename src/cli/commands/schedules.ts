@@ -1,13 +1,16 @@
 import type { Command } from "commander";
-import { overlaps } from "../../contract/schedules.js";
+import { overlaps, type ScheduleRecord } from "../../contract/schedules.js";
 import { Failure } from "../failure.js";
-import { readJobFiles, tenantOf } from "../job-files/index.js";
+import { readJobFiles } from "../job-files/index.js";
+import { type OverrideOptions, overridesOf, withOverrides } from "../job-files/overrides.js";
+import { readyToSend } from "../job-files/upload-inputs.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
 import { oneOf, withExample } from "../options.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
-import { printOutcome, time } from "../table.js";
+import { brief, printOutcome, time } from "../table.js";
+import { printJson, printLines, safeLine } from "../terminal.js";
 
-interface PutOptions extends RemoteOptions {
+interface PutOptions extends RemoteOptions, OverrideOptions {
   cron: string;
   timezone?: string;
   overlap?: (typeof overlaps)[number];
@@ -15,15 +18,25 @@ interface PutOptions extends RemoteOptions {
 }
 
 async function put(name: string, file: string, options: PutOptions): Promise<void> {
-  const [job, ...others] = await readJobFiles([file]);
-  if (!job || others.length > 0) throw new Failure(2, `${file}: a schedule takes a file with one job`);
+  const written = await readJobFiles([file], overridesOf(options));
   await callServer(options, async (remote) => {
     const { cron, timezone, overlap, paused } = options;
-    const tenant = tenantOf(job, options.tenant, remote.tenant);
-    const schedule = await remote.client.schedules.put.mutate({ tenant, name, cron, timezone, overlap, paused, job });
-    const next = schedule.paused ? "It is paused." : `It next runs at ${time(schedule.next_run_at)}.`;
-    await printOutcome(options, schedule, `Saved the schedule ${name}. ${next}`);
+    const jobs = await readyToSend(remote, written, options.tenant);
+    const what = jobs.length === 1 ? { job: jobs[0] } : { jobs };
+    const schedule = await remote.client.schedules.put.mutate({ name, cron, timezone, overlap, paused, ...what });
+    // A server of version 0.1 tells only the first.
+    const runs = (schedule.next_runs ?? [schedule.next_run_at]).map(time).join(", then ");
+    await printOutcome(
+      options,
+      schedule,
+      `Saved the schedule ${name}. ${schedule.paused ? "It is paused." : `It next runs at ${runs}.`}`,
+    );
   });
+}
+
+function distinct({ job, jobs }: ScheduleRecord, field: "type" | "target_id"): string {
+  // A server of version 0.1 sends only `job`.
+  return [...new Set((jobs ?? [job]).map((each) => each[field]))].join(", ");
 }
 
 function list({ client, tenant }: Remote, options: ListOptions): Promise<void> {
@@ -35,10 +48,14 @@ function list({ client, tenant }: Remote, options: ListOptions): Promise<void> {
       NAME: (schedule) => schedule.name,
       CRON: (schedule) => schedule.cron,
       TIMEZONE: (schedule) => schedule.timezone,
-      TYPE: (schedule) => schedule.job.type,
-      TARGET: (schedule) => schedule.job.target_id,
+      TYPE: (schedule) => distinct(schedule, "type"),
+      TARGET: (schedule) => distinct(schedule, "target_id"),
       NEXT: (schedule) => (schedule.paused ? "paused" : time(schedule.next_run_at)),
       "LAST JOB": (schedule) => schedule.last_job_id,
+      STATUS: (schedule) => schedule.last_status,
+      "LAST SUCCESS": (schedule) => time(schedule.last_success_at),
+      SKIPPED: (schedule) => schedule.skipped_slots,
+      ERROR: (schedule) => brief(schedule.error),
     },
   });
 }
@@ -47,15 +64,23 @@ export function define(schedules: Command): void {
   const example = 'werkbank schedules put nightly job.toml --cron "0 2 * * *" --timezone Europe/Berlin';
   withExample(schedules, example);
 
-  tenantCommand(schedules, "put <name> <file>", "Create or replace a schedule", example)
-    .requiredOption("--cron <line>", "when to enqueue the job")
+  withOverrides(tenantCommand(schedules, "put <name> <file>", "Create or replace a schedule", example))
+    .requiredOption("--cron <line>", "when to enqueue the file's jobs")
     .option("--timezone <zone>", "the IANA time zone of the cron line (default: UTC)")
-    .option("--overlap <policy>", "skip (the default) or allow a job while the last one is not final", oneOf(overlaps))
+    .option("--overlap <policy>", "skip (the default) or allow a run while the last one has not ended", oneOf(overlaps))
     .option("--paused", "keep the schedule, but make no jobs")
     .action(put);
 
   withPaging(tenantCommand(schedules, "list", "List schedules", "werkbank schedules list")).action(
     (options: ListOptions) => callServer(options, (remote) => list(remote, options)),
+  );
+
+  const run = tenantCommand(schedules, "run <name>", "Fire a schedule now", "werkbank schedules run nightly");
+  run.action((name: string, options: RemoteOptions) =>
+    callServer(options, async ({ client, tenant }) => {
+      const reply = await client.schedules.run.mutate({ tenant, name });
+      await (options.json ? printJson(reply) : printLines(reply.job_ids.map(safeLine)));
+    }),
   );
 
   const remove = tenantCommand(schedules, "delete <name>", "Delete a schedule", "werkbank schedules delete nightly");

@@ -1,46 +1,67 @@
 import type { Command } from "commander";
-import { severities, type Severity } from "../../contract/findings.js";
 import type { JobSpec } from "../../contract/job.js";
+import type { OutputOf } from "../../contract/procedures.js";
 import { Failure } from "../failure.js";
-import { judge } from "../gate.js";
-import { readJobFiles, tenantOf } from "../job-files/index.js";
-import { oneOf, withExample, withJson } from "../options.js";
+import { type GateOptions, judge, withGate } from "../gate.js";
+import { readSubmissions } from "../job-files/index.js";
+import type { FileJob } from "../job-files/local-inputs.js";
+import { type OverrideOptions, overridesOf, withOverrides } from "../job-files/overrides.js";
+import { readyToSend } from "../job-files/upload-inputs.js";
+import { withExample, withJson } from "../options.js";
 import { callServer, type Remote, type RemoteOptions, withTenant, withUrl } from "../remote.js";
 import { printJson, printLines, safeLine, say } from "../terminal.js";
 import { waitForJobs } from "../wait.js";
 
-interface SubmitOptions extends RemoteOptions {
+interface SubmitOptions extends RemoteOptions, GateOptions, OverrideOptions {
   wait?: boolean;
-  failOn?: Severity;
 }
 
-async function submit({ client, tenant }: Remote, written: JobSpec[], options: SubmitOptions): Promise<void> {
-  const jobs = written.map((job) => ({ ...job, tenant: tenantOf(job, options.tenant, tenant) }));
-  const replies = await client.jobs.enqueueMany.mutate({ jobs });
-  const conflicts = replies.filter((reply) => reply.conflict);
-  const accepted = replies.filter((reply) => !reply.conflict);
-  const waits = (options.wait || options.failOn !== undefined) && conflicts.length === 0;
+type Enqueued = OutputOf<"jobs.enqueue">;
 
-  if (!options.json) await printLines(accepted.map(({ id }) => safeLine(id)));
-  else if (!waits) await printJson(replies);
-  for (const { id, created } of accepted) if (!created) say(`${id} was submitted before, and will not run again.`);
+/** Ids are printed as each submission is stored, so that they are known even if a later one is refused. */
+async function enqueue({ client }: Remote, jobs: JobSpec[], { json }: SubmitOptions): Promise<Enqueued[]> {
+  const replies = await client.jobs.enqueueMany.mutate({ jobs });
+  if (!json) await printLines(replies.filter(({ conflict }) => !conflict).map(({ id }) => safeLine(id)));
+  for (const [index, { id, created, conflict }] of replies.entries()) {
+    if (created || conflict) continue;
+    if (id === jobs[index]?.id) say(`${id} was submitted before, and will not run again.`);
+    else say(`${id} has the same dedupe key and has not ended, so no job was added.`);
+  }
+  return replies;
+}
+
+async function submit(remote: Remote, written: FileJob[][], options: SubmitOptions): Promise<void> {
+  const jobs = await readyToSend(remote, written.flat(), options.tenant);
+  const replies: Enqueued[] = [];
+  try {
+    for (const { length } of written) {
+      replies.push(...(await enqueue(remote, jobs.slice(replies.length, replies.length + length), options)));
+    }
+  } catch (error) {
+    if (replies.length > 0)
+      say(`The jobs of the earlier files were enqueued: ${replies.map(({ id }) => id).join(", ")}`);
+    throw error;
+  }
+  const conflicts = replies.filter((reply) => reply.conflict);
+  const waits = (options.wait || options.failOn !== undefined) && conflicts.length === 0;
+  if (options.json && !waits) await printJson(replies);
   if (conflicts.length > 0) {
     const advice = "exists with different content, and was left as it is: give this job another id, or none";
     throw new Failure(1, ...conflicts.map(({ id }) => `job ${id} ${advice}`));
   }
   if (!waits) return;
   const names = replies.map(({ id }, index) => ({ job_id: id, tenant: jobs[index]?.tenant }));
-  await judge(client, await waitForJobs(client, names), options);
+  await judge(remote.client, await waitForJobs(remote.client, names), options);
 }
 
 export function define(command: Command): void {
-  withExample(command, "werkbank submit job.toml", "werkbank submit scans/*.toml --wait --fail-on high");
-  withTenant(withJson(withUrl(command)))
-    .argument("<files...>", "job files, or - for stdin")
-    .option("--wait", "show progress and logs until the jobs end, and exit 1 unless all succeed")
-    .option("--fail-on <severity>", "wait, and exit 1 if they report an open finding this severe", oneOf(severities))
+  const gated = "werkbank submit scan.toml --input source=. --set revision=$(git rev-parse HEAD) --fail-on high";
+  withExample(command, "werkbank submit job.toml --wait", gated);
+  withGate(withOverrides(withTenant(withJson(withUrl(command)))))
+    .argument("<files...>", "job files in TOML, YAML or JSON, or - for stdin")
+    .option("--wait", "show progress and logs until the jobs end, and exit 1 unless all succeed; --fail-on waits too")
     .action(async (files: string[], options: SubmitOptions) => {
-      const jobs = await readJobFiles(files);
-      await callServer(options, (remote) => submit(remote, jobs, options));
+      const submissions = await readSubmissions(files, overridesOf(options));
+      await callServer(options, (remote) => submit(remote, submissions, options));
     });
 }

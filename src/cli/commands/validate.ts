@@ -1,15 +1,16 @@
 import type { Command } from "commander";
 import { readJobFiles } from "../job-files/index.js";
+import { type OverrideOptions, overridesOf, withOverrides } from "../job-files/overrides.js";
 import { type JsonOption, withExample } from "../options.js";
 import { printOutcome } from "../table.js";
 import { counted } from "../terminal.js";
 
 export function define(command: Command): void {
-  withExample(command, "werkbank validate jobs/*.toml")
+  withOverrides(withExample(command, "werkbank validate jobs/*.toml"))
     .argument("<files...>", "job files, or - for stdin")
     .option("--json", "print the jobs with their defaults filled in")
-    .action(async (files: string[], options: JsonOption) => {
-      const jobs = await readJobFiles(files);
+    .action(async (files: string[], options: JsonOption & OverrideOptions) => {
+      const jobs = await readJobFiles(files, overridesOf(options));
       await printOutcome(options, jobs, `Valid: ${counted(jobs.length, "job")} in ${counted(files.length, "file")}.`);
     });
 }

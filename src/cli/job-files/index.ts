@@ -1,20 +1,29 @@
-import { extname } from "node:path";
+import { dirname } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
-import { decodeText, pastedCharacterHint } from "../../contract/decode.js";
+import { decodeText } from "../../contract/decode.js";
 import { WerkbankError } from "../../contract/errors.js";
 import { boundedList } from "../../contract/fields.js";
 import { jobSchema, type JobSpec } from "../../contract/job.js";
 import { isTable } from "../../contract/json.js";
 import { limits } from "../../contract/limits.js";
 import { describeIssues, tryParse } from "../../contract/parse.js";
+import { submissionProblem } from "../../contract/submission.js";
 import { Failure } from "../failure.js";
 import { readInput, shownName } from "../read-file.js";
 import { type Document, type Path, SyntaxProblem } from "./document.js";
-import { parseJson } from "./json.js";
-import { parseToml } from "./toml.js";
+import { parseDocument } from "./format.js";
+import { type FileJob, LocalInputs } from "./local-inputs.js";
+import { applyOverrides, type Override } from "./overrides.js";
 
 const problemsShown = 10;
+
+interface Issue {
+  path: readonly PropertyKey[];
+  message: string;
+  /** The unknown keys, if that is what it is about. */
+  keys?: string[];
+}
 
 function refuseClashingIds(jobs: JobSpec[], context: z.RefinementCtx): void {
   const seen = new Map<string, JobSpec>();
@@ -43,22 +52,29 @@ function schemaFor(value: unknown): z.ZodType<JobSpec[]> {
   return jobSchema.transform((job) => [job]);
 }
 
-function parseDocument(text: string, name: string): Document {
-  if (text.trim() === "") throw new WerkbankError("invalid", "is empty");
-  const extension = extname(name).toLowerCase();
-  const isJson = extension === ".json" || (extension !== ".toml" && /^\s*(\{|\[\s*[{\]])/.test(text));
-  try {
-    return isJson ? parseJson(text) : parseToml(text);
-  } catch (error) {
-    if (error instanceof SyntaxProblem) error.message += pastedCharacterHint(text, error.line);
-    throw error;
-  }
+function mapJobs(value: unknown, change: (job: unknown) => unknown): unknown {
+  if (Array.isArray(value)) return value.map(change);
+  if (!isTable(value) || !("jobs" in value)) return change(value);
+  return Array.isArray(value.jobs) ? { ...value, jobs: value.jobs.map(change) } : value;
+}
+
+function pathOfJob(value: unknown, index: number): Path {
+  if (Array.isArray(value)) return [index];
+  return isTable(value) && "jobs" in value ? ["jobs", index] : [];
+}
+
+/** The flag that set the field which an issue is about, if one did. */
+function flagOfIssue(overrides: readonly Override[], issue: Issue): string | undefined {
+  const inJob = issue.path.slice(issue.path.slice(0, 2).findIndex((key) => typeof key === "number") + 1);
+  const field = [...inJob, ...(issue.keys ?? []).slice(0, 1)];
+  const setsIt = ({ path }: Override): boolean => path.every((key, depth) => (field[depth] ?? key) === key);
+  return field.length > 0 ? overrides.findLast(setsIt)?.flag : undefined;
 }
 
 /** The line of the field, or for a missing one the line of the table that should hold it. */
-function lineOfIssue(document: Document, issue: z.core.$ZodIssue): number | undefined {
+function lineOfIssue(document: Document, issue: Issue): number | undefined {
   const path: Path = issue.path.filter((key) => typeof key !== "symbol");
-  if (issue.code === "unrecognized_keys") path.push(...issue.keys.slice(0, 1));
+  path.push(...(issue.keys ?? []).slice(0, 1));
   for (; path.length > 0; path.pop()) {
     const line = document.lineOf(path);
     if (line !== undefined) return line;
@@ -70,20 +86,42 @@ function placed(name: string, line: number | undefined, message: string): string
   return `${name}: ${line === undefined ? "" : `line ${line}: `}${message}`;
 }
 
-async function readJobFile(path: string): Promise<{ jobs: JobSpec[]; problems: string[] }> {
+interface ReadJob {
+  job: FileJob;
+  /** With blobs that stand in for its local inputs. */
+  spec: JobSpec;
+  /** Names the file and the line of a problem with this job. */
+  describe: (problem: Issue) => string;
+}
+
+async function readJobFile(
+  path: string,
+  overrides: readonly Override[],
+): Promise<{ jobs: ReadJob[]; problems: string[] }> {
   const name = shownName(path);
   try {
     // Line ends are evened out first, since a TOML string of several lines would keep them.
     const text = decodeText(await readInput(path), "refuse").replace(/\r\n?/g, "\n");
-    const document = parseDocument(text, name);
-    const parsed = tryParse(schemaFor(document.value), document.value);
-    if (parsed.success) return { jobs: parsed.data, problems: [] };
-    const { issues } = parsed.error;
-    const problems = issues
-      .slice(0, problemsShown)
-      .map((issue) => placed(name, lineOfIssue(document, issue), describeIssues([issue])));
-    if (issues.length > problemsShown) problems.push(`${name}: and ${issues.length - problemsShown} more`);
-    return { jobs: [], problems };
+    const document = await parseDocument(text, name);
+    const local = new LocalInputs(dirname(path));
+    const value = mapJobs(document.value, (job) => local.hide(applyOverrides(job, overrides)));
+    const describe = (issue: Issue): string => {
+      const flag = flagOfIssue(overrides, issue);
+      const message = describeIssues([issue]);
+      return flag ? `${name}: ${flag}: ${message}` : placed(name, lineOfIssue(document, issue), message);
+    };
+    const { data, error } = tryParse(schemaFor(value), value);
+    if (error) {
+      const more = error.issues.length - problemsShown;
+      const problems = error.issues.slice(0, problemsShown).map(describe);
+      return { jobs: [], problems: more > 0 ? [...problems, `${name}: and ${more} more`] : problems };
+    }
+    const jobs = data.map((spec, index): ReadJob => ({
+      job: local.restore(spec),
+      spec,
+      describe: (problem) => describe({ ...problem, path: [...pathOfJob(value, index), ...problem.path] }),
+    }));
+    return { jobs, problems: [] };
   } catch (error) {
     if (error instanceof SyntaxProblem) return { jobs: [], problems: [placed(name, error.line, error.message)] };
     if (error instanceof WerkbankError) return { jobs: [], problems: [placed(name, undefined, error.message)] };
@@ -91,17 +129,42 @@ async function readJobFile(path: string): Promise<{ jobs: JobSpec[]; problems: s
   }
 }
 
-/** The jobs in these files, in order, with their defaults. It fails with the problems of every file at once. */
-export async function readJobFiles(paths: string[]): Promise<JobSpec[]> {
+/**
+ * Several files are one submission, which is stored whole or not at all. But chains in separate files that never name
+ * each other go one file at a time, or their steps would clash and their jobs hold a key as one chain.
+ */
+function groupFiles(files: ReadJob[][]): ReadJob[][] {
+  const stepsOf = (jobs: ReadJob[]): Set<string> => new Set(jobs.flatMap(({ spec }) => spec.step ?? []));
+  const allSteps = stepsOf(files.flat());
+  function namesAnother(file: ReadJob[]): boolean {
+    const own = stepsOf(file);
+    const names = file.flatMap(({ spec }) => [...spec.needs, ...(spec.after ?? [])]);
+    return names.some((name) => allSteps.has(name) && !own.has(name));
+  }
+  const chains = files.filter((file) => file.some(({ spec }) => spec.step !== undefined || spec.keep_key));
+  return chains.length > 1 && !files.some(namesAnother) ? files : [files.flat()];
+}
+
+/** The jobs in these files, in order and with their defaults, as submissions. It fails with the problems of every file at once. */
+export async function readSubmissions(paths: string[], overrides: readonly Override[] = []): Promise<FileJob[][]> {
   const files = [];
-  for (const path of paths) files.push(await readJobFile(path));
+  for (const path of paths) files.push(await readJobFile(path, overrides));
   const problems = files.flatMap((file) => file.problems);
   if (problems.length > 0) throw new Failure(2, ...problems);
-  return files.flatMap((file) => file.jobs);
+
+  return groupFiles(files.map((file) => file.jobs)).map((jobs) => {
+    const problem = submissionProblem(jobs.map(({ spec }) => spec));
+    if (problem) throw new Failure(2, jobs[problem.index]?.describe(problem) ?? problem.message);
+    return jobs.map(({ job }) => job);
+  });
+}
+
+export async function readJobFiles(paths: string[], overrides: readonly Override[] = []): Promise<FileJob[]> {
+  return (await readSubmissions(paths, overrides)).flat();
 }
 
 /** A job's own tenant beats the default from the environment, but must not contradict `--tenant`. */
-export function tenantOf(job: JobSpec, flag: string | undefined, fallback: string | undefined): string | undefined {
+export function tenantOf(job: FileJob, flag: string | undefined, fallback: string | undefined): string | undefined {
   if (job.tenant === undefined || flag === undefined || job.tenant === flag) return job.tenant ?? fallback;
   throw new Failure(2, `a job names the tenant ${job.tenant}, but --tenant is ${flag}`);
 }

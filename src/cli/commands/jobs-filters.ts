@@ -1,0 +1,33 @@
+import type { Command } from "commander";
+import { type Executor, executors, type JobStatus, jobStatusSchema, type JobType } from "../../contract/job.js";
+import type { InputOf } from "../../contract/procedures.js";
+import { listOf, oneOf } from "../options.js";
+
+export interface FilterOptions {
+  id?: string[];
+  status?: JobStatus[];
+  type?: JobType;
+  target?: string;
+  executor?: Executor;
+  runner?: string;
+  finishedAfter?: string;
+  finishedBefore?: string;
+}
+
+export function withFilters(command: Command): Command {
+  return command
+    .option("--status <statuses>", jobStatusSchema.options.join(", "), listOf(oneOf(jobStatusSchema.options)))
+    .option("--type <type>", "only jobs of this type")
+    .option("--target <id>", "only jobs on this target")
+    .option("--executor <executor>", executors.join(", "), oneOf(executors))
+    .option("--id <id>", "only this job; may be repeated", (id: string, earlier?: string[]) => [...(earlier ?? []), id])
+    .option("--runner <id>", "only jobs that this runner holds or ended")
+    .option("--finished-after <time>", "only jobs that ended after this time, such as 2027-01-04T02:00:00Z")
+    .option("--finished-before <time>", "only jobs that ended before this time");
+}
+
+export function filtersOf(options: FilterOptions): InputOf<"jobs.cancelMany">["where"] {
+  const { status, type, executor, target: target_id, id: ids, runner: runner_id } = options;
+  const { finishedAfter: finished_after, finishedBefore: finished_before } = options;
+  return { status, type, executor, target_id, ids, runner_id, finished_after, finished_before };
+}

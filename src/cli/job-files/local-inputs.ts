@@ -1,0 +1,56 @@
+import { createHash } from "node:crypto";
+import { resolve } from "node:path";
+import type { JobSpec } from "../../contract/job.js";
+import { isTable } from "../../contract/json.js";
+
+type Input = JobSpec["inputs"][string];
+
+/** A file or folder of this machine, by its absolute path. */
+export interface LocalInput {
+  path: string;
+  unpack?: boolean;
+}
+
+/** A job from a file, whose inputs may have yet to be uploaded. */
+export type FileJob = Omit<JobSpec, "inputs"> & { inputs: Record<string, Input | LocalInput> };
+
+export function isLocal(input: unknown): input is LocalInput {
+  return isTable(input) && typeof input.path === "string" && input.path !== "" && !("blob" in input);
+}
+
+function mapInputs<From, To>(inputs: Record<string, From>, change: (input: From) => To): Record<string, To> {
+  return Object.fromEntries(Object.entries(inputs).map(([name, input]) => [name, change(input)]));
+}
+
+/** The job's schema knows no paths, so a made-up blob stands in for each while the file is checked. */
+export class LocalInputs {
+  readonly #folder: string;
+  readonly #paths = new Map<string | undefined, string>();
+
+  /** Paths are relative to `folder`. */
+  constructor(folder: string) {
+    this.#folder = folder;
+  }
+
+  hide(job: unknown): unknown {
+    if (!isTable(job) || !isTable(job.inputs)) return job;
+    const inputs = mapInputs(job.inputs, (input) => {
+      if (!isLocal(input)) return input;
+      const { path: written, ...rest } = input;
+      const path = resolve(this.#folder, written);
+      const blob = `sha256:${createHash("sha256").update(path).digest("hex")}`;
+      this.#paths.set(blob, path);
+      return { ...rest, blob };
+    });
+    return { ...job, inputs };
+  }
+
+  restore(job: JobSpec): FileJob {
+    const inputs = mapInputs(job.inputs, (input) => {
+      const { blob, ...rest } = input;
+      const path = this.#paths.get(blob);
+      return path === undefined ? input : { ...rest, path };
+    });
+    return { ...job, inputs };
+  }
+}
