@@ -202,6 +202,15 @@ CREATE TABLE "werkbank"."dedupe_keys" (
 	CONSTRAINT "dedupe_keys_pkey" PRIMARY KEY("tenant","key")
 );
 --> statement-breakpoint
+CREATE TABLE "werkbank"."schedule_runs" (
+	"tenant" text COLLATE "C" NOT NULL,
+	"name" text COLLATE "C" NOT NULL,
+	"last_job_id" text COLLATE "C" NOT NULL,
+	"job_ids" text[] NOT NULL,
+	"check_at" timestamp with time zone NOT NULL,
+	CONSTRAINT "schedule_runs_pkey" PRIMARY KEY("tenant","name","last_job_id")
+);
+--> statement-breakpoint
 CREATE TABLE "werkbank"."deleted_tenants" (
 	"name" text COLLATE "C" PRIMARY KEY NOT NULL,
 	"deleted_at" timestamp with time zone NOT NULL,
@@ -279,12 +288,24 @@ ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "type" text;--> statement-breakpoi
 ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "timeout_secs" integer;--> statement-breakpoint
 ALTER TABLE "werkbank"."live_jobs" ADD COLUMN "chain" bigint;--> statement-breakpoint
 ALTER TABLE "werkbank"."open_needs" ADD COLUMN "any_status" boolean DEFAULT false NOT NULL;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "jobs" jsonb;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "jobs_next_run_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "saved_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "last_job_ids" text[];--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "last_run_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "last_status" text;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "last_success_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "failed_runs" integer;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "skipped_slots" integer;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "last_skipped_at" timestamp with time zone;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD COLUMN "error" text;--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD COLUMN "max_queued" integer;--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD COLUMN "previews_only" boolean DEFAULT false NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."artifacts" ADD CONSTRAINT "artifacts_of_job" FOREIGN KEY ("tenant","job_id") REFERENCES "werkbank"."jobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."blob_chunks" ADD CONSTRAINT "blob_chunks_of_blob" FOREIGN KEY ("tenant","blob_id") REFERENCES "werkbank"."blobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."job_blobs" ADD CONSTRAINT "job_blobs_of_job" FOREIGN KEY ("tenant","job_id") REFERENCES "werkbank"."jobs"("tenant","id") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 ALTER TABLE "werkbank"."preview_findings" ADD CONSTRAINT "preview_findings_reported" FOREIGN KEY ("tenant","job_id","attempt","kind") REFERENCES "werkbank"."reported_findings"("tenant","job_id","attempt","kind") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedule_runs" ADD CONSTRAINT "schedule_runs_schedule" FOREIGN KEY ("tenant","name") REFERENCES "werkbank"."schedules"("tenant","name") ON DELETE cascade ON UPDATE cascade;--> statement-breakpoint
 ALTER TABLE "werkbank"."webhooks" ADD CONSTRAINT "webhooks_tenant_tenants_tenant_fk" FOREIGN KEY ("tenant") REFERENCES "werkbank"."tenants"("tenant") ON DELETE cascade ON UPDATE no action;--> statement-breakpoint
 CREATE INDEX "artifacts_by_digest" ON "werkbank"."artifacts" USING btree ("sha256","tenant");--> statement-breakpoint
 CREATE UNIQUE INDEX "blobs_stored_once" ON "werkbank"."blobs" USING btree ("tenant","sha256") WHERE stored;--> statement-breakpoint
@@ -296,6 +317,7 @@ CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id"
 CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
 CREATE INDEX "event_log_by_age" ON "werkbank"."event_log" USING btree ("at");--> statement-breakpoint
 CREATE INDEX "dedupe_keys_by_job" ON "werkbank"."dedupe_keys" USING btree ("tenant","job_id") WHERE job_id is not null;--> statement-breakpoint
+CREATE INDEX "schedule_runs_to_check" ON "werkbank"."schedule_runs" USING btree ("check_at");--> statement-breakpoint
 CREATE INDEX "deleted_tenants_to_purge" ON "werkbank"."deleted_tenants" USING btree ("purge_at") WHERE purge_at is not null;--> statement-breakpoint
 CREATE INDEX "webhook_deliveries_due" ON "werkbank"."webhook_deliveries" USING btree ("tenant","webhook_id","due_at","event_id");--> statement-breakpoint
 CREATE INDEX "webhooks_by_tenant" ON "werkbank"."webhooks" USING btree ("tenant");--> statement-breakpoint
@@ -317,8 +339,10 @@ CREATE INDEX "lane_marks_by_label" ON "werkbank"."lane_marks" USING btree ("labe
 CREATE INDEX "live_jobs_queued_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is null;--> statement-breakpoint
 CREATE INDEX "live_jobs_active_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is not null;--> statement-breakpoint
 CREATE INDEX "live_jobs_by_chain" ON "werkbank"."live_jobs" USING btree ("tenant","chain","seq") WHERE chain is not null;--> statement-breakpoint
+CREATE INDEX "schedules_next_slot" ON "werkbank"."schedules" USING btree (coalesce(next_run_at, jobs_next_run_at),"tenant","name");--> statement-breakpoint
 CREATE INDEX "dast_findings_by_age" ON "werkbank"."dast_findings" USING btree ("tenant","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null;--> statement-breakpoint
 CREATE INDEX "findings_by_age" ON "werkbank"."findings" USING btree ("tenant","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null;--> statement-breakpoint
+ALTER TABLE "werkbank"."schedules" ADD CONSTRAINT "schedules_one_next_slot" CHECK (case when jobs is null then jobs_next_run_at else next_run_at end is null);--> statement-breakpoint
 ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative" CHECK (max_queued >= 0);--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
@@ -3388,6 +3412,100 @@ end $$;
 comment on function werkbank.store_sbom is
   'Internal. Adds or updates SBOM entries, and may drop the others of the target and scope. What a newer scan listed stays.';
 
+create or replace function werkbank.forget_replaced_jobs() returns trigger language plpgsql as $$
+begin
+  new.jobs := null;
+  new.next_run_at := coalesce(new.next_run_at, case when not new.paused then old.jobs_next_run_at end);
+  new.jobs_next_run_at := null;
+  return new;
+end $$;
+comment on function werkbank.forget_replaced_jobs is 'Internal. Makes a job that was stored without regard to the column jobs replace all of them.';
+
+create or replace function werkbank.begin_schedule_run() returns trigger language plpgsql
+security definer set search_path = pg_catalog, pg_temp as $$
+begin
+  if not coalesce(new.last_job_id = any(new.last_job_ids), false) then new.last_job_ids := array[new.last_job_id]; end if;
+  new.last_run_at := clock_timestamp();
+  new.last_status := null;
+  new.error := null;
+  insert into werkbank.schedule_runs (tenant, name, last_job_id, job_ids, check_at)
+  values (new.tenant, new.name, new.last_job_id, new.last_job_ids, '-infinity')
+  on conflict do nothing;
+  return new;
+end $$;
+comment on function werkbank.begin_schedule_run is 'Internal. Notes a new run, so that its end is recorded.';
+
+create or replace function werkbank.run_status(p_tenant text, p_ids text[], out status text, out finished_at timestamptz)
+language plpgsql stable
+set search_path = pg_catalog, pg_temp set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
+declare
+  v_statuses text[];
+begin
+  select array_agg(job.status), max(job.finished_at) into v_statuses, finished_at
+  from unnest(p_ids) listed (id), lateral (
+    select case when l.state <> 'active' then 'queued' when l.heartbeat_at is null then 'leased' else 'running' end as status,
+      null::timestamptz as finished_at
+    from werkbank.live_jobs l where l.tenant = p_tenant and l.id = listed.id
+    union all
+    select f.status, f.finished_at from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = listed.id
+    limit 1
+  ) job;
+  -- The first of these that any job has, so that a run has ended only when all have, and succeeded only if all did.
+  select ranked.status into status
+  from unnest('{running, leased, queued, failed, expired, cancelled, succeeded}'::text[]) with ordinality ranked (status, nth)
+  where ranked.status = any(v_statuses) order by ranked.nth limit 1;
+end $$;
+comment on function werkbank.run_status is 'Internal. One status for several jobs, and when the last of them ended. Null if none is left.';
+
+create or replace function werkbank.settle_schedule_runs(p_limit integer, p_now timestamptz) returns integer language plpgsql
+set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set enable_seqscan = off set enable_bitmapscan = off set jit = off
+as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_run werkbank.schedule_runs;
+  v_end record;
+  v_failed boolean;
+  v_failed_runs integer;
+  v_settled integer := 0;
+begin
+  for v_run in
+    select * from werkbank.schedule_runs r where r.check_at <= v_now order by r.check_at limit p_limit for update skip locked
+  loop
+    v_end := werkbank.run_status(v_run.tenant, v_run.job_ids);
+    if v_end.status in ('queued', 'leased', 'running') then
+      update werkbank.schedule_runs r set check_at = v_now + interval '5 seconds'
+      where (r.tenant, r.name, r.last_job_id) = (v_run.tenant, v_run.name, v_run.last_job_id);
+      continue;
+    end if;
+
+    perform from werkbank.schedules s where (s.tenant, s.name) = (v_run.tenant, v_run.name) for no key update skip locked;
+    continue when not found;
+    v_failed := v_end.status in ('failed', 'expired');
+    update werkbank.schedules s
+    set last_status = case when s.last_job_id = v_run.last_job_id then v_end.status else s.last_status end,
+      last_success_at = greatest(s.last_success_at, case when v_end.status = 'succeeded' then v_end.finished_at end),
+      failed_runs = case
+        -- A failure that is seen late does not count once a later run has succeeded.
+        when v_end.finished_at < s.last_success_at then s.failed_runs
+        when v_end.status = 'succeeded' then null
+        when v_failed then coalesce(s.failed_runs, 0) + 1
+        else s.failed_runs
+      end
+    where (s.tenant, s.name) = (v_run.tenant, v_run.name)
+    returning case when v_end.finished_at < s.last_success_at then null else s.failed_runs end into v_failed_runs;
+    if v_failed and v_failed_runs = 1 then
+      perform werkbank.record_event(v_run.tenant, 'schedule.failing', v_run.name,
+        jsonb_build_object('reason', 'a run ended as ' || v_end.status, 'job_ids', v_run.job_ids));
+    end if;
+
+    delete from werkbank.schedule_runs r where (r.tenant, r.name, r.last_job_id) = (v_run.tenant, v_run.name, v_run.last_job_id);
+    v_settled := v_settled + 1;
+  end loop;
+  return v_settled;
+end $$;
+comment on function werkbank.settle_schedule_runs is 'Internal. Records in their schedules how up to p_limit runs ended, and counts them.';
+
 create or replace function werkbank.note_sweep(p_own_pace boolean, p_grace interval, p_now timestamptz)
 returns timestamptz language plpgsql as $$
 declare
@@ -4226,6 +4344,14 @@ for each row when (new.triaged_at is not null) execute function werkbank.apply_t
 create or replace trigger apply_triage before update of triaged_at on werkbank.dast_findings
 for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('dast');
 
+create or replace trigger forget_replaced_jobs before update of job on werkbank.schedules
+for each row when (old.jobs is not null and new.saved_at is not distinct from old.saved_at)
+execute function werkbank.forget_replaced_jobs();
+
+create or replace trigger begin_run before update of last_job_id on werkbank.schedules
+for each row when (new.last_job_id is not null and new.last_job_id is distinct from old.last_job_id)
+execute function werkbank.begin_schedule_run();
+
 create or replace trigger note_failed_scan after insert on werkbank.finished_jobs
 for each row when (new.status in ('failed', 'expired')) execute function werkbank.note_failed_scan();
 
@@ -4429,6 +4555,26 @@ comment on table werkbank.dedupe_keys is 'Internal. The newest job of each dedup
 comment on column werkbank.dedupe_keys.tenant is 'The tenant that owns the row.';
 comment on column werkbank.dedupe_keys.key is 'The dedupe key, with what sets previews and submitters apart.';
 comment on column werkbank.dedupe_keys.job_id is 'The newest job with the key. It may have ended.';
+comment on column werkbank.schedules.job is 'The job to make, or the first of jobs, with its defaults filled in. May hold secrets.';
+comment on column werkbank.schedules.next_run_at is 'The next slot. Null while paused, when none is left, or if the schedule has jobs.';
+comment on column werkbank.schedules.last_job_id is 'The last job of its last run.';
+comment on column werkbank.schedules.jobs is 'What to make in place of job, for a chain or a job that version 0.1 would misread. May hold secrets.';
+comment on column werkbank.schedules.jobs_next_run_at is 'The next slot of a schedule that has jobs. Version 0.1 does not know this column, so it never fires one.';
+comment on column werkbank.schedules.saved_at is 'When a server that knows the column jobs last stored the schedule.';
+comment on column werkbank.schedules.last_job_ids is 'The jobs of its last run.';
+comment on column werkbank.schedules.last_run_at is 'When its last run was made.';
+comment on column werkbank.schedules.last_status is 'How its last run ended. Null until a server has seen that.';
+comment on column werkbank.schedules.last_success_at is 'When a run last ended with every job succeeded.';
+comment on column werkbank.schedules.failed_runs is 'How many runs have failed or expired since one succeeded. Null for none.';
+comment on column werkbank.schedules.skipped_slots is 'How many slots made no jobs because the run before had not ended. Null for none.';
+comment on column werkbank.schedules.last_skipped_at is 'The last such slot.';
+comment on column werkbank.schedules.error is 'Why the schedule is due and cannot fire.';
+comment on table werkbank.schedule_runs is 'Internal. The runs of schedules whose end no server has seen yet.';
+comment on column werkbank.schedule_runs.tenant is 'The tenant that owns the row.';
+comment on column werkbank.schedule_runs.name is 'The schedule''s name.';
+comment on column werkbank.schedule_runs.last_job_id is 'The last of its jobs, which names the run.';
+comment on column werkbank.schedule_runs.job_ids is 'The jobs of the run.';
+comment on column werkbank.schedule_runs.check_at is 'When to look next whether they have ended.';
 comment on column werkbank.tenants.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
 comment on column werkbank.tokens.role is 'admin, operator, submitter, viewer or runner.';
 comment on column werkbank.tokens.previews_only is 'Whether it may submit and import nothing but previews.';
@@ -4534,6 +4680,15 @@ update werkbank.live_jobs l set created_at = j.created_at, type = j.type, timeou
 from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id;
 update werkbank.finished_jobs f set created_at = j.created_at, seq = j.seq
 from werkbank.jobs j where f.status <> 'succeeded' and j.tenant = f.tenant and j.id = f.id;
+
+-- From sql/once/schedules-last-runs.sql
+-- The last run of each stored schedule, so that its outcome is recorded too.
+update werkbank.schedules s
+set last_job_ids = array[last_job_id],
+  last_run_at = (select j.created_at from werkbank.jobs j where j.tenant = s.tenant and j.id = s.last_job_id collate "C")
+where last_job_id is not null;
+insert into werkbank.schedule_runs (tenant, name, last_job_id, job_ids, check_at)
+select tenant, name, last_job_id, last_job_ids, '-infinity' from werkbank.schedules where last_job_id is not null;
 
 call werkbank.guard_tenant_readers();
 revoke execute on all routines in schema werkbank from public;

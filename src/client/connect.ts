@@ -1,5 +1,7 @@
 import { createTRPCClient, TRPCClientError, type TRPCLink } from "@trpc/client";
 import { observable } from "@trpc/server/observable";
+import { messageOf } from "../contract/errors.js";
+import { tracedEnqueue } from "../contract/tracing.js";
 import type { Client, ClientOptions } from "./endpoint.js";
 import type { AppRouter } from "./router-type.js";
 import { openTransport, type Transport } from "./transport.js";
@@ -10,19 +12,27 @@ export interface Connection {
   close: () => void;
 }
 
-function linkOver({ send }: Transport): TRPCLink<AppRouter> {
+/** Adds the trace context to an enqueue. A server of version 0.1 refuses it in a single one, which is then sent without. */
+function enqueue(input: unknown, send: (input: unknown) => Promise<unknown>): Promise<unknown> {
+  return tracedEnqueue(input, (traced) =>
+    send(traced).catch((error: unknown) => {
+      if (traced !== input && messageOf(error).includes('unknown key "trace"')) return send(input);
+      throw error;
+    }),
+  );
+}
+
+function linkOver(transport: Transport): TRPCLink<AppRouter> {
   return () =>
     ({ op: { path, type, input, signal } }) =>
       observable((observer) => {
-        const fail = (cause: Error): void => observer.error(TRPCClientError.from(cause));
-        if (signal?.aborted) return fail(new DOMException("the call was aborted", "AbortError"));
-        const { reply, abort } = send(path, type === "query", input);
-        signal?.addEventListener("abort", abort);
+        const send = (given: unknown): Promise<unknown> => transport.send(path, type === "query", given, signal);
+        const reply = path === "jobs.enqueue" || path === "jobs.enqueueMany" ? enqueue(input, send) : send(input);
         // The client takes the first value and needs no `complete`, on which it would build an error for nothing.
-        void reply
-          .then((data) => observer.next({ result: { type: "data", data } }), fail)
-          .finally(() => signal?.removeEventListener("abort", abort));
-        return undefined;
+        reply.then(
+          (data) => observer.next({ result: { type: "data", data } }),
+          (cause: Error) => observer.error(TRPCClientError.from(cause)),
+        );
       });
 }
 

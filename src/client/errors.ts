@@ -1,5 +1,5 @@
 import { TRPCClientError } from "@trpc/client";
-import { isServerErrorCode, messageOf, WerkbankError } from "../contract/errors.js";
+import { isRetryableCode, isServerErrorCode, messageOf, WerkbankError } from "../contract/errors.js";
 import { isTable } from "../contract/json.js";
 
 function statusOf(response: unknown): unknown {
@@ -26,5 +26,5 @@ export function toWerkbankError(cause: unknown): WerkbankError {
 
 /** Whether the same call may succeed later. */
 export function isRetryable({ code }: WerkbankError): boolean {
-  return code === "unavailable" || code === "busy" || code === "too_many_requests" || code === "internal";
+  return isRetryableCode(code);
 }

@@ -7,14 +7,9 @@ import { isTable } from "../contract/json.js";
 import { type ClientOptions, endpointOf } from "./endpoint.js";
 import { agentFor, proxyFor } from "./proxy.js";
 
-interface CallUnderWay {
-  reply: Promise<unknown>;
-  abort: () => void;
-}
-
 /** tRPC's wire format on node:http. Through `httpLink` and `fetch`, a call takes several times the CPU. */
 export interface Transport {
-  send: (procedure: string, isQuery: boolean, input: unknown) => CallUnderWay;
+  send: (procedure: string, isQuery: boolean, input: unknown, signal?: AbortSignal | null) => Promise<unknown>;
   /** Closes every socket, ending the calls under way. */
   close: () => void;
 }
@@ -82,7 +77,7 @@ export function openTransport(options: ClientOptions): Transport {
   let sockets: ReturnType<typeof openSockets> | undefined;
   const underWay = new Set<() => void>();
 
-  function send(procedure: string, isQuery: boolean, input: unknown): CallUnderWay {
+  function send(procedure: string, isQuery: boolean, input: unknown, signal?: AbortSignal | null): Promise<unknown> {
     let outgoing: http.ClientRequest | undefined;
     let aborted: Error | undefined;
 
@@ -108,18 +103,23 @@ export function openTransport(options: ClientOptions): Transport {
       return dataOf(renewed.authorization === headers.authorization ? reply : await ask(agent, renewed));
     }
 
-    let abort = (): void => {};
-    const reply = new Promise((resolve, reject) => {
+    return new Promise((resolve, reject) => {
       // It rejects at once, since the call may be waiting for a token function or a proxy that hangs.
-      abort = () => {
+      function abort(): void {
         aborted = new DOMException("the call was aborted", "AbortError");
         outgoing?.destroy(aborted);
         reject(aborted);
-      };
-      call().then(resolve, reject);
+        forget();
+      }
+      function forget(): void {
+        underWay.delete(abort);
+        signal?.removeEventListener("abort", abort);
+      }
+      if (signal?.aborted) return abort();
+      underWay.add(abort);
+      signal?.addEventListener("abort", abort);
+      void call().then(resolve, reject).then(forget);
     });
-    underWay.add(abort);
-    return { reply: reply.finally(() => underWay.delete(abort)), abort };
   }
 
   function close(): void {

@@ -34,6 +34,11 @@ export function isServerErrorCode(code: unknown): code is ServerErrorCode {
   return typeof code === "string" && Object.hasOwn(httpStatusOf, code);
 }
 
+/** Whether a call that failed with this code may succeed later. */
+export function isRetryableCode(code: unknown): boolean {
+  return code === "unavailable" || code === "busy" || code === "too_many_requests" || code === "internal";
+}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

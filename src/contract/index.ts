@@ -1,5 +1,6 @@
 export type { Role, TenantRecord, TokenRecord } from "./admin.js";
 export type { ScheduleRecord } from "./schedules.js";
+export { defineJob, type JobDefinition, type JobFields } from "./define-job.js";
 export { type ErrorCode, WerkbankError } from "./errors.js";
 export {
   type DastFinding,
@@ -23,8 +24,9 @@ export {
   jobStatusSchema,
   type JobType,
 } from "./job.js";
-export type { Lease, Progress } from "./leases.js";
+export type { Lease, NeededJob, Progress } from "./leases.js";
 export type { InputOf, OutputOf } from "./procedures.js";
 export type { AttemptRecord, JobRecord, RunnerRecord } from "./records.js";
 export type { FindingRecord, SbomRecord } from "./finding-records.js";
 export { type Result, resultSchema } from "./result.js";
+export { JobFailedError } from "./wait-for-job.js";

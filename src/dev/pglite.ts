@@ -11,8 +11,11 @@ export interface Pglite {
 
 const readyMark = "werkbank-ready";
 
-/** Postgres compiled to WebAssembly, in this process. It is right for one connection at a time, and no more. */
-export async function startPglite(dataDir: string): Promise<Pglite> {
+/**
+ * Postgres compiled to WebAssembly, in this process. It is right for one connection at a time, and no more.
+ * Without a folder, its data is kept in memory.
+ */
+export async function startPglite(dataDir?: string): Promise<Pglite> {
   const [{ PGlite }, { PGLiteSocketServer }] = await Promise.all([
     import("@electric-sql/pglite"),
     import("@electric-sql/pglite-socket"),
@@ -22,11 +25,13 @@ export async function startPglite(dataDir: string): Promise<Pglite> {
     throw new WerkbankError("unavailable", `no database was found: ${advice}`, { cause });
   });
 
-  // A first start that was killed leaves half a database, which never held any data.
-  if (!existsSync(join(dataDir, readyMark))) await rm(dataDir, { recursive: true, force: true });
-  await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  if (dataDir !== undefined) {
+    // A first start that was killed leaves half a database, which never held any data.
+    if (!existsSync(join(dataDir, readyMark))) await rm(dataDir, { recursive: true, force: true });
+    await mkdir(dataDir, { recursive: true, mode: 0o700 });
+  }
   const db = await PGlite.create(dataDir);
-  await writeFile(join(dataDir, readyMark), "");
+  if (dataDir !== undefined) await writeFile(join(dataDir, readyMark), "");
 
   // PGlite accepts any password, so only a folder's permissions can guard it.
   const socketDir = await mkdtemp(join(tmpdir(), "werkbank-"));

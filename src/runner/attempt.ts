@@ -1,7 +1,10 @@
+import type { Span } from "@opentelemetry/api";
 import { type AbortCode, WerkbankError } from "../contract/errors.js";
 import type { Lease, Progress } from "../contract/leases.js";
+import { endSpan } from "../contract/tracing.js";
 import type { Calls } from "./calls.js";
 import { JobLog } from "./job-log.js";
+import type { Outcome } from "./outcome.js";
 
 const abortMessages: Record<AbortCode, string> = {
   cancelled: "the job was cancelled",
@@ -24,8 +27,9 @@ export class Attempt {
   abortCode: AbortCode | undefined;
   progress: Progress | undefined;
   log: JobLog | undefined;
-  /** Whether the handler has ended with a result, which is lost unless the server hears of it. */
-  hasResult = false;
+  /** What the server has yet to hear, once the handler has ended. */
+  outcome: Outcome | undefined;
+  span: Span | undefined;
   readonly #continuesOffline: boolean;
   #controller: AbortController | undefined;
 
@@ -81,6 +85,14 @@ export class Attempt {
       this.#fireSignal();
     }
     return this.#controller.signal;
+  }
+
+  /** Ends the span, which lasts until the server has the outcome, or will never get it. */
+  endSpan(undelivered?: string): void {
+    if (!this.span) return;
+    const result = this.outcome && "result" in this.outcome ? this.outcome.result : undefined;
+    if (this.outcome) this.span.setAttribute("werkbank.outcome", result?.status ?? "released");
+    endSpan(this.span, undelivered ?? (result?.status === "failed" ? (result.error ?? "failed") : undefined));
   }
 
   write(calls: Calls, text: unknown): Promise<void> {

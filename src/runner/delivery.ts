@@ -74,7 +74,9 @@ export class Delivery {
     this.#calls.warn("a result was refused", error, attempt.fields);
     if (isRefusal(error.code) && !replaced) {
       const why = error.code === "invalid" ? "invalid" : "too large";
-      return [{ attempt, report: failure(`the result was refused as ${why}: ${error.message}`), replaced: true }];
+      const report = failure(`the result was refused as ${why}: ${error.message}`);
+      attempt.outcome = report;
+      return [{ attempt, report, replaced: true }];
     }
     this.#onSettled(attempt);
     return [];

@@ -16,6 +16,11 @@ const gatherMs = 100;
 const endBytes = 2 ** 20;
 const markBytes = 128;
 
+/** The text as the server will store it, and count it: a NUL becomes a character of three bytes. */
+export function asLine(text: string): string {
+  return toStorable(text.endsWith("\n") ? text : `${text}\n`);
+}
+
 /** One attempt's log, sent in order, one chunk at a time. What does not fit waits in `LogEnd` until the attempt ends. */
 export class JobLog {
   readonly #calls: Calls;
@@ -38,8 +43,7 @@ export class JobLog {
   }
 
   write(text: string): Promise<void> {
-    // The text is counted as the server will store it, where a NUL takes three bytes.
-    if (!this.#discarded) this.#add(toStorable(text.endsWith("\n") ? text : `${text}\n`));
+    if (!this.#discarded) this.#add(asLine(text));
     if (this.#discarded || this.#end) return this.#nextTurn();
     if (this.#unsent.length < roomChars) return Promise.resolve();
     if (!this.#holdsWriters) return this.#nextTurn();

@@ -2,11 +2,12 @@ import { hostname } from "node:os";
 import { threadId } from "node:worker_threads";
 import { z } from "zod";
 import type { ClientOptions } from "../client/endpoint.js";
+import { runnerFeatures } from "../contract/features.js";
 import { type Executor, jobTypeSchema } from "../contract/job.js";
 import { leaseInput } from "../contract/leases.js";
 import { parse } from "../contract/parse.js";
 import { strictTable } from "../contract/strict-table.js";
-import type { Handler, Handlers } from "./handler.js";
+import type { Handler, Handlers } from "../contract/handler.js";
 
 /** A pino logger is one. */
 export type Logger = Record<"info" | "warn" | "error", (fields: object, message: string) => void>;
@@ -105,6 +106,7 @@ export function readSettings(options: RunnerOptions): Settings {
       runner_id: given.runnerId ?? nextRunnerId(),
       executor: given.executor,
       labels: given.labels,
+      features: [...runnerFeatures],
       types: [...handlers.keys()],
       lease_ttl_secs: given.leaseTtlSecs ?? 60,
     },

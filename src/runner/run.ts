@@ -52,7 +52,7 @@ export class Run {
     });
     this.#leasing = new Leasing(settings, this.#calls, (leases) => this.#accept(leases));
     const outbox = new Outbox(this.#calls, this.#leasing, (attempt) => {
-      this.#held.delete(attempt);
+      if (this.#held.delete(attempt)) attempt.endSpan();
       this.#closeIfDone();
     });
     this.#slots = new Slots(settings, this.#calls, {
@@ -106,12 +106,16 @@ export class Run {
     await this.#calls.pause(windDownMs);
     if (this.#calls.closed) return;
     // Releasing a job whose handler still runs would let it run twice at once.
-    for (const { fields, phase } of this.#held) {
-      const why = phase === "running" ? "its handler ignored the signal" : "the server did not answer";
-      this.#calls.logger.error(fields, `a job is left for its lease to expire: ${why}`);
+    for (const attempt of this.#held) {
+      const why = attempt.phase === "running" ? "its handler ignored the signal" : "the server did not answer";
+      this.#calls.logger.error(attempt.fields, `a job is left for its lease to expire: ${why}`);
+      attempt.endSpan(why);
     }
-    const undelivered = [...this.#held].filter(({ hasResult }) => hasResult).map(({ lease }) => jobKey(lease));
+    const undelivered = [...this.#held]
+      .filter(({ outcome }) => outcome && "result" in outcome)
+      .map(({ lease }) => jobKey(lease));
     if (undelivered.length > 0) this.#fault ??= { error: lostResults(undelivered) };
+    this.#held.clear();
     this.#close();
   }
 

@@ -1,6 +1,6 @@
 import { connect } from "../client/connect.js";
 import { WerkbankError } from "../contract/errors.js";
-import type { CheckedHandlers, Handlers } from "./handler.js";
+import type { CheckedHandlers, Handlers } from "../contract/handler.js";
 import { readSettings, type RunnerOptions } from "./options.js";
 import { defaultWindDownMs, Run } from "./run.js";
 

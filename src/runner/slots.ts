@@ -1,9 +1,10 @@
 import type { AbortCode } from "../contract/errors.js";
+import { startAttemptSpan, withinSpan } from "../contract/tracing.js";
 import type { Attempt } from "./attempt.js";
 import type { Calls } from "./calls.js";
 import { contextOf } from "./context.js";
 import { ReleaseJob } from "./errors.js";
-import type { Handler } from "./handler.js";
+import type { Handler } from "../contract/handler.js";
 import type { Settings } from "./options.js";
 import { describeThrown, type Outcome, outcomeOfAbort, outcomeOfReturn, outcomeOfThrow, release } from "./outcome.js";
 
@@ -109,7 +110,8 @@ export class Slots {
     try {
       const handler = this.#settings.handlers.get(job.type);
       if (!handler) throw new Error(`this runner has no handler for ${job.type}`);
-      return handler(job, contextOf(attempt, this.#calls));
+      attempt.span = startAttemptSpan(attempt.lease);
+      return withinSpan(attempt.span, () => handler(job, contextOf(attempt, this.#calls)));
     } catch (thrown) {
       return Promise.reject(thrown);
     }
@@ -117,7 +119,7 @@ export class Slots {
 
   #end(attempt: Attempt, outcome: Outcome): void {
     attempt.phase = "ended";
-    attempt.hasResult = "result" in outcome;
+    attempt.outcome = outcome;
     // The lease token stops working with the completion, so the log goes first.
     if (attempt.log) this.#calls.spawn(attempt.log.flush().then(() => this.#onOutcome(attempt, outcome)));
     else this.#onOutcome(attempt, outcome);

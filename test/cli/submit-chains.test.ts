@@ -36,9 +36,14 @@ test("--input uploads a folder, --set and --preview reach each job, and the same
   writeFileSync(join(folder, "rules.txt"), "none");
   writeFileSync(join(folder, "scan.toml"), 'type = "x-files"\ntarget_id = "t"\ninputs.rules = { path = "rules.txt" }');
   const flags = ["../scan.toml", "--input", "source=.", "--set", "revision=1234567", "--preview", "--json"];
-  const run = async (...args) => JSON.parse((await runCli([...args, ...flags], { cwd: join(folder, "src"), env: env() })).stdout);
+  const run = async (...args) =>
+    JSON.parse((await runCli([...args, ...flags], { cwd: join(folder, "src"), env: env() })).stdout);
   const blob = expect.stringMatching(/^sha256:/);
-  const expected = { revision: "1234567", preview: true, inputs: { source: { blob, unpack: true }, rules: { blob, unpack: false } } };
+  const expected = {
+    revision: "1234567",
+    preview: true,
+    inputs: { source: { blob, unpack: true }, rules: { blob, unpack: false } },
+  };
 
   const [{ id }] = await run("submit");
   expect((await json("jobs", "show", id)).job).toMatchObject(expected);
@@ -52,32 +57,59 @@ test("--input uploads a folder, --set and --preview reach each job, and the same
 test("a job's warnings are shown by --wait and by jobs show", async () => {
   const waiting = start("submit", jobFile({ id: "warned", type: "x-warn", target_id: "t" }), "--wait");
   await (await take("x-warn")).finish({ warnings: ["two files\nwere skipped"] });
-  expect(await waiting.exited).toMatchObject({ code: 0, stderr: expect.stringContaining("warned: warning: two files were skipped\n") });
+  expect(await waiting.exited).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining("warned: warning: two files were skipped\n"),
+  });
   expect((await cli("jobs", "show", "warned")).stdout).toContain("\nwarning: two files were skipped\n");
 });
 
 test("a job that dedupe leaves out is reported with the one that stands in", async () => {
   const job = { type: "x-dedupe", target_id: "t", dedupe: { key: "main", keep: "first" } } as const;
   await server().admin.jobs.enqueue.mutate({ ...job, tenant: "acme", id: "earlier" });
-  expect(await cli("submit", jobFile(job))).toMatchObject({ code: 0, stdout: "earlier\n", stderr: expect.stringContaining("dedupe key") });
+  expect(await cli("submit", jobFile(job))).toMatchObject({
+    code: 0,
+    stdout: "earlier\n",
+    stderr: expect.stringContaining("dedupe key"),
+  });
 });
 
 test("jobs are cancelled, listed and retried by filter", async () => {
   const [provision, pentest] = idsOf(await json("submit", jobFile(chain("x-bulk"))));
   await (await take("x-bulk")).finish({ status: "failed" });
-  const ended = await json("jobs", "list", "--type", "x-bulk", "--runner", "bench-1", "--order", "finished", "--finished-after", "2020-01-01 00:00:00+0100");
+  const ended = await json(
+    "jobs",
+    "list",
+    "--type",
+    "x-bulk",
+    "--runner",
+    "bench-1",
+    "--order",
+    "finished",
+    "--finished-after",
+    "2020-01-01 00:00:00+0100",
+  );
   expect(ended.map(({ job }) => job.id)).toEqual([provision]);
 
-  expect(await cli("jobs", "retry", "--id", pentest)).toMatchObject({ code: 1, stderr: expect.stringContaining("--with-needs") });
+  expect(await cli("jobs", "retry", "--id", pentest)).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("--with-needs"),
+  });
   const again = await json("jobs", "retry", pentest, "--with-needs");
   expect((await cli("jobs", "show", pentest)).stdout).toMatch(new RegExp(`retried_as +${again.id}`));
   expect(await json("jobs", "cancel", "--type", "x-bulk")).toEqual({ count: 2 });
   expect(await cli("jobs", "retry", "--type", "x-bulk")).toMatchObject({ code: 0, stderr: "Retried 2 jobs.\n" });
 });
 
-test.each([["cancel"], ["cancel", "j", "--status", "queued"], ["retry"]])("jobs %s needs an id or a filter, not both", async (...args) => {
-  expect(await cli("jobs", ...args)).toMatchObject({ code: 2, stderr: expect.stringContaining("give either a job's id") });
-});
+test.each([["cancel"], ["cancel", "j", "--status", "queued"], ["retry"]])(
+  "jobs %s needs an id or a filter, not both",
+  async (...args) => {
+    expect(await cli("jobs", ...args)).toMatchObject({
+      code: 2,
+      stderr: expect.stringContaining("give either a job's id"),
+    });
+  },
+);
 
 test("a chain is scheduled, run by hand and listed with its status", async () => {
   const put = await cli("schedules", "put", "bench", jobFile(chain("x-nightly")), "--cron", "0 2 1 1 *");

@@ -1,6 +1,6 @@
-import type { Job, JobType } from "../contract/job.js";
-import type { Progress } from "../contract/leases.js";
-import type { Result } from "../contract/result.js";
+import type { Job, JobType } from "./job.js";
+import type { NeededJob, Progress } from "./leases.js";
+import type { Result } from "./result.js";
 
 export interface HandlerContext {
   /** Fires with a `WerkbankError` whose `code` is `cancelled`, `timeout`, `lease_lost` or `shutdown`. */
@@ -9,6 +9,8 @@ export interface HandlerContext {
   readonly log: (text: string) => Promise<void>;
   /** Sent with the next heartbeat. */
   readonly progress: (progress: Progress) => void;
+  /** The jobs in `needs` and `after`, with how each ended. */
+  readonly needed: () => Promise<NeededJob[]>;
   /** Counts from 1. */
   readonly attempt: number;
   /** Names this attempt in calls of your own to the server. Its token is a secret. */
@@ -33,7 +35,7 @@ type UnknownFields<Given, Known> = unknown extends Given | Known
         }[keyof Given]
       : never;
 
-type Checked<Given> = Given extends (...args: never[]) => infer Returned
+export type Checked<Given> = Given extends (...args: never[]) => infer Returned
   ? [UnknownFields<Awaited<Returned>, Result>] extends [never]
     ? unknown
     : { "a result has no such field": UnknownFields<Awaited<Returned>, Result> }

@@ -1,0 +1,65 @@
+import { withRetries } from "./backoff.js";
+import { errorCode, isRetryableCode } from "./errors.js";
+import { isFinal, type JobInput } from "./job.js";
+import { isTable } from "./json.js";
+import type { JobRef } from "./lists.js";
+import type { OutputOf } from "./procedures.js";
+import type { JobRecord } from "./records.js";
+
+type Enqueue<Options> = (job: JobInput, options?: Options) => Promise<OutputOf<"jobs.enqueue">>;
+type WaitInput = JobRef & { wait_secs: number };
+
+/** What a job's definition uses of `createClient`. */
+export interface JobClient<Options = never> {
+  jobs: {
+    enqueue: { mutate: Enqueue<Options> };
+    wait: { query: (input: WaitInput, options?: { signal?: AbortSignal }) => Promise<JobRecord> };
+  };
+}
+
+/** What a job's definition uses of `createQueue`. */
+export interface JobQueue<Options = never> {
+  enqueue: Enqueue<Options>;
+  wait: (input: WaitInput) => Promise<JobRecord>;
+}
+
+/** A job that was awaited has ended some other way than `succeeded`. */
+export class JobFailedError extends Error {
+  override readonly name = "JobFailedError";
+  readonly record: JobRecord;
+
+  constructor(record: JobRecord) {
+    super(`job ${record.job.id} ended as ${record.status}${record.error ? `: ${record.error}` : ""}`);
+    this.record = record;
+  }
+}
+
+/** Under the 30 s after which many proxies drop a silent request. */
+const clientWaitSecs = 25;
+/** A queue's call takes no signal, so it is kept short enough to notice one. */
+const queueWaitSecs = 1;
+const longestOutageMs = 10 * 60_000;
+
+/** A queue throws a `WerkbankError`, and a client tRPC's error, which has no reason when no server answered. */
+function isOutage(error: unknown): boolean {
+  const data = error instanceof Error && "data" in error ? error.data : undefined;
+  const code = errorCode(error) ?? (isTable(data) ? data.reason : "unavailable");
+  return isRetryableCode(code);
+}
+
+/** The job's record once it is final. The job goes on through an outage, and so does the wait. */
+export async function waitUntilFinal(on: JobClient | JobQueue, job: JobRef, signal?: AbortSignal): Promise<JobRecord> {
+  const ask = (): Promise<JobRecord> =>
+    "enqueue" in on
+      ? on.wait({ ...job, wait_secs: queueWaitSecs })
+      : on.jobs.wait.query({ ...job, wait_secs: clientWaitSecs }, { signal });
+  for (;;) {
+    signal?.throwIfAborted();
+    const givesUpAt = performance.now() + longestOutageMs;
+    const again = (error: unknown): boolean => isOutage(error) && performance.now() < givesUpAt;
+    const record = await withRetries(ask, { firstMs: 250, maxMs: 5000, again, signal }).catch((error: unknown) => {
+      throw signal?.aborted ? signal.reason : error;
+    });
+    if (isFinal(record.status)) return record;
+  }
+}
