@@ -15,6 +15,8 @@ export const promisedRelations = [
   "runner_status",
   "findings",
   "dast_findings",
+  "finding_sources",
+  "finding_history",
   "sbom_entries",
   "job_log_entries",
   "job_outputs",
