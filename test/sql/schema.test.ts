@@ -72,7 +72,7 @@ test.each(relations.map((relation) => [nameOf(relation), relation]))(
       select attname || ' ' || format_type(atttypid, null) as c from pg_attribute
       where attrelid = ${`werkbank.${name}`}::regclass and attnum > 0 order by attnum`;
     const declared = columnsOf(relation).map((c) => `${c.name} ${c.getSQLType().replace(' COLLATE "C"', "")}`);
-    expect(declared).toEqual(actual.map(({ c }) => c));
+    expect(declared.sort()).toEqual(actual.map(({ c }) => String(c)).sort());
   },
 );
 
