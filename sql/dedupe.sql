@@ -44,8 +44,13 @@ begin
   -- In one order, so that two batches cannot deadlock.
   insert into werkbank.dedupe_keys as d (tenant, key)
   select distinct j.tenant, werkbank.dedupe_key_of(j, p_only_own) from unnest(v_jobs) j where j.dedupe is not null order by 1, 2
-  on conflict on constraint dedupe_keys_pkey do update
-  set job_id = (select l.id from werkbank.live_jobs l where l.tenant = d.tenant and l.id = d.job_id);
+  on conflict on constraint dedupe_keys_pkey do update set job_id = d.job_id;
+  -- A new statement sees the jobs of whoever held these locks before. Those that have ended no longer count.
+  for v_job in select * from unnest(v_jobs) j where j.dedupe is not null loop
+    update werkbank.dedupe_keys d
+    set job_id = (select l.id from werkbank.live_jobs l where l.tenant = d.tenant and l.id = d.job_id)
+    where d.tenant = v_job.tenant and d.key = werkbank.dedupe_key_of(v_job, p_only_own);
+  end loop;
 
   for i in 1 .. cardinality(v_jobs) loop
     v_job := v_jobs[i];

@@ -6,7 +6,7 @@ with held as (
 select r.tenant, r.runner_id, r.executor, r.labels, r.types, r.first_seen_at,
   -- Rows that one request wrote are one runner. The same name in another tenant may be another's.
   greatest(r.last_seen_at, max(held.heard_at) over (partition by r.runner_id, r.last_seen_at)) as last_seen_at,
-  r.features
+  r.features, r.lease_lost_at
 from werkbank.runners r left join held on held.tenant = r.tenant and held.runner_id = r.runner_id;
 comment on view werkbank.runner_sightings is 'Internal. The runners table, with heartbeats counted as signs of life.';
 comment on column werkbank.runner_sightings.tenant is 'The tenant whose jobs it asks for, or * for all.';
@@ -17,6 +17,7 @@ comment on column werkbank.runner_sightings.types is 'The job types that it take
 comment on column werkbank.runner_sightings.first_seen_at is 'When it first asked for a job.';
 comment on column werkbank.runner_sightings.last_seen_at is 'The later of its last recorded request and the last heartbeat of a job that it holds.';
 comment on column werkbank.runner_sightings.features is 'What it and its server understand beyond plain jobs.';
+comment on column werkbank.runner_sightings.lease_lost_at is 'When a lease of this runner last ran out.';
 
 create view werkbank.runner_status as
 select distinct on (r.runner_id) r.runner_id, r.executor, r.labels, r.last_seen_at, coalesce(held.active, 0) as active, r.types,

@@ -42,6 +42,8 @@ export type JobRef = z.output<typeof jobRef>;
 const jobFilters = {
   tenant: tenantName.nullish(),
   ids: boundedList(key, limits.batchItems).nullish(),
+  /** This job, and those of its submission that `needs` and `after` tie it to, with what they wait for. */
+  chain_of: key.nullish(),
   status: anyOf(jobStatusSchema).nullish(),
   type: jobTypeSchema.nullish(),
   target_id: key.nullish(),

@@ -84,6 +84,10 @@ export const runnerRecord = z.object({
   last_seen_at: timestamp,
   /** Leases that it holds in the caller's tenants. */
   active: z.int(),
+  /** `gone`: not heard from since a lease of its own ran out, or for two minutes. */
+  state: z.enum(["busy", "idle", "gone"]),
+  /** It gets no more jobs. */
+  drained: z.boolean(),
 });
 export type RunnerRecord = z.infer<typeof runnerRecord>;
 

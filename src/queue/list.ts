@@ -15,7 +15,7 @@ import {
   selectPage,
   toCursorTime,
 } from "../db/paging.js";
-import { someTenants } from "../tenants/reach.js";
+import { oneTenant, someTenants } from "../tenants/reach.js";
 import { jobRecordJson, type JobRecordRow, toJobRecord } from "./job-record.js";
 
 /** It names the last job and not its `seq`, which would tell how much other tenants enqueue. */
@@ -35,6 +35,10 @@ interface Search {
 interface Source {
   table: "jobs" | "live_jobs" | "finished_jobs";
   where: SQL;
+}
+
+function addTo(lists: Map<string, string[]>, key: string, item: string): void {
+  if (!lists.get(key)?.push(item)) lists.set(key, [item]);
 }
 
 /** The statuses that the filters leave, or undefined if they leave all. */
@@ -127,10 +131,32 @@ function matchingJobs(search: Search): SQL {
     where ${withinReach(sql`t.tenant`, search.tenants)} order by found.sorted_at desc, found.tie desc ${limit}`;
 }
 
+/** The filters with `chain_of` turned into ids. The jobs of a submission share their time and their batch number. */
+async function resolveChain(call: Call, filters: JobFilters): Promise<JobFilters> {
+  if (filters.chain_of == null) return filters;
+  const tenant = await oneTenant(call, filters.tenant);
+  const links = await selectJson<[job: string, need: string][]>(
+    call,
+    sql`select coalesce(json_agg(json_build_array(j.id, need)), '[]')
+      from werkbank.jobs given
+      join werkbank.jobs j on j.tenant = given.tenant and j.created_at = given.created_at and j.seq > 0 and j.seq / 8192 = given.seq / 8192
+      cross join unnest(j.needs || j.after_jobs) need
+      where given.tenant = ${tenant}::text and given.id = ${filters.chain_of}::text`,
+  );
+  const neighbours = new Map<string, string[]>();
+  for (const [job, need] of links) {
+    addTo(neighbours, job, need);
+    addTo(neighbours, need, job);
+  }
+  const chain = new Set([filters.chain_of]);
+  for (const id of chain) for (const next of neighbours.get(id) ?? []) chain.add(next);
+  return { ...filters, tenant, ids: filters.ids?.filter((id) => chain.has(id)) ?? [...chain] };
+}
+
 export async function listJobs(call: Call, input: ParsedInputOf<"jobs.list">): Promise<OutputOf<"jobs.list">> {
   const size = pageSize(input);
   const found = matchingJobs({
-    filters: input,
+    filters: await resolveChain(call, input),
     tenants: await someTenants(call, input.tenant),
     byEnd: input.order === "finished_at",
     cursor: readCursor(input, cursorKey),
@@ -158,7 +184,8 @@ export async function findJobs(
   const tenants = await someTenants(call, where.tenant ?? tenant);
   const status = statuses.filter((possible) => !where.status || where.status.includes(possible));
   if (status.length === 0) return new Map();
-  const found = matchingJobs({ filters: { ...where, status }, tenants, also, limit: limits.bulkJobs + 1 });
+  const filters = await resolveChain(call, { ...where, tenant: where.tenant ?? tenant, status });
+  const found = matchingJobs({ filters, tenants, also, limit: limits.bulkJobs + 1 });
   const jobs = await selectJson<[tenant: string, id: string][]>(
     call,
     sql`select coalesce(json_agg(json_build_array(tenant, id)), '[]') from (${found}) listed`,
@@ -170,6 +197,6 @@ export async function findJobs(
     );
   }
   const byTenant = new Map<string, string[]>();
-  for (const [name, id] of jobs) if (!byTenant.get(name)?.push(id)) byTenant.set(name, [id]);
+  for (const [name, id] of jobs) addTo(byTenant, name, id);
   return byTenant;
 }

@@ -41,16 +41,24 @@ export async function queueStats(call: Call, input: ParsedInputOf<"queue.stats">
 /** The runners that serve the caller's tenants, the last to join first. */
 export async function listRunners(call: Call, input: ParsedInputOf<"runners.list">): Promise<OutputOf<"runners.list">> {
   const reached = withinReach(sql`tenant`, await someTenants(call, input.tenant));
+  const now = sql`coalesce(${nowParam(call)}, statement_timestamp())`;
   return selectNewest<RunnerRecord>(call, input, {
     item: sql`json_build_object('runner_id', runner_id, 'executor', executor, 'labels', labels, 'types', types,
-      'last_seen_at', ${isoTime(sql`last_seen_at`)}, 'active', coalesce(active, 0))`,
+      'last_seen_at', ${isoTime(sql`last_seen_at`)}, 'active', coalesce(active, 0),
+      'state', case
+        when active > 0 then 'busy'
+        when last_seen_at < greatest(lease_lost_at, ran_out_at, ${now} - interval '2 minutes') then 'gone'
+        else 'idle'
+      end,
+      'drained', exists(select from werkbank.drained_runners d where d.runner_id = seen.runner_id))`,
     from: sql`(
         select distinct on (runner_id) *, min(first_seen_at) over (partition by runner_id) as joined_at
         from werkbank.runner_sightings where tenant = '*' or ${reached}
         order by runner_id, last_seen_at desc, tenant
       ) seen
       left join (
-        select runner_id as holder, count(*) as active from werkbank.active_leases where ${reached} group by runner_id
+        select runner_id as holder, count(*) filter (where lease_expires_at > ${now}) as active, max(lease_expires_at) as ran_out_at
+        from werkbank.active_leases where ${reached} group by runner_id
       ) held on holder = runner_id`,
     order: ["joined_at", "runner_id"],
   });

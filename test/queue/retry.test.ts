@@ -1,8 +1,8 @@
 import { describe, expect, test } from "vitest";
-import { at, idsOf, iso, useJobs } from "./harness.js";
+import { at, held, idsOf, iso, patiently, range, scan, useJobs } from "./harness.js";
 
-const { world, enqueue, start, lease, leaseAll, complete, cancel, sweep, get, statusOf } = useJobs();
-const retry = (job_id) => world.queue.retry({ tenant: "acme", job_id }, { now: at(1) });
+const { world, enqueue, start, lease, leaseAll, complete, cancel, sweep, get, statusOf, fill, replica } = useJobs();
+const retry = (job_id, options = {}) => world.queue.retry({ tenant: "acme", job_id, ...options }, { now: at(1) });
 
 /** The lease at `secs`, having checked that there was none a moment before. */
 async function dueAt(secs) {
@@ -87,4 +87,102 @@ describe("retrying a job by hand", () => {
     await expect(retry("a")).rejects.toMatchObject({ code: "conflict" });
     await expect(retry("nobody")).rejects.toMatchObject({ code: "not_found" });
   });
+});
+
+describe("a result", () => {
+  const fail = (leased, result) => world.queue.complete({ ...held(leased), result: { status: "failed", ...result } }, { now: at(0) });
+
+  test.each([
+    [{ retry: true }, {}, 0],
+    [{ retry: true }, { retry_delay_secs: 10 }, 10],
+    [{ retry: true, retry_after_secs: 7200 }, { retry_delay_secs: 10 }, 7200],
+    [{ retry_after_secs: 5, findings: [{ fingerprint: "f", scanner: "s", title: "t", severity: "low" }] }, {}, 5],
+  ])("with %j retries a job with %j after %d s", async (result, fields, secs) => {
+    await fail(await start("a", fields), result);
+    expect((await dueAt(secs)).attempt).toBe(2);
+  });
+
+  test.each([
+    [{ retry: false, retry_after_secs: 1 }, { retry_delay_secs: 0 }, "failed"],
+    [{ retry: true }, { max_attempts: 1 }, "failed"],
+    [{ retry: true, status: "succeeded" }, {}, "succeeded"],
+  ])("with %j ends a job with %j as %s", async (result, fields, status) => {
+    await fail(await start("a", fields), result);
+    expect(await statusOf("a")).toBe(status);
+  });
+});
+
+test("a release with a delay spends no attempt, and says why the job waits", async () => {
+  await world.queue.release({ ...held(await start("a", { max_attempts: 1 })), delay_secs: 30 }, { now: at(0) });
+  const { detail } = await world.queue.explain({ tenant: "acme", job_id: "a" }, { now: at(0) });
+  expect(detail).toContain("put it back");
+  await dueAt(30);
+});
+
+describe("retrying a job whose need failed", () => {
+  const kept = { ...scan, concurrency_key: "plc", keep_key: true };
+  const needsOf = async (id) => (await get(id)).job.needs;
+  async function failProvisioning() {
+    const jobs = [{ ...kept, id: "provision" }, { ...kept, id: "boot", needs: ["provision"] }, { ...kept, id: "test", needs: ["boot"] }];
+    await world.queue.enqueueMany({ jobs }, { now: at(0) });
+    await complete(await lease(), "failed");
+  }
+
+  test("is refused, naming the need, and stores nothing", async () => {
+    await failProvisioning();
+    await expect(retry("test")).rejects.toMatchObject({ code: "conflict", message: expect.stringContaining('needs job "boot"') });
+    await expect(retry("test", { with_needs: true, ignore_needs: true })).rejects.toMatchObject({ code: "invalid" });
+    expect(await lease({}, 1)).toBeNull();
+  });
+
+  test("waits for the need's newest retry, and is refused again if that failed too", async () => {
+    await failProvisioning();
+    const second = await retry("provision");
+    await complete(await lease({}, 1), "failed", 1);
+    await expect(retry("boot")).rejects.toMatchObject({ code: "conflict" });
+    const third = await retry(second.id);
+    expect(await needsOf((await retry("boot")).id)).toEqual([third.id]);
+  });
+
+  test("with_needs retries them all as one chain", async () => {
+    await failProvisioning();
+    await retry("test", { with_needs: true });
+    const order: unknown[] = [];
+    for (let next; (next = await lease({}, 1)); await complete(next, "succeeded", 1)) {
+      order.push((await get(next.job.id)).retry_of);
+      await enqueue("urgent", { concurrency_key: "plc", priority: 9 }, 1);
+    }
+    expect(order).toEqual(["provision", "boot", "test", null]);
+  });
+
+  test("ignore_needs drops it", async () => {
+    await failProvisioning();
+    expect(await needsOf((await retry("test", { ignore_needs: true })).id)).toEqual([]);
+  });
+
+  test("a job that joins 50 others keeps them all, and reads the artifact of the retry", async () => {
+    await fill(50);
+    const needs = range(50).map((n) => `j${n}`);
+    await enqueue("join", { needs, inputs: { part: { job: "j7", artifact: "out/part" } } });
+    for (const each of await leaseAll()) await complete(each, each.job.id === "j7" ? "failed" : "succeeded");
+    const { job } = await get((await retry("join", { with_needs: true })).id);
+    const { retried_as } = await get("j7");
+    expect(job).toMatchObject({ needs: needs.with(7, retried_as!), inputs: { part: { job: retried_as } } });
+  });
+
+  test("in bulk, needs are retried with their jobs, or the jobs are left out, and sending it again repeats nothing", async () => {
+    await failProvisioning();
+    const retryMany = (where) => world.queue.retryMany({ tenant: "acme", where }, { now: at(1) });
+    expect(await retryMany({ status: "cancelled" })).toEqual({ count: 0, skipped: 2 });
+    expect(await retryMany({ ids: ["provision", "boot", "test"] })).toEqual({ count: 3 });
+    expect(await retryMany({})).toEqual({ count: 0 });
+    expect(await needsOf((await get("test")).retried_as)).toEqual([(await get("boot")).retried_as]);
+  });
+});
+
+test("a retry that is sent many times at once, to two servers, makes one job", async () => {
+  await complete(await start("a"), "failed");
+  const queues = [replica(), replica()];
+  const replies = await Promise.all(range(10).map((n) => patiently(() => queues[n % 2]!.retry({ tenant: "acme", job_id: "a" }))));
+  expect([...new Set(replies.map(({ id }) => id))]).toEqual([(await get("a")).retried_as]);
 });
