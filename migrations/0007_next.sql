@@ -245,6 +245,7 @@ DROP INDEX "werkbank"."finished_jobs_unsuccessful";--> statement-breakpoint
 DROP INDEX "werkbank"."dast_findings_by_age";--> statement-breakpoint
 DROP INDEX "werkbank"."findings_by_age";--> statement-breakpoint
 ALTER TABLE "werkbank"."new_throughput" ADD COLUMN "id" bigint PRIMARY KEY NOT NULL GENERATED ALWAYS AS IDENTITY (sequence name "werkbank"."new_throughput_id_seq" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1);--> statement-breakpoint
+ALTER TABLE "werkbank"."runners" ADD COLUMN "lease_lost_at" timestamp with time zone;--> statement-breakpoint
 ALTER TABLE "werkbank"."runners" ADD COLUMN "features" text[] DEFAULT '{}' NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."sweeper" ADD COLUMN "last_gap" interval;--> statement-breakpoint
 ALTER TABLE "werkbank"."dast_findings" ADD COLUMN "cve" text;--> statement-breakpoint
@@ -742,8 +743,13 @@ begin
   -- In one order, so that two batches cannot deadlock.
   insert into werkbank.dedupe_keys as d (tenant, key)
   select distinct j.tenant, werkbank.dedupe_key_of(j, p_only_own) from unnest(v_jobs) j where j.dedupe is not null order by 1, 2
-  on conflict on constraint dedupe_keys_pkey do update
-  set job_id = (select l.id from werkbank.live_jobs l where l.tenant = d.tenant and l.id = d.job_id);
+  on conflict on constraint dedupe_keys_pkey do update set job_id = d.job_id;
+  -- A new statement sees the jobs of whoever held these locks before. Those that have ended no longer count.
+  for v_job in select * from unnest(v_jobs) j where j.dedupe is not null loop
+    update werkbank.dedupe_keys d
+    set job_id = (select l.id from werkbank.live_jobs l where l.tenant = d.tenant and l.id = d.job_id)
+    where d.tenant = v_job.tenant and d.key = werkbank.dedupe_key_of(v_job, p_only_own);
+  end loop;
 
   for i in 1 .. cardinality(v_jobs) loop
     v_job := v_jobs[i];
@@ -3533,6 +3539,19 @@ begin
 end $$;
 comment on function werkbank.note_sweep is 'Internal. Records a sweep, and returns when the last outage ended.';
 
+create or replace function werkbank.note_lost_lease(p_row tid) returns void language plpgsql as $$
+declare
+  v_job werkbank.live_jobs := (select l from werkbank.live_jobs l where l.ctid = p_row);
+begin
+  update werkbank.runners
+  set last_seen_at = greatest(last_seen_at, v_job.heartbeat_at, v_job.leased_at),
+    lease_lost_at = greatest(lease_lost_at, v_job.lease_expires_at)
+  where ctid = any(array(
+    select r.ctid from werkbank.runners r
+    where r.tenant = any(array[v_job.tenant, '*']) and r.runner_id = v_job.runner_id collate "C" for update skip locked));
+end $$;
+comment on function werkbank.note_lost_lease is 'Internal. Keeps what a lease that ran out tells of its runner.';
+
 create or replace function werkbank.end_overdue(p_grace_secs double precision, p_own_pace boolean, p_limit integer, p_now timestamptz)
 returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -3575,6 +3594,7 @@ begin
     limit p_limit for update of l skip locked
   ) overdue;
 
+  perform werkbank.note_lost_lease(row_id) from unnest(v_endings) where outcome = 'lease_expired';
   -- With no budget, the jobs that wait for these are left to rechecks, so that nothing they do can keep a lease alive.
   if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now, p_budget => 0); end if;
 
@@ -4164,9 +4184,10 @@ with held as (
 select r.tenant, r.runner_id, r.executor, r.labels, r.types, r.first_seen_at,
   -- Rows that one request wrote are one runner. The same name in another tenant may be another's.
   greatest(r.last_seen_at, max(held.heard_at) over (partition by r.runner_id, r.last_seen_at)) as last_seen_at,
-  r.features
+  r.features, r.lease_lost_at
 from werkbank.runners r left join held on held.tenant = r.tenant and held.runner_id = r.runner_id;
 comment on column werkbank.runner_sightings.features is 'What it and its server understand beyond plain jobs.';
+comment on column werkbank.runner_sightings.lease_lost_at is 'When a lease of this runner last ran out.';
 
 create or replace view werkbank.runner_status as
 select distinct on (r.runner_id) r.runner_id, r.executor, r.labels, r.last_seen_at, coalesce(held.active, 0) as active, r.types,
@@ -4397,6 +4418,7 @@ comment on column werkbank.artifacts.path is 'Its path in the workspace, such as
 comment on column werkbank.artifacts.sha256 is 'The digest of the blob that holds it.';
 comment on column werkbank.artifacts.size is 'Its length in bytes.';
 comment on column werkbank.artifacts.created_at is 'When it was kept.';
+comment on column werkbank.runners.lease_lost_at is 'When a lease of this runner last ran out.';
 comment on column werkbank.runners.features is 'What it and its server understand beyond plain jobs.';
 comment on column werkbank.new_throughput.id is 'The order in which counts were added.';
 comment on column werkbank.sweeper.last_gap is 'The time between the last two sweeps.';

@@ -1,5 +1,15 @@
 import { execFileSync } from "node:child_process";
-import { appendFileSync, cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  cpSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
@@ -57,7 +67,8 @@ function copyProject() {
       expect(text).toContain(find);
       writeFileSync(join(project, file), text.replace(find, put));
     },
-    generate: (name: string) => execFileSync("npm", ["run", "--silent", "migration", "--", name], { cwd: project, encoding: "utf8" }),
+    generate: (name: string) =>
+      execFileSync("npm", ["run", "--silent", "migration", "--", name], { cwd: project, encoding: "utf8" }),
   };
 }
 
@@ -75,7 +86,10 @@ test("one command writes a migration for a changed function, type, table and one
   edit("sql/lease.sql", "16 * 1024 * 1024", "8 * 1024 * 1024");
   edit("sql/lease-lanes.sql", "  quota integer\n", "  quota bigint\n");
   edit("src/db/schema/bookkeeping.ts", "only_row: boolean()", "note: text(), only_row: boolean()");
-  appendFileSync(join(project, "sql/comments/bookkeeping.sql"), "comment on column werkbank.sweeper.note is 'A; note.';\n");
+  appendFileSync(
+    join(project, "sql/comments/bookkeeping.sql"),
+    "comment on column werkbank.sweeper.note is 'A; note.';\n",
+  );
   mkdirSync(join(project, "sql/once"), { recursive: true });
   writeFileSync(join(project, "sql/once/note.sql"), "update werkbank.sweeper set note = 'set once';\n");
   generate("smaller_replies");

@@ -2,11 +2,12 @@ import { describe, expect, test } from "vitest";
 import { connect } from "../../src/client/connect.js";
 import { at, eventually, held, iso, patiently, range, scan, useJobs } from "./harness.js";
 
-const { world, enqueue, fill, start, lease, leaseAll, complete, cancel, statusOf, replica, serve, setTenant } = useJobs();
+const { world, enqueue, fill, start, lease, leaseAll, complete, cancel, statusOf, replica, serve, setTenant } =
+  useJobs();
 
 async function listed(filters) {
   const ids: string[] = [];
-  for (let cursor; cursor !== null; ) {
+  for (let cursor; cursor !== null;) {
     const page = await world.queue.list({ ...filters, limit: 2, cursor });
     ids.push(...page.items.map(({ job }) => job.id));
     cursor = page.next_cursor;
@@ -54,11 +55,14 @@ describe("jobs.cancelMany", () => {
     expect(await leaseAll()).toHaveLength(11);
   });
 
-  test.each([{ where: { targetid: "x" } }, { where: { limit: 1 } }, {}])("refuses %j, which would cancel more than was meant", async (input) => {
-    await enqueue("a");
-    await expect(world.queue.cancelMany(input)).rejects.toMatchObject({ code: "invalid" });
-    expect(await statusOf("a")).toBe("queued");
-  });
+  test.each([{ where: { targetid: "x" } }, { where: { limit: 1 } }, {}])(
+    "refuses %j, which would cancel more than was meant",
+    async (input) => {
+      await enqueue("a");
+      await expect(world.queue.cancelMany(input)).rejects.toMatchObject({ code: "invalid" });
+      expect(await statusOf("a")).toBe("queued");
+    },
+  );
 
   test("a submitter cancels only its own jobs", async () => {
     const server = await serve();
@@ -100,7 +104,10 @@ describe("max_queued", () => {
     await start("active");
     await fill(2);
     const two = { jobs: [scan, scan] };
-    await expect(world.queue.enqueueMany(two)).rejects.toMatchObject({ code: "too_many_requests", message: expect.stringContaining("max_queued") });
+    await expect(world.queue.enqueueMany(two)).rejects.toMatchObject({
+      code: "too_many_requests",
+      message: expect.stringContaining("max_queued"),
+    });
     await enqueue("third");
     await expect(world.enqueueInSql(scan)).rejects.toMatchObject({ code: "WB429" });
     expect(await enqueue("third")).toEqual({ id: "third", created: false });
@@ -111,7 +118,9 @@ describe("max_queued", () => {
   test("is exact when enqueues race", async () => {
     await setTenant("acme", { max_queued: 5 });
     const queues = [replica(), replica()];
-    const ends = await Promise.allSettled(range(20).map((n) => patiently(() => queues[n % 2]!.enqueue(scan, { now: at(0) }))));
+    const ends = await Promise.allSettled(
+      range(20).map((n) => patiently(() => queues[n % 2]!.enqueue(scan, { now: at(0) }))),
+    );
     expect(ends.filter(({ status }) => status === "fulfilled")).toHaveLength(5);
   });
 });

@@ -18,7 +18,7 @@ const bench = (name, fields = {}) =>
 /** Runs whatever can be leased, in rounds, until nothing is left to lease. */
 async function runAll(statusFor = (_id: string) => "succeeded") {
   const order: string[] = [];
-  for (let leases; (leases = await leaseAll()).length > 0; ) {
+  for (let leases; (leases = await leaseAll()).length > 0;) {
     order.push(...idsOf(leases));
     for (const each of leases) await complete(each, statusFor(each.job.id));
   }
@@ -27,10 +27,17 @@ async function runAll(statusFor = (_id: string) => "succeeded") {
 
 describe("steps", () => {
   test("become ids, in any order, so that the same jobs can be submitted again", async () => {
-    const jobs = [{ step: "scan", needs: ["build"], inputs: { image: { job: "build", artifact: "out/a" } } }, { step: "build" }];
+    const jobs = [
+      { step: "scan", needs: ["build"], inputs: { image: { job: "build", artifact: "out/a" } } },
+      { step: "build" },
+    ];
     for (const _ of [1, 2]) {
       const [second, first] = await submit(...jobs);
-      expect((await get(second!.id)).job).toMatchObject({ step: "scan", needs: [first!.id], inputs: { image: { job: first!.id } } });
+      expect((await get(second!.id)).job).toMatchObject({
+        step: "scan",
+        needs: [first!.id],
+        inputs: { image: { job: first!.id } },
+      });
     }
   });
 
@@ -44,10 +51,25 @@ describe("steps", () => {
     ["an unknown step", [{ step: "a" }, { after: ["b"] }], /^jobs\[1\]\.after: job "b" does not exist/],
     ["a repeated step", [{ step: "a" }, { step: "a" }], /^jobs\[1\]\.step: "a" is the step of an earlier job/],
     ["a step that needs itself", [{ step: "a", needs: ["a"] }], /^needs: .*cycle: "a" -> "a"/],
-    ["a cycle", [{ needs: ["a"] }, { step: "a", after: ["b"] }, { step: "b", needs: ["a"] }], /^jobs\[1\]\.after: .*"a" -> "b" -> "a"/],
-    ["a cycle through an id", [{ id: "x", needs: ["b"] }, { step: "b", needs: ["x"] }], /cycle: "x" -> "b" -> "x"/],
+    [
+      "a cycle",
+      [{ needs: ["a"] }, { step: "a", after: ["b"] }, { step: "b", needs: ["a"] }],
+      /^jobs\[1\]\.after: .*"a" -> "b" -> "a"/,
+    ],
+    [
+      "a cycle through an id",
+      [
+        { id: "x", needs: ["b"] },
+        { step: "b", needs: ["x"] },
+      ],
+      /cycle: "x" -> "b" -> "x"/,
+    ],
     ["keep_key without a key", [{}, { keep_key: true }], /^jobs\[1\]\.keep_key: needs a concurrency_key/],
-    ["an artifact of a job that it does not wait for", [{ step: "a" }, { inputs: { f: { job: "a", artifact: "out/f" } } }], /^jobs\[1\]\.inputs\.f\.job/],
+    [
+      "an artifact of a job that it does not wait for",
+      [{ step: "a" }, { inputs: { f: { job: "a", artifact: "out/f" } } }],
+      /^jobs\[1\]\.inputs\.f\.job/,
+    ],
   ])("%s names the field and stores nothing", async (_, jobs, message) => {
     await expect(submit(...jobs)).rejects.toMatchObject({ code: "invalid", message: expect.stringMatching(message) });
     expect(await world.sql`select from werkbank.jobs`).toHaveLength(0);
@@ -97,7 +119,14 @@ describe("keep_key", () => {
     await bench("b", { priority: 50 });
     await enqueue("urgent", { concurrency_key: "plc", priority: 100 });
     await complete(provision, "succeeded");
-    expect(await runAll((id) => (id === "a2" ? "failed" : "succeeded"))).toEqual(["a2", "a3", "urgent", "b1", "b2", "b3"]);
+    expect(await runAll((id) => (id === "a2" ? "failed" : "succeeded"))).toEqual([
+      "a2",
+      "a3",
+      "urgent",
+      "b1",
+      "b2",
+      "b3",
+    ]);
     expect(await holds()).toEqual([]);
   });
 
@@ -121,7 +150,10 @@ describe("keep_key", () => {
     await submit({ id: "a1", ...kept() }, { id: "a2", needs: ["a1"], labels: ["absent"], ...kept() });
     await enqueue("other", { concurrency_key: "plc" });
     expect(await runAll()).toEqual(["a1"]);
-    expect(await explain("other")).toEqual({ reason: "concurrency_key", detail: expect.stringMatching(/chain.*"a1".*"plc".*"a2".*None of them is running/) });
+    expect(await explain("other")).toEqual({
+      reason: "concurrency_key",
+      detail: expect.stringMatching(/chain.*"a1".*"plc".*"a2".*None of them is running/),
+    });
     expect((await explain("a2")).reason).toBe("no_matching_runner");
     expect(await holds()).toEqual([{ concurrency_key: "plc", first_job_id: "a1", open_jobs: ["a2"] }]);
     await cancel("a2");
@@ -157,7 +189,8 @@ describe("keep_key", () => {
   });
 
   test("chains on different devices that share a first job do not wait for each other", async () => {
-    const device = (name) => [1, 2].map((n) => ({ id: `${name}${n}`, needs: [n === 1 ? "build" : `${name}1`], ...kept(name) }));
+    const device = (name) =>
+      [1, 2].map((n) => ({ id: `${name}${n}`, needs: [n === 1 ? "build" : `${name}1`], ...kept(name) }));
     await start("busy", { concurrency_key: "b" });
     await submit({ id: "build", concurrency_key: "builder" }, ...device("a"), ...device("b"));
     expect(await runAll()).toEqual(["build", "a1", "a2"]);

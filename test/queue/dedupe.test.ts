@@ -34,7 +34,11 @@ test("an enqueue that is repeated with its id cancels neither itself nor its suc
 
 test("it works within one batch, and a step that was left out is stood in for", async () => {
   const replies = await submit({ id: "a", ...first }, { step: "again", ...first }, { id: "c", needs: ["again"] });
-  expect(replies).toEqual([{ id: "a", created: true }, { id: "a", created: false }, { id: "c", created: true }]);
+  expect(replies).toEqual([
+    { id: "a", created: true },
+    { id: "a", created: false },
+    { id: "c", created: true },
+  ]);
   expect((await get("c")).job.needs).toEqual(["a"]);
   await submit({ id: "d", ...last }, { id: "e", ...last });
   expect(idsOf(await leaseAll())).toEqual(["e"]);
@@ -42,7 +46,9 @@ test("it works within one batch, and a step that was left out is stood in for", 
 
 test("a key is apart for each tenant, for previews, and for each submitter", async () => {
   const server = await serve();
-  const submitters = await Promise.all(range(2).map(async () => connect({ url: server.url, token: await server.issueToken("submitter", ["acme"]) })));
+  const submitters = await Promise.all(
+    range(2).map(async () => connect({ url: server.url, token: await server.issueToken("submitter", ["acme"]) })),
+  );
   const everyone = () => [
     enqueue(undefined, first),
     enqueue(undefined, { ...first, tenant: "globex" }),

@@ -37,27 +37,35 @@ test("every field of a job has a value here", () => {
   expect(Object.keys(values).sort()).toEqual(Object.keys(jobSchema.in.shape).sort());
 });
 
-test.each(Object.entries(values))("%s reaches the runner, stays with its own job, and survives a retry", async (field, value) => {
-  await complete(await start("done"), "succeeded");
-  const plain = { ...scan, ...(field === "keep_key" && { concurrency_key: "plc" }) };
-  const special = { ...plain, [field]: value };
-  const jobs = [plain, special, plain];
-  const replies = await world.queue.enqueueMany({ jobs }, { now: at(0) });
-  const expected = jobs.map((job, n) => ({ ...jobSchema.parse(job), id: replies[n]!.id }));
-  for (const job of expected) expect((await get(job.id, job.tenant)).job).toEqual(job);
+test.each(Object.entries(values))(
+  "%s reaches the runner, stays with its own job, and survives a retry",
+  async (field, value) => {
+    await complete(await start("done"), "succeeded");
+    const plain = { ...scan, ...(field === "keep_key" && { concurrency_key: "plc" }) };
+    const special = { ...plain, [field]: value };
+    const jobs = [plain, special, plain];
+    const replies = await world.queue.enqueueMany({ jobs }, { now: at(0) });
+    const expected = jobs.map((job, n) => ({ ...jobSchema.parse(job), id: replies[n]!.id }));
+    for (const job of expected) expect((await get(job.id, job.tenant)).job).toEqual(job);
 
-  const { tenant, executor, labels, id } = expected[1]!;
-  const leaseOwn = () => lease({ ...files, tenant, executor, labels });
-  let leased;
-  while ((leased = await leaseOwn())!.job.id !== id) await complete(leased, "cancelled");
-  expect(leased.job).toEqual(expected[1]);
-  const other = await world.queue.enqueue({ ...plain, tenant, id });
-  expect(other.conflict).toBe(field === "id" || field === "tenant" ? undefined : true);
+    const { tenant, executor, labels, id } = expected[1]!;
+    const leaseOwn = () => lease({ ...files, tenant, executor, labels });
+    let leased;
+    while ((leased = await leaseOwn())!.job.id !== id) await complete(leased, "cancelled");
+    expect(leased.job).toEqual(expected[1]);
+    const other = await world.queue.enqueue({ ...plain, tenant, id });
+    expect(other.conflict).toBe(field === "id" || field === "tenant" ? undefined : true);
 
-  await complete(leased, "cancelled");
-  const retry = await world.queue.retry({ tenant, job_id: id });
-  expect((await get(retry.id, tenant)).job).toEqual({ ...expected[1], id: retry.id, run_at: undefined, dedupe: undefined });
-});
+    await complete(leased, "cancelled");
+    const retry = await world.queue.retry({ tenant, job_id: id });
+    expect((await get(retry.id, tenant)).job).toEqual({
+      ...expected[1],
+      id: retry.id,
+      run_at: undefined,
+      dedupe: undefined,
+    });
+  },
+);
 
 test("the trace context reaches the lease, and never makes a conflict", async () => {
   const trace = (n) => ({ traceparent: `00-${String(n).repeat(32)}-${"1".repeat(16)}-01` });

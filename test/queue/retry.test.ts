@@ -90,7 +90,8 @@ describe("retrying a job by hand", () => {
 });
 
 describe("a result", () => {
-  const fail = (leased, result) => world.queue.complete({ ...held(leased), result: { status: "failed", ...result } }, { now: at(0) });
+  const fail = (leased, result) =>
+    world.queue.complete({ ...held(leased), result: { status: "failed", ...result } }, { now: at(0) });
 
   test.each([
     [{ retry: true }, {}, 0],
@@ -123,14 +124,21 @@ describe("retrying a job whose need failed", () => {
   const kept = { ...scan, concurrency_key: "plc", keep_key: true };
   const needsOf = async (id) => (await get(id)).job.needs;
   async function failProvisioning() {
-    const jobs = [{ ...kept, id: "provision" }, { ...kept, id: "boot", needs: ["provision"] }, { ...kept, id: "test", needs: ["boot"] }];
+    const jobs = [
+      { ...kept, id: "provision" },
+      { ...kept, id: "boot", needs: ["provision"] },
+      { ...kept, id: "test", needs: ["boot"] },
+    ];
     await world.queue.enqueueMany({ jobs }, { now: at(0) });
     await complete(await lease(), "failed");
   }
 
   test("is refused, naming the need, and stores nothing", async () => {
     await failProvisioning();
-    await expect(retry("test")).rejects.toMatchObject({ code: "conflict", message: expect.stringContaining('needs job "boot"') });
+    await expect(retry("test")).rejects.toMatchObject({
+      code: "conflict",
+      message: expect.stringContaining('needs job "boot"'),
+    });
     await expect(retry("test", { with_needs: true, ignore_needs: true })).rejects.toMatchObject({ code: "invalid" });
     expect(await lease({}, 1)).toBeNull();
   });
@@ -183,6 +191,8 @@ describe("retrying a job whose need failed", () => {
 test("a retry that is sent many times at once, to two servers, makes one job", async () => {
   await complete(await start("a"), "failed");
   const queues = [replica(), replica()];
-  const replies = await Promise.all(range(10).map((n) => patiently(() => queues[n % 2]!.retry({ tenant: "acme", job_id: "a" }))));
+  const replies = await Promise.all(
+    range(10).map((n) => patiently(() => queues[n % 2]!.retry({ tenant: "acme", job_id: "a" }))),
+  );
   expect([...new Set(replies.map(({ id }) => id))]).toEqual([(await get("a")).retried_as]);
 });

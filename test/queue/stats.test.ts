@@ -74,7 +74,15 @@ describe("listRunners", () => {
     await enqueue();
     await lease({ runner_id: "shared", labels: ["x"], types: ["dast"] });
     await lease({ runner_id: "own", tenant: "acme" }, 1);
-    const shared = { runner_id: "shared", executor: "docker", labels: ["x"], types: ["dast"], last_seen_at: iso(0) };
+    const shared = {
+      state: expect.any(String),
+      drained: false,
+      runner_id: "shared",
+      executor: "docker",
+      labels: ["x"],
+      types: ["dast"],
+      last_seen_at: iso(0),
+    };
     expect((await list(["globex"])).items).toEqual([{ ...shared, active: 0 }]);
     expect((await list(["acme"])).items).toMatchObject([{ runner_id: "own" }, { ...shared, active: 1 }]);
   });

@@ -95,7 +95,7 @@ describe("a timeout", () => {
 describe("after an outage", () => {
   const longAgo = -1e9;
   const lastSweptSecsAgo = (secs) =>
-    world.sql`update werkbank.sweeper set swept_at = now() - make_interval(secs => ${secs}), outage_ended_at = '2000-01-01'`;
+    world.sql`update werkbank.sweeper set swept_at = now() - make_interval(secs => ${secs}), outage_ended_at = '2000-01-01', last_gap = '1 s'`;
 
   test("older leases may check in with any replica, and are spared by all", async () => {
     const [a] = [await start("a", { timeout_secs: 1 }, longAgo), await start("b", {}, longAgo)];
@@ -133,6 +133,23 @@ describe("after an outage", () => {
     expect(await world.queue.sweep()).toEqual(nothingSwept);
     expect((await sweep(longAgo + 120)).requeued).toBe(1);
   });
+
+  /** As if that much time had passed since the last sweep. */
+  const pass = (secs) => world.sql`update werkbank.sweeper
+    set swept_at = swept_at - make_interval(secs => ${secs}), outage_ended_at = outage_ended_at - make_interval(secs => ${secs})`;
+
+  test.each([[[6]], [[60]], [[6, 13, 28]]])(
+    "an application that sweeps at gaps of %j seconds sees leases expire",
+    async (gaps) => {
+      await start("a", {}, longAgo);
+      await world.sql`update werkbank.sweeper set swept_at = null, outage_ended_at = null, last_gap = null`;
+      for (let n = 0; n < 7; n++) {
+        await world.queue.sweep();
+        await pass(gaps[n % gaps.length]);
+      }
+      expect(await statusOf("a")).toBe("queued");
+    },
+  );
 
   test("a short gap between sweeps is no outage", async () => {
     await start("a", {}, longAgo);
