@@ -3,22 +3,22 @@ import { type Evidence, readEvidence } from "../../contract/evidence.js";
 import { fingerprintOf } from "../../contract/fingerprint.js";
 import { matchPlainFindings, matchPlainResults, matchUnchanged } from "./by-fingerprint.js";
 import { matchCode } from "./code.js";
-import { coverageOf, type Verdict } from "./coverage.js";
+import { coverageOf } from "./coverage.js";
+import { leftOut } from "./left-out.js";
 import { matchPackages } from "./packages.js";
 import {
   byCloseness,
   type Current,
   type Earlier,
-  groupBy,
   type Identity,
   isFree,
   keyOf,
   newIdentity,
 } from "./pairs.js";
-import { scannerFamily } from "./scanner.js";
+import { matchRepeat } from "./repeat.js";
 import { hasGainedLocation } from "./similar.js";
 import type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
-import { alertOf, matchWeb } from "./web.js";
+import { matchWeb } from "./web.js";
 
 export { scannerFamily } from "./scanner.js";
 export type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
@@ -65,55 +65,16 @@ function namer(taken: Set<string>): (current: Current) => string {
   };
 }
 
-/** The alerts that the scan raises with only a sample of their endpoints. A result without evidence may be one. */
-function sampleTest(news: readonly Current[]): (earlier: Earlier) => boolean {
-  const alerts = (test: (one: Current) => unknown): Set<string> =>
-    new Set(news.filter(test).map(({ item }) => alertOf(item)));
-  const isSample = ({ evidence }: Earlier | Current): boolean => evidence?.kind === "web" && evidence.sample !== "";
-  const [sampled, unknown] = [alerts(isSample), alerts(({ item, evidence }) => item.endpoint && !evidence)];
-  return (one) =>
-    Boolean(one.item.endpoint) && (sampled.has(alertOf(one.item)) || (isSample(one) && unknown.has(alertOf(one.item))));
-}
-
-/** This scope's rows that the scan leaves out, parted into those that it covered and warnings about the others. */
-function leftOut<Row extends Stored>(
-  olds: readonly (Earlier & { item: Row })[],
-  news: readonly Current[],
-  verdictOn: (row: Stored) => Verdict,
-): Pick<Matching<Row>, "gone" | "warnings"> {
-  const reporters = groupBy(news, ({ identity }) => identity);
-  const isReported = ({ item, identity }: Earlier): boolean =>
-    reporters
-      .get(identity)
-      ?.some(
-        ({ item: { scanner } }) =>
-          scanner === item.scanner || scannerFamily(scanner ?? "") === scannerFamily(item.scanner ?? ""),
-      ) ?? false;
-  const isSampled = sampleTest(news);
-  const gone: Row[] = [];
-  const spared: string[] = [];
-  for (const earlier of olds) {
-    const { item } = earlier;
-    if (!item.sameScope || isReported(earlier)) continue;
-    let verdict = verdictOn(item);
-    if (verdict === "covered" && isSampled(earlier))
-      verdict = { reason: "of alerts that it still raises and lists only a sample of" };
-    if (verdict === "covered") gone.push(item);
-    else if (verdict !== "not scanned" && item.present) spared.push(keyOf(item.scanner, verdict.reason));
-  }
-  const warnings = [...groupBy(spared, (key) => key)].map(([key, { length }]) => {
-    const [scanner, reason] = key.split("\0");
-    return `${scanner} did not close ${length} ${length === 1 ? "finding" : "findings"} ${reason}`;
-  });
-  return { gone, warnings };
-}
-
 /** `stored` holds all of the target's findings of one kind, fixed or not. */
 export function matchFindings<Row extends Stored>(
   stored: readonly Row[],
   reported: readonly Described[],
   scan: Scan,
 ): Matching<Row> {
+  const verdictOn = coverageOf(scan, stored, reported);
+  const repeat = scan.suppressed?.length || scan.suppressed_results?.length ? undefined : matchRepeat(stored, reported, verdictOn);
+  if (repeat) return repeat;
+
   const evidenceOf = ({ match }: Described): Evidence | undefined => (match ? readEvidence(match) : undefined);
   const identities = new Map<string, Identity>();
   const olds = stored.map((item) => {
@@ -134,7 +95,6 @@ export function matchFindings<Row extends Stored>(
   const news = [...distinct.values()];
   // Suppressed results are matched too, since they keep their places among the look-alikes.
   const hidden = scan.suppressed_results?.map(toCurrent) ?? [];
-  const verdictOn = coverageOf(scan, stored, reported);
   pairAll(olds, [...distinct.values()], (row) => verdictOn(row) === "covered");
   const described = new Set(hidden.map(({ item }) => item.fingerprint));
   const bare = (scan.suppressed ?? [])

@@ -34,7 +34,7 @@ interface Word {
 const maxScanners = 16;
 
 const exactly = ({ evidence, version, lockFile }: Word): string =>
-  keyOf(evidence.type, fullName(evidence.name), version, lockFile);
+  keyOf(evidence.type, evidence.name, version, lockFile);
 const major = ({ version }: Word): string | undefined => version.split(".", 1)[0];
 
 /** A format may not name the lock file, and another scanner may count its path from another folder. */
