@@ -18,10 +18,13 @@ function item(number: number, sentences: number): string {
 }
 
 function report(sentences: number): string {
-  const hosts = Array.from({ length: Math.ceil(fileBytes / Buffer.byteLength(item(10_000, sentences)) / 100) }, (_, host) => {
-    const items = Array.from({ length: 100 }, (_item, index) => item(100 * host + index, sentences));
-    return `<ReportHost name="host-${host}.example">${items.join("")}</ReportHost>`;
-  });
+  const hosts = Array.from(
+    { length: Math.ceil(fileBytes / Buffer.byteLength(item(10_000, sentences)) / 100) },
+    (_, host) => {
+      const items = Array.from({ length: 100 }, (_item, index) => item(100 * host + index, sentences));
+      return `<ReportHost name="host-${host}.example">${items.join("")}</ReportHost>`;
+    },
+  );
   return `<NessusClientData_v2><Report>${hosts.join("")}</Report></NessusClientData_v2>`;
 }
 
@@ -30,7 +33,10 @@ try {
   const file = join(folder, "scan.nessus");
   for (const sentences of [3, 20]) {
     writeFileSync(file, report(sentences));
-    const { status, stderr } = spawnSync(process.execPath, ["--import", tellPeak, cli, "report", file], { stdio: ["ignore", "ignore", "pipe"], encoding: "utf8" });
+    const { status, stderr } = spawnSync(process.execPath, ["--import", tellPeak, cli, "report", file], {
+      stdio: ["ignore", "ignore", "pipe"],
+      encoding: "utf8",
+    });
     const [summary, kilobytes] = stderr.trim().split("\n").slice(-2);
     const peak = Number(kilobytes) * 1024;
     console.log(`${Math.round(statSync(file).size / 1e6)} MB, ${summary}: at most ${Math.round(peak / 1e6)} MB`);

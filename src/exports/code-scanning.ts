@@ -19,7 +19,7 @@ const maxMessage = 2048;
 const maxName = 255;
 
 interface Rule {
-  first: Pick<FindingRecord, "title" | "remediation" | "cwe"> & { cve?: string | null };
+  first: Pick<FindingRecord, "title" | "remediation" | "cwe" | "cve">;
   hasOneTitle: boolean;
   score: number;
 }
@@ -92,9 +92,8 @@ export async function* writeCodeScanning(
   const places = new Map<string, number>();
   yield `{"$schema":"${schemaUrl}","version":"2.1.0","runs":[{"results":`;
   yield* jsonArray(openOnes(findings), (finding) => {
-    const { title, remediation, cwe, severity, scanner, target_id, last_job_id } = finding;
+    const { title, remediation, cwe, cve, severity, scanner, target_id, last_job_id } = finding;
     const ruleId = cutText(ruleIdOf(finding), maxName);
-    const cve = "cve" in finding ? finding.cve : null;
     const rule = rules.get(ruleId) ?? { first: { title, remediation, cwe, cve }, hasOneTitle: true, score: 0 };
     rules.set(ruleId, {
       ...rule,

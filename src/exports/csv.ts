@@ -3,6 +3,7 @@ import type { FindingRecord } from "../contract/finding-records.js";
 type KeysOfEach<Union> = Union extends unknown ? keyof Union : never;
 type Column = KeysOfEach<FindingRecord>;
 
+/** A new column goes at the end, since a spreadsheet may refer to the others by their letters. */
 const columns: readonly Column[] = [
   "tenant",
   "target_id",
@@ -34,6 +35,18 @@ const columns: readonly Column[] = [
   "triaged_at",
   "note",
   "fingerprint",
+  "aliases",
+  "locations",
+  "sources",
+  "first_job_id",
+  "fixed_at",
+  "fixed_by_job_id",
+  "triage_status",
+  "triage_until",
+  "triage_version",
+  "is_new",
+  "reported_severity",
+  "reported_status",
 ];
 
 /** A spreadsheet runs a cell that starts like this, also after spaces, and also in full-width characters. */

@@ -9,14 +9,12 @@ export interface SbomOptions {
   findings?: AsyncIterable<FindingRecord>;
 }
 
-type Entry = SbomRecord & { type?: string | null; licenses?: readonly string[] | null };
-
 const componentTypes = [
   ...["application", "framework", "library", "container", "platform", "operating-system", "device", "device-driver"],
   ...["firmware", "file", "machine-learning-model", "data", "cryptographic-asset"],
 ];
 
-function licensesOf({ license, licenses }: Entry): object[] | null {
+function licensesOf({ license, licenses }: SbomRecord): object[] | null {
   // A licence's `id` must be on SPDX's list, whereas `name` takes any text. An expression must stand alone.
   if (licenses && licenses.length > 1) return licenses.map((name) => ({ license: { name } }));
   if (!license) return null;
@@ -25,7 +23,7 @@ function licensesOf({ license, licenses }: Entry): object[] | null {
     : [{ license: { name: license } }];
 }
 
-function toComponent(entry: Entry, ref: string): object {
+function toComponent(entry: SbomRecord, ref: string): object {
   const { name, version, group, purl, tenant, target_id, scope, package_manager, last_job_id } = entry;
   const properties = Object.entries(withoutNulls({ tenant, target_id, scope, package_manager, last_job_id }));
   return withoutNulls({

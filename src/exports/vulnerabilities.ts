@@ -5,7 +5,7 @@ import type { FindingStatus } from "../contract/findings.js";
 import { withoutNulls } from "./json.js";
 
 type Known = SbomRecord["known_vulnerabilities"][number];
-type PackageFinding = Extract<FindingRecord, { kind: "finding" }> & { aliases?: readonly string[] | null };
+type PackageFinding = Extract<FindingRecord, { kind: "finding" }>;
 
 interface Flaw {
   known: Known;
@@ -62,14 +62,14 @@ export class Vulnerabilities {
 
   /** A finding may come from another report than the SBOM, which then does not list it. */
   addFinding(finding: PackageFinding): void {
-    const { component, cve, rule_id, aliases, severity, status, note, triaged_at } = finding;
-    const ids = [cve, rule_id, ...(aliases ?? []).filter((id) => !id.startsWith("CVE-"))].filter((id) => id != null);
+    const { component, cve, rule_id, aliases, severity, status, note, triaged_at, triage_status } = finding;
+    const ids = [cve, rule_id, ...aliases.filter((id) => !id.startsWith("CVE-"))].filter((id) => id != null);
     if (!component || ids[0] === undefined) return;
     const { name, version } = packageOf(component);
     for (const { flaws } of this.#byPackage.get(keyOf(finding, name, version)) ?? []) {
       const id = ids.find((one) => flaws.has(one)) ?? ids[0];
       // A finding that scans have closed says nothing about a flaw that this SBOM lists.
-      if (status === "fixed" && (triaged_at === null || !flaws.has(id))) continue;
+      if (status === "fixed" && (triage_status !== "fixed" || !flaws.has(id))) continue;
       const flaw = flaws.get(id) ?? { known: { id, severity } };
       if (!flaw.finding || statusOrder.indexOf(status) < statusOrder.indexOf(flaw.finding.status))
         flaw.finding = { status, note, triaged_at };

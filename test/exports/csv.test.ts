@@ -39,3 +39,9 @@ test("the file begins with the mark by which Excel knows UTF-8", async () => {
   expect([...bytes.subarray(0, 3)]).toEqual([0xef, 0xbb, 0xbf]);
   expect(parse(bytes, { columns: true, bom: true })).toMatchObject([{ tenant: "acme", title: "注入 Внедрение" }]);
 });
+
+test("lists fill one cell each", async () => {
+  const locations = [{ file_path: "b.ts", line_number: 2 }];
+  const [row] = await rowsOf([finding({ aliases: ["=A", "B"], locations, is_new: true })]);
+  expect([row.aliases, JSON.parse(row.locations), row.is_new]).toEqual(["'=A\nB", locations, "true"]);
+});

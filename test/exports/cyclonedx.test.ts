@@ -76,7 +76,10 @@ test.each([
   ["fixed", { state: "resolved" }],
   ["open", { state: "in_triage" }],
 ])("a triage as %s is the analysis", async (status, analysis) => {
-  const [only, ...others] = await vulnerabilitiesOf([listed], [flaw({ status, note: "Why", triaged_at })]);
+  const [only, ...others] = await vulnerabilitiesOf(
+    [listed],
+    [flaw({ status, triage_status: status, note: "Why", triaged_at })],
+  );
   expect([only.analysis, others]).toEqual([{ ...analysis, detail: "Why", lastUpdated: triaged_at }, []]);
 });
 
@@ -86,7 +89,7 @@ test("a triage speaks only for its own target and version, and not for a flaw th
     [dismissed({ target_id: "api" })],
     [dismissed({ component: "left-pad@2.0.0" })],
     [dismissed(), flaw()],
-    [flaw({ status: "fixed" })],
+    [flaw({ status: "fixed", triage_status: "accepted_risk", triaged_at })],
   ];
   for (const findings of others)
     expect((await vulnerabilitiesOf([listed], findings)).map(({ analysis }) => analysis)).toEqual([undefined]);

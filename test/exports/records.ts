@@ -21,10 +21,13 @@ const shared = {
   triaged_by: null,
   triaged_at: null,
   note: null,
+  cve: null,
+  aliases: [],
+  triage_status: null,
 };
 
 export function finding(fields = {}) {
-  const own = { scan_type: null, cve: null, cvss_score: null, component: null, analysis_state: null };
+  const own = { scan_type: null, cvss_score: null, component: null, analysis_state: null };
   const place = { file_path: "src/db.ts", line_number: 12 };
   return {
     kind: "finding",

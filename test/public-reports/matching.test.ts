@@ -20,7 +20,9 @@ test("after a new build, no sampled ZAP alert loses or gains a finding, and no b
   expect(new Set(changed.map(({ rule_id }) => rule_id))).toEqual(new Set(["90005", "10112"]));
 });
 
-const files = ["expected.json", "expected-native.json"].flatMap((name) => JSON.parse(readFileSync(join(folder, name), "utf8")));
+const files = ["expected.json", "expected-native.json"].flatMap((name) =>
+  JSON.parse(readFileSync(join(folder, name), "utf8")),
+);
 
 test.each(files)("$file again changes nothing, even for findings that were stored without evidence", ({ file }) => {
   const result = resultOf(readFileSync(join(folder, file), "utf8"), { fileName: file });

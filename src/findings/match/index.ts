@@ -6,15 +6,7 @@ import { matchCode } from "./code.js";
 import { coverageOf } from "./coverage.js";
 import { leftOut } from "./left-out.js";
 import { matchPackages } from "./packages.js";
-import {
-  byCloseness,
-  type Current,
-  type Earlier,
-  type Identity,
-  isFree,
-  keyOf,
-  newIdentity,
-} from "./pairs.js";
+import { byCloseness, type Current, type Earlier, type Identity, isFree, keyOf, newIdentity } from "./pairs.js";
 import { matchRepeat } from "./repeat.js";
 import { hasGainedLocation } from "./similar.js";
 import type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
@@ -72,7 +64,8 @@ export function matchFindings<Row extends Stored>(
   scan: Scan,
 ): Matching<Row> {
   const verdictOn = coverageOf(scan, stored, reported);
-  const repeat = scan.suppressed?.length || scan.suppressed_results?.length ? undefined : matchRepeat(stored, reported, verdictOn);
+  const repeat =
+    scan.suppressed?.length || scan.suppressed_results?.length ? undefined : matchRepeat(stored, reported, verdictOn);
   if (repeat) return repeat;
 
   const evidenceOf = ({ match }: Described): Evidence | undefined => (match ? readEvidence(match) : undefined);

@@ -46,4 +46,3 @@ export function leftOut<Row extends Stored>(
   });
   return { gone, warnings };
 }
-

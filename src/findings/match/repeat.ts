@@ -21,13 +21,16 @@ export function matchRepeat<Row extends Stored>(
   for (const { fingerprint, scanner, file_path, match } of reported) {
     const copies = rows.get(fingerprint);
     if (!copies || copies.length > maxCopies) return undefined;
-    const row = copies.find((one) => (one.scanner ?? null) === (scanner ?? null) && (one.match ?? null) === (match ?? null));
+    const row = copies.find(
+      (one) => (one.scanner ?? null) === (scanner ?? null) && (one.match ?? null) === (match ?? null),
+    );
     if (!row || (row.file_path ?? null) !== (file_path ?? null)) return undefined;
     repeated.add(row);
     pairings.push({ fingerprint: row.fingerprint, isNew: false, match: match ?? null, gainedLocation: false });
   }
   const scanners = new Set(reported.map(({ scanner }) => scanner));
   const left = own.filter((row) => !repeated.has(row));
-  if (left.some((row) => row.present && (scanners.has(row.scanner) || verdictOn(row) !== "not scanned"))) return undefined;
+  if (left.some((row) => row.present && (scanners.has(row.scanner) || verdictOn(row) !== "not scanned")))
+    return undefined;
   return { pairings, gone: left.filter((row) => verdictOn(row) === "covered"), suppressed: new Set(), warnings: [] };
 }
