@@ -10,6 +10,7 @@ drop function werkbank.store_findings;
 drop function werkbank.run_rechecks;
 drop function werkbank.end_jobs;
 drop function werkbank.settle_needs;
+drop function werkbank.finish_jobs;
 drop function werkbank.due_again_at;
 drop function werkbank.take_jobs;
 drop function werkbank.describe_lease;
@@ -827,7 +828,7 @@ begin
 end $$;
 
 create or replace function werkbank.finish_jobs(p_endings werkbank.ending[], p_now timestamptz,
-  out finished bigint, out limited boolean, out needed boolean) language plpgsql as $$
+  out finished bigint, out limited boolean) language plpgsql as $$
 declare
   v_waiters werkbank.live_jobs[];
   v_has_events boolean;
@@ -854,11 +855,10 @@ begin
   )
   select coalesce(sum(c.jobs), 0),
     bool_or((select t.max_active is not null from werkbank.tenants t where t.tenant = c.tenant)),
-    bool_or((select true from werkbank.open_needs n where n.tenant = c.tenant order by n.need_id limit 1)),
     bool_or(c.status in ('failed', 'expired')
       or (select true from werkbank.webhooks w where w.tenant = c.tenant and 'job.ended' = any(w.types) limit 1)),
     array(select waiter from gone where (waiter).id is not null)
-  into finished, limited, needed, v_has_events, v_waiters from counted c;
+  into finished, limited, v_has_events, v_waiters from counted c;
   if v_has_events then perform werkbank.record_endings(p_endings); end if;
 
   foreach v_live in array v_waiters loop
@@ -875,6 +875,8 @@ begin
     end if;
   end loop;
 end $$;
+comment on function werkbank.finish_jobs is
+  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active.';
 
 create or replace function werkbank.end_jobs(p_endings werkbank.ending[], p_now timestamptz, p_budget integer default 1000)
 returns void language plpgsql as $$
@@ -890,7 +892,7 @@ begin
   if current_setting('transaction_isolation') <> 'read committed' then
     -- This transaction's snapshot may be too old to show who waits.
     insert into werkbank.rechecks (tenant, job_id) select tenant, id from unnest(p_endings);
-  elsif v_moved.needed then
+  else
     for v_ended in
       select e.tenant, array_agg(e.id) as ids from unnest(p_endings) e
       cross join lateral (select from werkbank.jobs_waiting_for(e.tenant, e.id) limit 1) waiting
@@ -2818,8 +2820,11 @@ declare
 begin
   return (
     select coalesce(json_agg(leased), '[]') from (
-      select encode(lease.token, 'hex') as secret, lease.attempt, date_part('epoch', v_now - lease.ready_at) as waited_secs,
-        j.*
+      select encode(lease.token, 'hex') as secret, lease.attempt,
+        (1000 * date_part('epoch', v_now - lease.ready_at))::bigint as waited_ms,
+        j.tenant, j.id, j.type, j.target_id, j.scope, j.timeout_secs, j.max_attempts, j.priority, j.run_at, j.retry_delay_secs,
+        j.concurrency_key, j.step, j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.details, j.trace,
+        nullif(j.labels, '{}') as labels, nullif(j.needs, '{}') as needs
       from unnest(v_leases) lease
       -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
       cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j

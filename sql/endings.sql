@@ -58,7 +58,7 @@ end $$;
 comment on function werkbank.requeue_job is 'Internal. Records an attempt and returns its job to its lane.';
 
 create function werkbank.finish_jobs(p_endings werkbank.ending[], p_now timestamptz,
-  out finished bigint, out limited boolean, out needed boolean) language plpgsql as $$
+  out finished bigint, out limited boolean) language plpgsql as $$
 declare
   v_waiters werkbank.live_jobs[];
   v_has_events boolean;
@@ -85,11 +85,10 @@ begin
   )
   select coalesce(sum(c.jobs), 0),
     bool_or((select t.max_active is not null from werkbank.tenants t where t.tenant = c.tenant)),
-    bool_or((select true from werkbank.open_needs n where n.tenant = c.tenant order by n.need_id limit 1)),
     bool_or(c.status in ('failed', 'expired')
       or (select true from werkbank.webhooks w where w.tenant = c.tenant and 'job.ended' = any(w.types) limit 1)),
     array(select waiter from gone where (waiter).id is not null)
-  into finished, limited, needed, v_has_events, v_waiters from counted c;
+  into finished, limited, v_has_events, v_waiters from counted c;
   if v_has_events then perform werkbank.record_endings(p_endings); end if;
 
   foreach v_live in array v_waiters loop
@@ -107,7 +106,7 @@ begin
   end loop;
 end $$;
 comment on function werkbank.finish_jobs is
-  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether their tenants have a limit or open needs.';
+  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active.';
 
 create function werkbank.end_jobs(p_endings werkbank.ending[], p_now timestamptz, p_budget integer default 1000)
 returns void language plpgsql as $$
@@ -123,7 +122,7 @@ begin
   if current_setting('transaction_isolation') <> 'read committed' then
     -- This transaction's snapshot may be too old to show who waits.
     insert into werkbank.rechecks (tenant, job_id) select tenant, id from unnest(p_endings);
-  elsif v_moved.needed then
+  else
     for v_ended in
       select e.tenant, array_agg(e.id) as ids from unnest(p_endings) e
       cross join lateral (select from werkbank.jobs_waiting_for(e.tenant, e.id) limit 1) waiting

@@ -192,8 +192,11 @@ declare
 begin
   return (
     select coalesce(json_agg(leased), '[]') from (
-      select encode(lease.token, 'hex') as secret, lease.attempt, date_part('epoch', v_now - lease.ready_at) as waited_secs,
-        j.*
+      select encode(lease.token, 'hex') as secret, lease.attempt,
+        (1000 * date_part('epoch', v_now - lease.ready_at))::bigint as waited_ms,
+        j.tenant, j.id, j.type, j.target_id, j.scope, j.timeout_secs, j.max_attempts, j.priority, j.run_at, j.retry_delay_secs,
+        j.concurrency_key, j.step, j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.details, j.trace,
+        nullif(j.labels, '{}') as labels, nullif(j.needs, '{}') as needs
       from unnest(v_leases) lease
       -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
       cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j

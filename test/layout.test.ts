@@ -95,6 +95,8 @@ test.each(withoutDatabase)("%s imports no package of the server's, not even for 
   expect(importsOf(folder).packages.filter(({ to }) => serverPackages.test(to))).toEqual([]);
 });
 
-test("the contract needs zod alone", () => {
-  expect(new Set(importsOf("contract").packages.map(({ to }) => to))).toEqual(new Set(["zod"]));
+test("the contract needs only zod and two packages of interfaces", () => {
+  expect(new Set(importsOf("contract").packages.map(({ to }) => to))).toEqual(
+    new Set(["zod", "@standard-schema/spec", "@opentelemetry/api"]),
+  );
 });

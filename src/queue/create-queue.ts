@@ -9,6 +9,7 @@ import {
   type ParsedInputOf,
   type ProcedureName,
 } from "../contract/procedures.js";
+import { tracedEnqueue } from "../contract/tracing.js";
 import { selectJson } from "../db/call.js";
 import { type DatabaseOptions, openDatabase, type Transaction } from "../db/connection.js";
 import { toNamedError } from "../db/errors.js";
@@ -114,9 +115,11 @@ export function createQueue(options: QueueOptions): Queue {
     return counts;
   }
 
+  const enqueue = method("jobs.enqueue", async (call, job) => enqueueJob(call, job, await storeFor(call)));
+  const enqueueMany = method("jobs.enqueueMany", async (call, jobs) => enqueueJobs(call, jobs, await storeFor(call)));
   return {
-    enqueue: method("jobs.enqueue", async (call, job) => enqueueJob(call, job, await storeFor(call))),
-    enqueueMany: method("jobs.enqueueMany", async (call, jobs) => enqueueJobs(call, jobs, await storeFor(call))),
+    enqueue: (job, callOptions) => tracedEnqueue(job, (traced) => enqueue(traced, callOptions)),
+    enqueueMany: (jobs, callOptions) => tracedEnqueue(jobs, (traced) => enqueueMany(traced, callOptions)),
     cancel: method("jobs.cancel", cancelJob),
     cancelMany: method("jobs.cancelMany", cancelJobs),
     retry: method("jobs.retry", retryJob),

@@ -63,7 +63,7 @@ export function toJobRow(job: JobSpec, tenant: string, id: string, { submitted_b
 }
 
 /** The job of a row. If its details do not decode, as may happen to one enqueued in SQL, it comes without them. */
-export function fromJobRow(row: JobRow): { job: Job; problem?: string } {
+export function fromJobRow(row: Omit<JobRow, keyof Origin>): { job: Job; problem?: string } {
   const details = row.details == null ? undefined : tryParse(detailsSchema, row.details);
   const job: Job = {
     id: row.id,

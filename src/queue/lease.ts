@@ -61,12 +61,14 @@ export function prepareLease(call: QueueCall, request: LeaseRequest, filter: Run
     const leases: Lease[] = [];
     const broken: CompletionRow[] = [];
     for (const row of rows) {
-      const { job, problem } = fromJobRow(row);
+      const { job, problem } = fromJobRow(
+        Object.assign(row, { executor: filter.executor, labels: row.labels ?? [], needs: row.needs ?? [] }),
+      );
       if (problem !== undefined) {
         broken.push(failure(row, problem));
         continue;
       }
-      observer?.leased(row.waited_secs);
+      observer?.leased(row.waited_ms / 1000);
       const lease_token = formatLeaseToken(row.tenant, row.secret);
       const lease: Lease = { job, lease_token, attempt: row.attempt, lease_ttl_secs: ttlSecs };
       if (row.trace) lease.trace = row.trace;

@@ -34,8 +34,14 @@ export interface RunnerFilter {
   features: readonly string[];
 }
 
-/** What the SQL function `lease_batch` says of one lease. */
-export type LeasedRow = JobRow & { secret: string; attempt: number; waited_secs: number };
+/** What the SQL function `lease_batch` says of one lease. An empty list is null. */
+export interface LeasedRow extends Omit<JobRow, "executor" | "labels" | "needs" | "submitted_by"> {
+  labels: string[] | null;
+  needs: string[] | null;
+  secret: string;
+  attempt: number;
+  waited_ms: number;
+}
 
 /** One try at leasing: an expression that leases, and what to do with its value once that is committed. */
 export interface LeaseQuery {
