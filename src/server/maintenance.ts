@@ -9,7 +9,7 @@ import { expireTriages } from "../findings/triage.js";
 import type { QueueCall } from "../queue/context.js";
 import { takeTurns } from "../queue/pool-shares.js";
 import { endOverdue, retentionTask, tidyingTasks } from "../queue/upkeep.js";
-import { fireSchedules } from "../schedules/fire.js";
+import { fireSchedules, settleScheduleRuns } from "../schedules/fire.js";
 import { purgeDeletedTenants } from "../tenants/purge.js";
 import type { WebhookSender } from "../webhooks/sender.js";
 
@@ -26,6 +26,7 @@ export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number
     [expiryTask]: endOverdue,
     ...tidyingTasks(),
     schedules: fireSchedules,
+    schedule_runs: settleScheduleRuns,
     blobs: (call) => removeUnusedBlobs({ ...call, blobs }),
     triages: expireTriages,
     webhooks: (call) => webhooks.deliver(call),

@@ -38,7 +38,8 @@ test("the API page lists every procedure with its kind and its least role, and n
     .filter(([, kind]) => kind === "query" || kind === "mutation")
     .map((row) => row.slice(0, 3).join(" "));
   const real = Object.entries(procedures).map(
-    ([name, { type, roles }]) => `${name} ${type} ${roles.length === 4 ? "any" : roles[0]}`,
+    ([name, { type, roles }]) =>
+      `${name} ${type} ${roles.includes("runner") && roles.includes("viewer") ? "any" : roles[0]}`,
   );
   expect(listed.sort()).toEqual(real.sort());
 });
