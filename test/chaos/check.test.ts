@@ -15,7 +15,7 @@ function cleanRun() {
     return { tenant: "hooli", id, type: "x-scan", target_id: "t", scope: id, max_attempts: 1, params };
   });
   const journal = jobs.flatMap(({ id: job }, n) => [
-    { op: "enqueue", job },
+    { op: "enqueue", job, got: 10 * n - 1 },
     { op: "lease", job, token: job, attempt: 1, runner: "r", got: 10 * n },
     { op: "run", job, attempt: 1 },
     { op: "complete", job, token: job, status: "succeeded", answer: "accepted", sent: 10 * n + 5, got: 10 * n + 6 },
@@ -26,12 +26,15 @@ function cleanRun() {
     reported: [],
     logs: [],
     rows: [],
+    events: jobs.map(({ id }) => ({ id: `end-${id}`, type: "job.ended", subject: id })),
   } as unknown as Stored;
   const add = (entry: Partial<Entry>) => journal.push(entry as Entry);
   const beginAtOnce = (...ids: string[]) =>
     journal.filter(({ op, job }) => op === "lease" && ids.includes(job)).forEach((lease) => (lease.got = 0));
-  const verdict = () => check({ jobs, cancels: new Set() }, journal, stored, []).broken;
-  return { jobs, stored, add, beginAtOnce, verdict };
+  const chains: string[][] = [];
+  const received = new Set(stored.events.map(({ id }) => id));
+  const verdict = () => check({ jobs, chains, cancels: new Set() }, journal, stored, [], received).broken;
+  return { jobs, chains, stored, received, add, beginAtOnce, verdict };
 }
 
 const breaches: [string, (run: ReturnType<typeof cleanRun>) => unknown][] = [
@@ -54,6 +57,18 @@ const breaches: [string, (run: ReturnType<typeof cleanRun>) => unknown][] = [
     ({ jobs, beginAtOnce }) => (jobs.forEach((job) => (job.concurrency_key = "plc")), beginAtOnce("b")),
   ],
   ["a began before b ended", ({ jobs }) => (jobs[0]!.needs = ["b"])],
+  ["a began before c ended", ({ jobs }) => (jobs[0]!.after = ["c"])],
+  [
+    "b#1 ran inside the chain of a",
+    ({ jobs, chains }) => (jobs.forEach((job) => (job.concurrency_key = "plc")), chains.push(["a", "c"])),
+  ],
+  [
+    "hooli/main had 2 jobs under way",
+    ({ jobs, add }) => (jobs.forEach((job) => (job.dedupe = { key: "main", keep: "first" })), add({ op: "enqueue", job: "b", got: 2 })),
+  ],
+  ["job.ended of a never arrived", ({ received }) => received.delete("end-a")],
+  ["event phantom arrived, and is not stored", ({ received }) => received.add("phantom")],
+  ["d has 0 events for its end", ({ stored }) => stored.events.pop()],
   ["the cancel of a was lost", ({ add }) => add({ op: "cancel", job: "a", answer: "accepted" })],
 ];
 

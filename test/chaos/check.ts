@@ -1,5 +1,7 @@
 import { type Entry, groupBy, type Stored } from "./evidence.js";
+import { breachesOfChains, breachesOfDedupe, breachesOfOrder } from "./order.js";
 import { markOf, resultOf } from "./result.mjs";
+import { leasesIn, peakOf } from "./spans.js";
 import { type Plan, type PlannedJob, tenantLimits } from "./workload.js";
 
 export const claims = {
@@ -7,7 +9,10 @@ export const claims = {
   results: "every acknowledged result is stored once, with all its findings",
   tokens: "no call with a superseded token changed anything",
   owners: "no job, key or tenant had more owners than allowed",
-  order: "needs and acknowledged cancels were honoured",
+  order: "needs, afters and acknowledged cancels were honoured",
+  chains: "no outsider ran inside a chain",
+  dedupe: "no dedupe key had two jobs under way",
+  events: "every committed event reached its receiver",
   processes: "no process crashed or answered 500",
 };
 export type Claim = keyof typeof claims;
@@ -17,45 +22,8 @@ const finalStatuses = ["succeeded", "failed", "expired", "cancelled"];
 const sameTexts = (rows: { text: string }[] = [], texts: string[]) =>
   String(rows.map(({ text }) => text).sort()) === String(texts.toSorted());
 
-/** The most spans that share one moment. */
-function peakOf(spans: { from: number; until: number }[]) {
-  const steps = spans
-    .filter(({ from, until }) => from < until)
-    .flatMap(({ from, until }) => [[from, 1] as const, [until, -1] as const]);
-  let [open, peak] = [0, 0];
-  for (const [, step] of steps.sort((a, b) => a[0] - b[0] || a[1] - b[1])) peak = Math.max(peak, (open += step));
-  return peak;
-}
-
-/**
- * A lease is surely held from its arrival until the sending of the last call that it was accepted for. It is surely
- * superseded once its end was acknowledged, or a later lease of its job arrived. So no delay can cause a false alarm.
- */
-function leasesIn(journal: Entry[]) {
-  const withToken = groupBy(
-    journal.filter(({ token }) => token),
-    ({ token }) => token,
-  );
-  const leases = [...withToken.values()].map((entries) => {
-    const { job, attempt, runner, got: from } = entries.find(({ op }) => op === "lease")!;
-    const calls = entries.filter(({ op }) => op !== "lease");
-    const accepted = calls.filter(({ answer }) => answer === "accepted");
-    const endings = calls.filter(({ op, answer }) => (op === "complete" || op === "release") && answer !== "refused");
-    const until = Math.max(from, ...accepted.map(({ sent }) => sent));
-    const supersededAt = Math.min(...endings.map(({ got }) => got));
-    return { job, attempt, runner, mark: markOf(job, attempt), calls, endings, from, until, supersededAt };
-  });
-  for (const ofJob of groupBy(leases, ({ job }) => job).values()) {
-    for (const lease of ofJob) {
-      const later = ofJob.filter(({ attempt }) => attempt > lease.attempt);
-      lease.supersededAt = Math.min(lease.supersededAt, ...later.map(({ from }) => from));
-    }
-  }
-  return leases;
-}
-
 /** Holds the clients' journals against each other and against what is stored. */
-export function check(plan: Plan, journal: Entry[], stored: Stored, crashes: string[]) {
+export function check(plan: Plan, journal: Entry[], stored: Stored, crashes: string[], received: Set<string>) {
   const broken = Object.fromEntries(Object.keys(claims).map((claim) => [claim, [] as string[]])) as Record<
     Claim,
     string[]
@@ -75,9 +43,12 @@ export function check(plan: Plan, journal: Entry[], stored: Stored, crashes: str
   const enqueued = new Set(entries("enqueue").map(({ job }) => job));
   for (const { job, conflict } of entries("enqueue"))
     must("enqueues", !conflict, `${job} conflicts with its own repeat`);
+  const askedFor = new Set(entries("enqueue").map(({ asked, job }) => asked ?? job));
   for (const { id } of plan.jobs) {
+    must("enqueues", askedFor.has(id), `${id} is in no journal`);
+    // Another job with its dedupe key may have stood in for it.
+    if (!enqueued.has(id) && !stored.jobs.has(id) && planned.get(id)!.dedupe?.keep === "first") continue;
     const { status = "missing", attempts: count = 0, marks = [] } = stored.jobs.get(id) ?? {};
-    must("enqueues", enqueued.has(id), `${id} is in no journal`);
     must("enqueues", finalStatuses.includes(status), `${id} is ${status}`);
     for (const mark of marks)
       must("tokens", mark === markOf(id, count), `${id}#${count} holds what ${String(mark)} sent`);
@@ -150,26 +121,23 @@ export function check(plan: Plan, journal: Entry[], stored: Stored, crashes: str
     (tenant) => tenantLimits[tenant]!,
   );
 
-  for (const { id, needs = [] } of plan.jobs) {
-    const job = stored.jobs.get(id);
-    const needsMet = needs.every((need) => stored.jobs.get(need)?.status === "succeeded");
-    must("order", needsMet || !job?.attempts, `${id} ran though a job that it needs did not succeed`);
-    must(
-      "order",
-      job?.status !== "cancelled" || !needsMet || plan.cancels.has(id),
-      `${id} was cancelled for no reason`,
-    );
-  }
-  const leasesOf = groupBy(leases, ({ job }) => job);
-  for (const { job, from } of leases) {
-    for (const need of planned.get(job)!.needs ?? []) {
-      // A frozen runner may read a lease long after it is gone, and then has held it for no time at all.
-      const wasHeld = leasesOf.get(need)?.some((other) => other.until > Math.max(other.from, from));
-      must("order", !wasHeld, `${job} began before ${need} ended`);
-    }
-  }
   const cancels = entries("cancel").filter(({ answer }) => answer === "accepted");
   for (const { job } of cancels) must("order", stored.jobs.get(job)?.cancelled, `the cancel of ${job} was lost`);
+  broken.order.push(...breachesOfOrder(plan, leases, stored));
+  broken.chains.push(...breachesOfChains(plan, leases));
+  broken.dedupe.push(...breachesOfDedupe(plan, entries("enqueue"), leases, stored));
+
+  const ends = groupBy(
+    stored.events.filter(({ type }) => type === "job.ended"),
+    ({ subject }) => subject,
+  );
+  for (const id of stored.jobs.keys()) {
+    const count = ends.get(id)?.length ?? 0;
+    must("events", count === 1, `${id} has ${count} events for its end`);
+  }
+  for (const { id, type, subject } of stored.events) must("events", received.has(id), `${type} of ${subject} never arrived`);
+  const committed = new Set(stored.events.map(({ id }) => id));
+  for (const id of received) must("events", committed.has(id), `event ${id} arrived, and is not stored`);
 
   broken.processes.push(...crashes, ...entries("internal_error").map(({ text }) => text!));
 
@@ -187,6 +155,9 @@ export function check(plan: Plan, journal: Entry[], stored: Stored, crashes: str
     "of those, after a lost reply": completions.filter(({ answer }) => answer === "duplicate").length,
     "findings and SBOM entries": stored.rows.length,
     "acknowledged cancels": cancels.length,
+    chains: plan.chains.length,
+    "enqueues that another job stood in for": entries("enqueue").filter(({ asked, job }) => asked !== job).length,
+    "events delivered": received.size,
     "calls with a superseded token": staleCalls,
     "most owners at once": tenantPeaks.sort().join(", "),
   };

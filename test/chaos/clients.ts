@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../../src/client/endpoint.js";
 import { isRetryable, toWerkbankError } from "../../src/client/errors.js";
 import { markOf, resultOf } from "./result.mjs";
-import type { Plan, PlannedJob } from "./workload.js";
+import { cutNear, type Plan, type PlannedJob } from "./workload.js";
 
 const patienceMs = 120_000;
 
@@ -24,9 +24,8 @@ export async function persist<Reply>(call: (options: { signal: AbortSignal }) =>
 
 /** Enqueues in two batches, each followed by its cancels. */
 export async function produce({ jobs: api }: Client, jobs: PlannedJob[], cancels: Plan["cancels"]) {
-  const batchSize = Math.ceil(jobs.length / 2);
-  for (let from = 0; from < jobs.length; from += batchSize) {
-    const batch = jobs.slice(from, from + batchSize);
+  const middle = cutNear(jobs, Math.ceil(jobs.length / 2));
+  for (const batch of [jobs.slice(0, middle), jobs.slice(middle)].filter(({ length }) => length > 0)) {
     await persist((options) => api.enqueueMany.mutate({ jobs: batch }, options));
     const doomed = batch.filter(({ id }) => cancels.has(id));
     await Promise.all(

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import type postgres from "postgres";
 import type { Client } from "../../src/client/endpoint.js";
 import { persist } from "./clients.js";
+import { subscribedTypes } from "./receiver.js";
 
 /** A line of a journal. Which fields it has depends on `op`. */
 export interface Entry {
@@ -15,6 +16,8 @@ export interface Entry {
   runner: string;
   answer: "accepted" | "duplicate" | "refused";
   status: string;
+  /** The id that an enqueue gave. `job` is the one that it was answered with. */
+  asked?: string;
   conflict?: boolean;
   text?: string;
 }
@@ -35,6 +38,9 @@ export function readJournals(folder: string): Entry[] {
   return lines.map((line) => JSON.parse(line));
 }
 
+export const readEvents = (sql: postgres.Sql) => sql<{ id: string; type: string; subject: string }[]>`
+  select id::text, type, subject from werkbank.events where type in ${sql(subscribedTypes)}`;
+
 export type Stored = Awaited<ReturnType<typeof readStored>>;
 
 /** Through the promised views and the API, but for the logs. */
@@ -52,6 +58,7 @@ export async function readStored(sql: postgres.Sql, client: Client) {
   type Written = { job_id: string; attempt: number; text: string };
   return {
     jobs,
+    events: await readEvents(sql),
     attempts: await sql<{ job_id: string; attempt: number; runner_id: string; outcome: string; error: string }[]>`
       select job_id, attempt, runner_id, outcome, error from werkbank.job_attempts`,
     reported: await sql<Written[]>`select job_id, attempt, fingerprint as text from werkbank.job_findings`,

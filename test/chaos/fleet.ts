@@ -81,6 +81,7 @@ export async function startFleet(folder: string, product: string) {
       WERKBANK_GRACE_SECS: "2",
       WERKBANK_ADMIN_TOKEN: adminToken,
       WERKBANK_RUNNER_TOKEN: runnerToken,
+      WERKBANK_WEBHOOK_HOSTS: "127.0.0.1",
     };
     const launch = () => spawnNode([cli, "serve"], { env });
     const open = (url: string) => (front.retarget(url), front.restore());

@@ -37,7 +37,7 @@ for (const table of [
   Object.entries(outcome.faults).sort(([a], [b]) => a.localeCompare(b)),
   Object.entries(outcome.counts),
 ]) {
-  console.log(table.map(([name, value]) => `${name.padEnd(32)}${value}\n`).join(""));
+  console.log(table.map(([name, value]) => `${name.padEnd(40)}${value}\n`).join(""));
 }
 for (const [claim, breaches] of Object.entries(outcome.broken)) {
   console.log(`${breaches.length > 0 ? `BROKEN ${breaches.length} times` : "holds"}: ${claims[claim as Claim]}`);

@@ -3,12 +3,13 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { connect } from "../../src/client/connect.js";
 import { check } from "./check.js";
 import { produce, useOldTokens } from "./clients.js";
-import { readJournals, readStored } from "./evidence.js";
+import { readEvents, readJournals, readStored } from "./evidence.js";
 import { dealFaults } from "./faults.js";
 import { type Fleet, startFleet } from "./fleet.js";
 import { keepJournal } from "./journal.mjs";
 import { copyProduct, type Edit } from "./product.js";
-import { planJobs, tenantLimits } from "./workload.js";
+import { startReceiver, subscribedTypes } from "./receiver.js";
+import { cutNear, planJobs, tenantLimits } from "./workload.js";
 
 export interface RunOptions {
   seed: number;
@@ -22,20 +23,23 @@ export interface RunOptions {
 /** A queue that ends no job for this long is stuck, and goes to the checker as it is. */
 const stuckMs = 60_000;
 
-/** Whether the unfinished jobs came down to `most`. */
-async function drainTo({ sql }: Fleet, most: number) {
+/** Whether the count came down to `most` before it got stuck. */
+async function comesDownTo(most: number, count: () => Promise<number>) {
   let [least, leastAt] = [Infinity, performance.now()];
   for (; performance.now() - leastAt < stuckMs; await sleep(100)) {
     // Postgres may be down.
-    const rows = await sql`select coalesce(sum(ready + delayed + blocked + active), 0)::int from werkbank.queue_depth`
-      .values()
-      .catch(() => []);
-    const left: number = rows[0]?.[0] ?? Infinity;
+    const left = await count().catch(() => Infinity);
     if (left <= most) return true;
     if (left < least) [least, leastAt] = [left, performance.now()];
   }
   return false;
 }
+
+const drainTo = ({ sql }: Fleet, most: number) =>
+  comesDownTo(most, async () => {
+    const [row] = await sql`select coalesce(sum(ready + delayed + blocked + active), 0)::int as jobs from werkbank.queue_depth`;
+    return row!.jobs;
+  });
 
 /** Once for each process, since the journal taps all its HTTP. */
 export async function runChaos({ seed, jobs, faults, folder, edits }: RunOptions) {
@@ -46,11 +50,13 @@ export async function runChaos({ seed, jobs, faults, folder, edits }: RunOptions
   keepJournal(join(folder, "producer.jsonl"), fleet.ports);
   const connection = connect({ url: fleet.servers[0]!.front.url, token: fleet.adminToken });
   const { client } = connection;
+  const receiver = await startReceiver();
   try {
     await fleet.migrate();
     await Promise.all(fleet.servers.map((server) => server.start()));
     for (const [tenant, max_active] of Object.entries(tenantLimits)) {
       await client.tenants.create.mutate({ tenant, max_active });
+      await client.webhooks.create.mutate({ tenant, url: receiver.url, types: [...subscribedTypes] });
     }
     await Promise.all(fleet.runners.map((runner) => runner.start()));
 
@@ -59,7 +65,7 @@ export async function runChaos({ seed, jobs, faults, folder, edits }: RunOptions
     async function drive() {
       // A slice of the jobs to each fault, and a short backlog, so that every fault meets enqueues and busy runners.
       const slices = Math.max(faults, Math.ceil(jobs / 1000));
-      const edge = (slice: number) => Math.floor((slice * jobs) / slices);
+      const edge = (slice: number) => cutNear(plan.jobs, Math.floor((slice * jobs) / slices));
       let enqueued = 0;
       for (let slice = 0, moving = true; slice < slices; slice++) {
         const batch = plan.jobs.slice(enqueued, (enqueued = edge(slice + 1)));
@@ -73,11 +79,13 @@ export async function runChaos({ seed, jobs, faults, folder, edits }: RunOptions
     }
     await Promise.all([drive(), late.done]);
     await Promise.all(fleet.runners.map((runner) => runner.stop("SIGTERM")));
+    await comesDownTo(0, async () => (await readEvents(fleet.sql)).filter(({ id }) => !receiver.accepted.has(id)).length);
 
     const stored = await readStored(fleet.sql, client);
-    return { faults: dealer.counts, ...check(plan, readJournals(folder), stored, fleet.crashes) };
+    return { faults: dealer.counts, ...check(plan, readJournals(folder), stored, fleet.crashes, receiver.accepted) };
   } finally {
     connection.close();
+    receiver.close();
     await fleet.close();
   }
 }

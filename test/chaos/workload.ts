@@ -19,23 +19,35 @@ export interface PlannedJob {
   retry_delay_secs?: number;
   concurrency_key?: string;
   needs?: string[];
+  after?: string[];
+  keep_key?: boolean;
+  dedupe?: { key: string; keep: "first" | "last" };
   params: { findings: number; failures: number; ms?: number; logs?: boolean; stubborn?: boolean };
 }
 
 export interface Plan {
   jobs: PlannedJob[];
+  /** The ids of the jobs that hold a key as one. They follow each other in `jobs`. */
+  chains: string[][];
   /** The ids to cancel, soon after they are enqueued. */
   cancels: Set<string>;
+}
+
+/** The first place from `index` on at which `jobs` can be cut into submissions without cutting a chain. */
+export function cutNear(jobs: PlannedJob[], index: number) {
+  while (jobs[index]?.keep_key && jobs[index - 1]?.keep_key) index++;
+  return index;
 }
 
 /** Ids are unique across tenants. Each job has its own scope, so that none replaces another's SBOM. */
 export function planJobs(seed: number, count: number): Plan {
   const { between, chance, pick } = seeded(seed, "jobs");
-  const plan: Plan = { jobs: [], cancels: new Set() };
+  const plan: Plan = { jobs: [], chains: [], cancels: new Set() };
   const idsOf = new Map(tenantShares.map((tenant) => [tenant, [] as string[]]));
-  for (let index = 0; index < count; index++) {
-    const [tenant, id] = [pick(tenantShares), `j${index}`];
-    const recent = idsOf.get(tenant)!.slice(-30);
+  const anyKey = () => `key-${between(1, 20)}`;
+
+  function add(tenant: string, fields: Partial<PlannedJob>) {
+    const id = `j${plan.jobs.length}`;
     const isLong = chance(0.005);
     plan.jobs.push({
       tenant,
@@ -47,18 +59,37 @@ export function planJobs(seed: number, count: number): Plan {
       labels: chance(0.1) ? ["lab"] : [],
       priority: chance(0.1) ? 10 : 0,
       retry_delay_secs: chance(0.5) ? 1 : undefined,
-      concurrency_key: chance(0.1) ? `key-${between(1, 20)}` : undefined,
-      needs: recent.length > 0 && chance(0.08) ? [...new Set([pick(recent), pick(recent)])] : [],
       params: {
         ms: isLong ? between(1100, 2000) : between(0, 40),
         findings: chance(0.15) ? between(1, 8) : 0,
-        failures: chance(0.03) ? 1 : 0,
+        failures: chance(fields.keep_key ? 0.2 : 0.03) ? 1 : 0,
         logs: chance(0.03),
         stubborn: chance(0.5),
       },
+      ...fields,
     });
+    // Another job may stand in for one with a dedupe key, so nothing refers to its id.
+    if (fields.dedupe) return id;
     idsOf.get(tenant)!.push(id);
     if (chance(isLong ? 0.25 : 0.01)) plan.cancels.add(id);
+    return id;
+  }
+
+  while (plan.jobs.length < count) {
+    const tenant = pick(tenantShares);
+    const recent = idsOf.get(tenant)!.slice(-30);
+    const someRecent = (share: number) => (recent.length > 0 && chance(share) ? [...new Set([pick(recent), pick(recent)])] : []);
+    if (count - plan.jobs.length >= 3 && chance(0.03)) {
+      const onDevice = { concurrency_key: anyKey(), keep_key: true };
+      const provision = add(tenant, onDevice);
+      const test = add(tenant, { ...onDevice, needs: [provision] });
+      plan.chains.push([provision, test, add(tenant, { ...onDevice, after: [test] })]);
+    } else if (chance(0.05)) {
+      const keep = pick(["first", "last"] as const);
+      add(tenant, { dedupe: { key: `${keep}-${between(1, 3)}`, keep } });
+    } else {
+      add(tenant, { concurrency_key: chance(0.1) ? anyKey() : undefined, needs: someRecent(0.08), after: someRecent(0.04) });
+    }
   }
   return plan;
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import postgres from "postgres";
 import { test as base, vi } from "vitest";
 import { connect } from "../../src/client/connect.js";
@@ -106,4 +107,20 @@ export const test = base.extend<{ world: World }>({
 export async function countOf(sql: postgres.Sql, status: string) {
   const [row] = await sql`select count(*)::int from werkbank.job_status where status = ${status}`;
   return row!.count as number;
+}
+
+export const statusOf = (call: Promise<unknown>) => call.then(() => 200).catch((error) => error.data?.httpStatus);
+
+/** Enqueues one job after another, and never repeats a call, so that a lost write would stay lost. */
+export function keepEnqueuing({ jobs }: Awaited<ReturnType<World["server"]>>) {
+  const [acknowledged, statuses] = [[] as string[], new Set<number>()];
+  let stopped = false;
+  const done = (async () => {
+    for (let index = 0; index < 5000 && !stopped; index++, await sleep(10)) {
+      const status = await statusOf(jobs.enqueue.mutate(jobOf(`j${index}`, { finds: true })));
+      statuses.add(status);
+      if (status === 200) acknowledged.push(`j${index}`);
+    }
+  })();
+  return { acknowledged, statuses, stop: () => ((stopped = true), done) };
 }

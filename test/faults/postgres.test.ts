@@ -3,29 +3,11 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type postgres from "postgres";
 import { expect } from "vitest";
 import { createUser } from "../support/pg-tools.js";
-import { countOf, ids, jobOf, offer, test, until, type World } from "./harness.js";
-
-type Server = Awaited<ReturnType<World["server"]>>;
-
-const statusOf = (call: Promise<unknown>) => call.then(() => 200).catch((error) => error.data?.httpStatus);
+import { countOf, ids, jobOf, keepEnqueuing, offer, statusOf, test, until } from "./harness.js";
 
 /** The file whose presence starts the cluster as a standby. */
 async function standbySignal(sql: postgres.Sql) {
   return `${(await sql`show data_directory`)[0]!.data_directory}/standby.signal`;
-}
-
-/** Enqueues one job after another, and never repeats a call, so that a lost write would stay lost. */
-function keepEnqueuing({ jobs }: Server) {
-  const [acknowledged, statuses] = [[] as string[], new Set<number>()];
-  let stopped = false;
-  const done = (async () => {
-    for (let index = 0; index < 5000 && !stopped; index++, await sleep(10)) {
-      const status = await statusOf(jobs.enqueue.mutate(jobOf(`j${index}`, { finds: true })));
-      statuses.add(status);
-      if (status === 200) acknowledged.push(`j${index}`);
-    }
-  })();
-  return { acknowledged, statuses, stop: () => ((stopped = true), done) };
 }
 
 test("terminated sessions, cut connections and a crash under load lose no acknowledged write", async ({ world }) => {
