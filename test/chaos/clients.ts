@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "../../src/client/endpoint.js";
 import { isRetryable, toWerkbankError } from "../../src/client/errors.js";
 import { markOf, resultOf } from "./result.mjs";
-import { cutNear, type Plan, type PlannedJob } from "./workload.js";
+import { beginsChain, type Plan, type PlannedJob } from "./workload.js";
 
 const patienceMs = 120_000;
 
@@ -22,10 +22,10 @@ export async function persist<Reply>(call: (options: { signal: AbortSignal }) =>
   }
 }
 
-/** Enqueues in two batches, each followed by its cancels. */
+/** Enqueues in batches, each followed by its cancels. A batch has one chain, since two with one key would be one. */
 export async function produce({ jobs: api }: Client, jobs: PlannedJob[], cancels: Plan["cancels"]) {
-  const middle = cutNear(jobs, Math.ceil(jobs.length / 2));
-  for (const batch of [jobs.slice(0, middle), jobs.slice(middle)].filter(({ length }) => length > 0)) {
+  const starts = [...jobs.keys()].filter((index) => index === 0 || beginsChain(jobs[index]!));
+  for (const batch of starts.map((start, place) => jobs.slice(start, starts[place + 1]))) {
     await persist((options) => api.enqueueMany.mutate({ jobs: batch }, options));
     const doomed = batch.filter(({ id }) => cancels.has(id));
     await Promise.all(

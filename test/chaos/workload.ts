@@ -33,9 +33,11 @@ export interface Plan {
   cancels: Set<string>;
 }
 
+export const beginsChain = (job: PlannedJob) => Boolean(job.keep_key && !job.needs && !job.after);
+
 /** The first place from `index` on at which `jobs` can be cut into submissions without cutting a chain. */
 export function cutNear(jobs: PlannedJob[], index: number) {
-  while (jobs[index]?.keep_key && jobs[index - 1]?.keep_key) index++;
+  while (jobs[index]?.keep_key && !beginsChain(jobs[index]!)) index++;
   return index;
 }
 

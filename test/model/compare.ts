@@ -1,7 +1,7 @@
 import type postgres from "postgres";
 import { expect } from "vitest";
 import { at, iso } from "../queue/harness.js";
-import { type Attempt, isFinal } from "./model.js";
+import { type Attempt, isFinal } from "./state.js";
 import type { Trial } from "./trial.js";
 
 const secs = (column: string) => `extract(epoch from ${column} - '${iso(0)}')`;

@@ -3,7 +3,7 @@ import postgres from "postgres";
 import { expect, onTestFinished, test } from "vitest";
 import { useJobs } from "../queue/harness.js";
 import { expectSameState } from "./compare.js";
-import { isFinal } from "./model.js";
+import { isFinal } from "./state.js";
 import { sequences, type Step } from "./steps.js";
 import { Trial } from "./trial.js";
 
@@ -29,6 +29,10 @@ function* drain({ model }: Trial): Generator<Step> {
   }
 }
 
+/** Whether a job waits for a key that no active job has. */
+const keepsOutsiderOut = ({ model }: Trial) =>
+  model.live().length === 0 && model.jobs.some((job) => job.status === "queued" && model.obstacle(job) === "concurrency_key");
+
 test(`the queue does what the model does, in ${numRuns} sequences from seed ${seed}`, { timeout: 0 }, async () => {
   const { world } = jobs;
   const replicas = [world.queue, jobs.replica()];
@@ -39,6 +43,7 @@ test(`the queue does what the model does, in ${numRuns} sequences from seed ${se
   const reset = tables.map(({ tablename }) => `delete from werkbank.${tablename};`).join("");
   const outcomes = new Set<unknown>();
   let steps = 0;
+  let keptOut = 0;
 
   const property = fc.asyncProperty(sequences, async (sequence) => {
     await world.sql.unsafe(`${reset} update werkbank.tenants set paused = false, max_active = null`);
@@ -46,6 +51,7 @@ test(`the queue does what the model does, in ${numRuns} sequences from seed ${se
     for (const step of sequence) {
       await trial.take(step);
       await expectSameState(reader, trial);
+      if (keepsOutsiderOut(trial)) keptOut++;
     }
     for (const step of drain(trial)) await trial.take(step);
     await expectSameState(reader, trial);
@@ -56,5 +62,7 @@ test(`the queue does what the model does, in ${numRuns} sequences from seed ${se
   await fc.assert(property, { seed, numRuns, unbiased: true, endOnFailure: !isLong });
 
   if (isLong) console.log(`${steps} steps agreed`);
-  if (numRuns >= 25) expect(outcomes.size, "kinds of outcome that the sequences reached").toBe(6);
+  if (numRuns < 25) return;
+  expect(outcomes.size, "kinds of outcome that the sequences reached").toBe(6);
+  expect(keptOut, "steps after which only a chain kept a job from its key").toBeGreaterThan(0);
 });

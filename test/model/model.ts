@@ -1,58 +1,9 @@
-// What the queue should do, with no thought for speed. Times are seconds.
+// What the queue should do, with no thought for speed.
+import { type Attempt, isActive, isFinal, type Job, type Request, type Spec } from "./state.js";
 
 const graceSecs = 30;
-
-export interface Spec {
-  tenant: string;
-  id: string;
-  type: string;
-  executor: string;
-  labels: string[];
-  priority: number;
-  timeout_secs: number;
-  max_attempts: number;
-  needs: string[];
-  run_at: number | null;
-  retry_delay_secs: number | null;
-  concurrency_key: string | null;
-}
-
-export interface Request {
-  tenant: string | null;
-  runner_id: string;
-  request_id: string | null;
-  executor: string;
-  labels: string[];
-  types: string[] | null;
-  lease_ttl_secs: number;
-}
-
-export interface Job {
-  spec: Spec;
-  status: string;
-  due: number;
-  cancelRequested: boolean;
-  attempts: Attempt[];
-}
-
-export interface Attempt {
-  job: Job;
-  number: number;
-  request: Request;
-  started: number;
-  ttl: number;
-  expires: number;
-  log: Map<number, string>;
-  heartbeat?: number;
-  cancelSeen?: number;
-  outcome?: string;
-  ended?: number;
-  completed?: true;
-  requeued?: boolean;
-}
-
-const isActive = ({ status }: Job) => status === "leased" || status === "running";
-export const isFinal = (job: Job) => job.status !== "queued" && !isActive(job);
+const hasFailed = (job: Job) => isFinal(job) && job.status !== "succeeded";
+const holdsKey = (chain: Job[]) => chain.some(({ attempts }) => attempts.length > 0) && !chain.every(isFinal);
 
 export class Model {
   now = 0;
@@ -66,42 +17,82 @@ export class Model {
 
   find = (tenant: string, id: string) => this.jobs.find(({ spec }) => spec.tenant === tenant && spec.id === id);
   needsOf = ({ spec }: Job) => spec.needs.map((id) => this.find(spec.tenant, id)!);
+  aftersOf = ({ spec }: Job) => spec.after.map((id) => this.find(spec.tenant, id)!);
   live = () => this.attempts.filter(({ outcome }) => !outcome);
 
-  enqueue(specs: Spec[]) {
+  enqueue(given: Spec[]) {
     const before = this.jobs.length;
+    const { standIns, replaced } = this.#dedupe(given);
     const answers: object[] = [];
-    for (const spec of specs) {
+    const chain: Job[] = [];
+    for (const written of given) {
+      const nameOf = (id: string) => standIns.get(`${written.tenant}/${id}`) ?? id;
+      if (nameOf(written.id) !== written.id) {
+        answers.push({ id: nameOf(written.id), created: false });
+        continue;
+      }
+      const spec = { ...written, needs: written.needs.map(nameOf), after: written.after.map(nameOf) };
       const stored = this.find(spec.tenant, spec.id);
       const differs = stored && JSON.stringify(stored.spec) !== JSON.stringify(spec);
       answers.push({ id: spec.id, created: !stored, ...(differs && { conflict: true }) });
       if (stored) continue;
-      if (spec.needs.some((id) => !this.find(spec.tenant, id))) {
+      if ([...spec.needs, ...spec.after].some((id) => !this.find(spec.tenant, id))) {
         this.jobs.length = before;
         return "invalid";
       }
       const due = Math.max(this.now, spec.run_at ?? 0);
-      this.jobs.push({ spec, status: "queued", due, cancelRequested: false, attempts: [] });
+      const job = { spec, status: "queued", due, cancelRequested: false, attempts: [], chain: spec.keep_key ? chain : [] };
+      this.jobs.push(job);
+      // No submission here has more than one chain.
+      if (spec.keep_key) chain.push(job);
     }
-    this.#cancelDependents();
+    this.#settleNeeds();
+    for (const { tenant, id } of replaced) this.cancel(this.find(tenant, id)!);
     return answers;
   }
 
+  /** Holds each new job that has a dedupe key against the newest job with that key. */
+  #dedupe(specs: Spec[]) {
+    const [standIns, replaced, accepted] = [new Map<string, string>(), [] as Spec[], [] as Spec[]];
+    for (const spec of specs.filter(({ tenant, id, dedupe }) => dedupe && !this.find(tenant, id))) {
+      const hasKey = (other: Spec) => other.tenant === spec.tenant && other.dedupe?.key === spec.dedupe!.key;
+      const newest = this.jobs.findLast((job) => hasKey(job.spec));
+      const earlier = accepted.findLast(hasKey) ?? (newest && !isFinal(newest) ? newest.spec : undefined);
+      if (earlier && spec.dedupe!.keep === "first") standIns.set(`${spec.tenant}/${spec.id}`, earlier.id);
+      else if (accepted.push(spec) && earlier) replaced.push(earlier);
+    }
+    return { standIns, replaced };
+  }
+
+  /** The newest of a job, its retries, their retries and so on. */
+  #newestRetry(job: Job) {
+    const descends = (other?: Job): boolean => other === job || (other !== undefined && descends(other.retryOf));
+    return this.jobs.findLast(descends)!;
+  }
+
+  /** `id` is the one that the real queue gave the copy. */
   retry(job: Job, id: string) {
     if (!isFinal(job)) return "conflict";
-    const needs = this.needsOf(job).flatMap((need) => (isFinal(need) ? [] : [need.spec.id]));
-    this.enqueue([{ ...job.spec, id, needs, run_at: null }]);
+    if (!isFinal(this.#newestRetry(job))) return { id: this.#newestRetry(job).spec.id };
+    const successorOf = (other: Job) => (other.status === "succeeded" ? other : this.#newestRetry(other));
+    const [needs, after] = [this.needsOf(job).map(successorOf), this.aftersOf(job).map(successorOf)];
+    if (needs.some(hasFailed)) return "conflict";
+    const idsOf = (jobs: Job[]) => jobs.map(({ spec }) => spec.id);
+    this.enqueue([{ ...job.spec, id, needs: idsOf(needs), after: idsOf(after), run_at: null, dedupe: null }]);
+    this.jobs.at(-1)!.retryOf = job;
     return { id };
   }
 
   /** Why no runner at all may have this queued job. */
   obstacle(job: Job) {
     const { tenant, concurrency_key: key } = job.spec;
-    const active = this.jobs.filter((other) => other.spec.tenant === tenant && isActive(other));
+    const ofTenant = this.jobs.filter((other) => other.spec.tenant === tenant);
+    const active = ofTenant.filter(isActive);
+    const holders = ofTenant.filter((other) => isActive(other) || (holdsKey(other.chain) && !other.chain.includes(job)));
     if (this.tenants[tenant]!.paused) return "paused";
-    if (this.needsOf(job).some(({ status }) => status !== "succeeded")) return "needs";
+    if (this.needsOf(job).some(({ status }) => status !== "succeeded") || !this.aftersOf(job).every(isFinal)) return "needs";
     if (job.due > this.now) return "delayed";
-    if (key !== null && active.some(({ spec }) => spec.concurrency_key === key)) return "concurrency_key";
+    if (key !== null && holders.some(({ spec }) => spec.concurrency_key === key)) return "concurrency_key";
     return active.length >= (this.tenants[tenant]!.max_active ?? Infinity) ? "tenant_limit" : null;
   }
 
@@ -169,7 +160,7 @@ export class Model {
     if (isFinal(job)) return { matched: false };
     job.cancelRequested = true;
     if (job.status === "queued") job.status = "cancelled";
-    this.#cancelDependents();
+    this.#settleNeeds();
     return { matched: true };
   }
 
@@ -199,13 +190,13 @@ export class Model {
       job.due = this.now + Math.min(delay * 2 ** (spent - 1), 3600);
     }
     attempt.requeued = job.status === "queued";
-    this.#cancelDependents();
+    this.#settleNeeds();
   }
 
   /** One pass will do, since a job comes after those that it needs. */
-  #cancelDependents() {
+  #settleNeeds() {
     for (const job of this.jobs) {
-      if (this.needsOf(job).some((need) => isFinal(need) && need.status !== "succeeded")) job.status = "cancelled";
+      if (this.needsOf(job).some(hasFailed)) job.status = "cancelled";
     }
   }
 }

@@ -20,9 +20,12 @@ const job = table({
   timeout_secs: fc.constantFrom(3600, 30, 10),
   max_attempts: fc.constantFrom(3, 2, 1, 9),
   needs: fc.oneof({ arbitrary: fc.constant<number[]>([]), weight: 3 }, few(pick, 2)),
+  after: fc.oneof({ arbitrary: fc.constant<number[]>([]), weight: 5 }, few(pick, 2)),
   run_at: fc.constantFrom(null, null, null, null, -10, 10, 60),
   retry_delay_secs: fc.constantFrom(null, 0, 10, 2000),
   concurrency_key: fc.constantFrom(null, null, "k1", "k1", "k2"),
+  keep_key: fc.constant(false),
+  dedupe: fc.oneof({ arbitrary: fc.constant(null), weight: 5 }, table({ key: fc.constantFrom("d1", "d1", "d2"), keep: fc.constantFrom("first", "last") })),
 });
 
 const request = table({
@@ -50,6 +53,7 @@ function kind<const Name extends string, Shape>(
 
 const step = fc.oneof(
   kind(10, "enqueue", { jobs: few(job, 4) }),
+  kind(3, "enqueueChain", { jobs: few(job, 3), key: fc.constantFrom("k1", "k1", "k2"), links: few(fc.constantFrom("needs", "after", null), 2) }),
   kind(1, "enqueueAgain", { pick }),
   kind(12, "lease", { request, max }),
   kind(4, "heartbeat", { items: few(table({ pick, ttl: fc.option(ttl, { freq: 2 }) }), 3) }),
@@ -58,7 +62,7 @@ const step = fc.oneof(
   kind(3, "release", { pick }),
   kind(1, "appendLog", { pick, seq: fc.nat(1) }),
   kind(3, "cancel", { pick }),
-  kind(1, "retry", { pick }),
+  kind(2, "retry", { pick }),
   kind(5, "sweep", {}),
   kind(6, "wait", { secs: fc.constantFrom(1, 10, 10, 20, 30, 30, 60, 3600) }),
   kind(2, "setTenant", {
@@ -82,6 +86,6 @@ export const sequences = fc
   .tuple(common, fc.array(step, { maxLength: 100, size: "max" }))
   .map(([fields, steps]) =>
     steps.map((each) =>
-      each.name === "enqueue" ? { ...each, jobs: each.jobs.map((one) => ({ ...one, ...fields })) } : each,
+      "jobs" in each ? { ...each, jobs: each.jobs.map((one) => ({ ...one, ...fields })) } : each,
     ),
   );

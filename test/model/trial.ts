@@ -1,6 +1,7 @@
 import { expect } from "vitest";
 import { at, idsOf, iso, type useJobs } from "../queue/harness.js";
-import { type Attempt, isFinal, type Job, Model, type Request, type Spec } from "./model.js";
+import { Model } from "./model.js";
+import { type Attempt, isFinal, type Job, type Request, type Spec } from "./state.js";
 import type { Step } from "./steps.js";
 
 type Jobs = ReturnType<typeof useJobs>;
@@ -22,6 +23,7 @@ export class Trial {
   readonly reported: Attempt[] = [];
   readonly #tokens = new Map<Attempt, string>();
   readonly #lastServed = new Map<string, string>();
+  #named = 0;
 
   constructor(
     readonly jobs: Jobs,
@@ -44,14 +46,9 @@ export class Trial {
     const ref = ({ spec }: Job) => ({ tenant: spec.tenant, job_id: spec.id });
 
     switch (step.name) {
-      case "enqueue": {
-        const specs = step.jobs.map((job): Spec => {
-          const open = model.jobs.filter((other) => other.spec.tenant === job.tenant && !isFinal(other));
-          const likely = open.map(({ spec }) => spec.id);
-          const all = [...model.jobs.map(({ spec }) => spec.id), ...step.jobs.map(({ id }) => id)];
-          const needs = job.needs.map((pick) => choose(pick, likely, all)!);
-          return { ...job, needs, run_at: job.run_at && model.now + job.run_at };
-        });
+      case "enqueue":
+      case "enqueueChain": {
+        const specs = step.name === "enqueue" ? this.#specsOf(step) : this.#chainOf(step);
         return expect(await call("enqueueMany", { jobs: specs.map(toInput) })).toEqual(model.enqueue(specs));
       }
       case "enqueueAgain": {
@@ -110,6 +107,29 @@ export class Trial {
         model.tenants[step.tenant] = { paused: step.paused, max_active: step.max_active };
         await this.jobs.setTenant(step.tenant, model.tenants[step.tenant]);
     }
+  }
+
+  #specsOf(step: Extract<Step, { name: "enqueue" }>): Spec[] {
+    const { model } = this;
+    // An id of its own, or most jobs with a dedupe key would be taken for repeats.
+    const jobs = step.jobs.map((job) => (job.dedupe ? { ...job, id: `d${this.#named++}` } : job));
+    return jobs.map((job) => {
+      const open = model.jobs.filter((other) => other.spec.tenant === job.tenant && !isFinal(other));
+      const likely = open.map(({ spec }) => spec.id);
+      const all = [...model.jobs.map(({ spec }) => spec.id), ...jobs.map(({ id }) => id)];
+      const [needs, after] = [job.needs, job.after].map((picks) => picks.map((pick) => choose(pick, likely, all)!));
+      return { ...job, needs: needs!, after: after!, run_at: job.run_at && model.now + job.run_at };
+    });
+  }
+
+  /** Each job needs the one before it, comes after it, or neither. */
+  #chainOf({ jobs, key, links }: Extract<Step, { name: "enqueueChain" }>): Spec[] {
+    return jobs.map((job, index) => {
+      const linked = (how: string) => (links[index - 1] === how ? [`c${this.#named - 1}`] : []);
+      const [needs, after] = [linked("needs"), linked("after")];
+      const own = { tenant: jobs[0]!.tenant, id: `c${this.#named++}`, concurrency_key: key, keep_key: true, dedupe: null };
+      return { ...job, ...own, needs, after, run_at: job.run_at && this.model.now + job.run_at };
+    });
   }
 
   #complete(results: { pick: number; status: string; withFinding: boolean }[]) {

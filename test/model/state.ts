@@ -1,0 +1,59 @@
+// What the model knows of jobs and attempts. Times are seconds.
+
+export interface Spec {
+  tenant: string;
+  id: string;
+  type: string;
+  executor: string;
+  labels: string[];
+  priority: number;
+  timeout_secs: number;
+  max_attempts: number;
+  needs: string[];
+  after: string[];
+  run_at: number | null;
+  retry_delay_secs: number | null;
+  concurrency_key: string | null;
+  keep_key: boolean;
+  dedupe: { key: string; keep: "first" | "last" } | null;
+}
+
+export interface Request {
+  tenant: string | null;
+  runner_id: string;
+  request_id: string | null;
+  executor: string;
+  labels: string[];
+  types: string[] | null;
+  lease_ttl_secs: number;
+}
+
+export interface Job {
+  spec: Spec;
+  status: string;
+  due: number;
+  cancelRequested: boolean;
+  attempts: Attempt[];
+  /** The jobs that hold its key as one, itself included. Empty without `keep_key`. */
+  chain: Job[];
+  retryOf?: Job;
+}
+
+export interface Attempt {
+  job: Job;
+  number: number;
+  request: Request;
+  started: number;
+  ttl: number;
+  expires: number;
+  log: Map<number, string>;
+  heartbeat?: number;
+  cancelSeen?: number;
+  outcome?: string;
+  ended?: number;
+  completed?: true;
+  requeued?: boolean;
+}
+
+export const isActive = ({ status }: Job) => status === "leased" || status === "running";
+export const isFinal = (job: Job) => job.status !== "queued" && !isActive(job);
