@@ -12,7 +12,7 @@ const inFunction = (within: string, find: Edit["find"], put: string): Edit => ({
 export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
   "token-check": {
     refutes: "tokens",
-    edits: ["lock_lease", "complete_jobs", "complete_with_findings"].map((name) =>
+    edits: ["lock_lease", "complete_batch", "complete_with_findings"].map((name) =>
       inFunction(name, /\bl\.lease_token = (p_token|item\.token)/g, "l.lease_token is not null"),
     ),
   },
@@ -20,10 +20,10 @@ export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
   "row-lock": {
     refutes: "owners",
     edits: [
-      inFunction("take_jobs", "for update skip locked", ""),
+      inFunction("lock_lane", "for update skip locked", ""),
       // An update by ctid passes over a row that changed meanwhile, which would stand in for the lock.
       inFunction(
-        "take_jobs",
+        "activate_jobs",
         "u (row_id, place) where l.ctid = u.row_id",
         "u (row_id, place) join werkbank.live_jobs seen on seen.ctid = u.row_id where l.tenant = seen.tenant and l.id = seen.id",
       ),

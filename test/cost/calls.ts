@@ -22,8 +22,8 @@ const newTenant = async ({ site }: Scene) => ({
   tenant: (await site.call("tenants.create", { tenant: newName() })).tenant,
 });
 const newWebhook = async ({ site, later }: Scene) => {
-  const { id } = await site.call("webhooks.create", { tenant, url: `${site.url}/hook`, types: ["token.created"] });
-  return (later("webhooks.delete", { tenant, id }), { tenant, id });
+  const { id } = await site.call("webhooks.create", { tenant, url: `${site.url}/hook`, types: ["schedule.failing"] });
+  return (later("webhooks.delete", { id }), { id });
 };
 
 /** The input of each measured call. A name is a procedure, and after a comma what sets this case apart. */
@@ -101,6 +101,9 @@ export const calls: Record<string, Input> = {
   "jobs.list, by target": { ...page, target_id: "absent" },
   "jobs.list, by type": { ...page, type: "x-absent" },
   "jobs.list, by id": { ...page, ids: ["absent"] },
+  "jobs.list, by runner": { ...page, runner_id: "absent" },
+  "jobs.list, failed last": { ...page, status: "failed", order: "finished_at" },
+  "jobs.list, finished last": { ...page, order: "finished_at" },
   "runners.list": page,
   "queue.stats": { tenant },
 
@@ -109,6 +112,11 @@ export const calls: Record<string, Input> = {
   "findings.list, by job": async ({ scanned }) => ({ ...page, ...(await scanned()) }),
   "findings.list, open and critical": { ...page, status: "open", severity: "critical" },
   "findings.list, by search": { ...page, search: "absent" },
+  "findings.list, worst first": { ...page, order: "severity" },
+  "findings.list, new this week": { ...page, since: "2100-01-01T00:00:00Z" },
+  "findings.list, by package": { ...page, package: "absent" },
+  "findings.count": { tenant },
+  "findings.count, by target": { tenant, target_id: "shop" },
   "findings.history": finding,
   "findings.triage": { ...finding, status: "accepted_risk" },
   "findings.untriage": after(({ site }) => site.call("findings.triage", { ...finding, status: "open" }), finding),
@@ -117,11 +125,18 @@ export const calls: Record<string, Input> = {
   "sbom.list": page,
   "sbom.list, by target": { ...page, target_id: "shop" },
   "sbom.list, by name": { ...page, name: "absent" },
+  "sbom.list, by package": { ...page, package: "absent" },
+  "sbom.count": { tenant },
+  "sbom.count, by target": { tenant, target_id: "shop" },
   "targets.list": page,
   "targets.forget": async ({ site }) => {
     const target = { tenant, target_id: newName() };
     return (await site.call("findings.import", { ...target, result: scanResult(5, "zlib") }), target);
   },
+
+  "blobs.check": async ({ upload }) => ({ tenant, sha256: await upload() }),
+  "artifacts.keep": async ({ active, upload }) => ({ ...(await active()), path: "out/a", sha256: await upload() }),
+  "artifacts.list": ({ ended }) => ended(),
 
   "schedules.put": async ({ schedule }) => ({ ...(await schedule()), cron: "0 0 2 1 *", job }),
   "schedules.run": ({ schedule }) => schedule(),
@@ -139,6 +154,9 @@ export const calls: Record<string, Input> = {
   "tokens.list": { limit: 2 },
   "tokens.whoami": {},
   "events.list": page,
+  "events.list, newest": { ...page, order: "newest" },
+  "events.list, by subject": { ...page, subject: "absent" },
+  "events.list, by type": { ...page, types: ["schedule.failing"] },
   "webhooks.create": async ({ site }) => ({ tenant, url: `${site.url}/hook`, types: ["schedule.failing"] }),
   "webhooks.list": page,
   "webhooks.test": newWebhook,

@@ -20,6 +20,26 @@ export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] 
     because: "It counts the tenant's unfinished jobs. A counter would be a row that every enqueue and lease waits for.",
   },
   {
+    probes: ["runners.list", "relation active_leases"],
+    stages: own("keys"),
+    because: "It shows or counts the tenant's active jobs.",
+  },
+  {
+    probes: ["task sweep"],
+    stages: anyones("keys"),
+    because: "It looks at every active job. Expiry times have no index, so that a heartbeat writes none.",
+  },
+  {
+    probes: ["task retention", "jobs.list, of all tenants"],
+    stages: anyones("tenants"),
+    because: "It looks once at each tenant, by an index that begins with the tenant.",
+  },
+  {
+    probes: ["jobs.list, by type", "jobs.list, by runner"],
+    stages: own(...unfinished, "history", "findings"),
+    because: "It passes over the tenant's jobs that do not match. An index for each filter would slow every job.",
+  },
+  {
     probes: ["route /metrics"],
     stages: anyones(...unfinished, "tenants"),
     because: "It counts the unfinished jobs of all tenants.",

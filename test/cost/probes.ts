@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { calls } from "./calls.js";
-import { job, type Scene, tenant } from "./scene.js";
+import { job, newName, type Scene, tenant } from "./scene.js";
 
 /** Arranges what it needs, and returns the work to be measured. */
 type Probe = (scene: Scene) => Promise<() => Promise<unknown>>;
@@ -32,6 +32,13 @@ export const relations: Record<string, string> = {
   findings: "target_id = 'shop'",
   dast_findings: "target_id = 'shop'",
   sbom_entries: "target_id = 'shop'",
+  finding_history: "target_id = 'shop' and fingerprint = 'f4'",
+  held_chains: "true",
+  job_log_entries: "job_id = 'absent'",
+  job_outputs: "job_id = 'absent'",
+  schedule_status: "true",
+  tenant_status: "true",
+  events: "subject = 'absent'",
 };
 
 const ofRelation =
@@ -43,19 +50,32 @@ const ofRelation =
     return () => site.sql.unsafe(`select * from werkbank.${name} where ${ofTenant} and ${condition}`);
   };
 
+const nothing = async () => {};
+
 /** Each upkeep task, with a little work to do. What is arranged returns the time at which the task then runs. */
-export const tasks: Record<string, (scene: Scene) => Promise<Date | undefined>> = {
+export const tasks: Record<string, (scene: Scene) => Promise<Date | void>> = {
   sweep: ({ active }) =>
     active({ max_attempts: 1, concurrency_key: "lost" }, { lease_ttl_secs: 1 }).then(() => soon(2)),
   schedules: ({ schedule }) => schedule("* * * * * *").then(() => soon(2)),
-  retention: async () => undefined,
+  rechecks: async ({ active, queued }) => void (await queued({ needs: [(await active()).job_id] })),
+  lanes: async ({ ended }) => void (await ended()),
+  throughput: async ({ ended }) => void (await ended()),
+  webhooks: async ({ site }) => void (await site.call("tenants.update", { tenant, max_active: null })),
+  deleted_tenants: async ({ site }) => {
+    const { tenant } = await site.call("tenants.create", { tenant: newName() });
+    await site.enqueue([{ ...job, tenant }]);
+    await site.call("tenants.delete", { tenant });
+  },
+  retention: nothing,
+  events: nothing,
+  blobs: nothing,
 };
 
 const ofTask =
   (name: string, arrange: (typeof tasks)[string]): Probe =>
   async (scene) => {
     const now = await arrange(scene);
-    return () => scene.site.runTask(name, now);
+    return () => scene.site.runTask(name, now ?? undefined);
   };
 
 const ofRoute =

@@ -1,4 +1,4 @@
-import { randomUUID } from "node:crypto";
+import { hash, randomUUID } from "node:crypto";
 import { expect } from "vitest";
 import { held, scanResult, type Site } from "./site.js";
 
@@ -56,6 +56,15 @@ export function newScene(site: Site) {
     ended,
     /** A scan that reports the same few findings each time. */
     scanned: (fields = {}) => ended(scanResult(5, "zlib", "critical"), fields),
+    /** Stores a new file, and gives its digest. */
+    async upload() {
+      const body = newName();
+      const sha256 = hash("sha256", body);
+      const address = `${site.url}/api/v1/werkbank/blobs?tenant=${tenant}&sha256=${sha256}`;
+      const response = await fetch(address, { method: "PUT", body, headers: { authorization: `Bearer ${site.token}` } });
+      expect(response.ok, await response.text()).toBe(true);
+      return sha256;
+    },
     async schedule(cron = "0 0 1 1 *") {
       const ref = { tenant, name: newName() };
       await site.call("schedules.put", { ...ref, cron, job: { ...job, executor: "k8s" } });
