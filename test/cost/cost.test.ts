@@ -24,7 +24,7 @@ async function measureAll(site: Site) {
     try {
       measured.set(name, await site.buffersOf(await arrange(scene)));
     } catch (cause) {
-      if (/unknown key|does not exist|is not a function|no such route/.test(String(cause))) {
+      if (/unknown key|procedure on path|does not exist|is not a function|no such route/.test(String(cause))) {
         await scene.clear();
         continue;
       } //WIP

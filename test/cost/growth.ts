@@ -40,6 +40,16 @@ export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] 
     because: "It passes over the tenant's jobs that do not match. An index for each filter would slow every job.",
   },
   {
+    probes: ["findings.list, by search", "findings.list, by package", "sbom.list, by name", "sbom.list, by package"],
+    stages: own("findings"),
+    because: "It passes over the tenant's rows that do not match. No index finds part of a text without an extension.",
+  },
+  {
+    probes: ["findings.count", "sbom.count"],
+    stages: own("findings"),
+    because: "It counts the tenant's rows.",
+  },
+  {
     probes: ["route /metrics"],
     stages: anyones(...unfinished, "tenants"),
     because: "It counts the unfinished jobs of all tenants.",

@@ -33,6 +33,7 @@ export const relations: Record<string, string> = {
   dast_findings: "target_id = 'shop'",
   sbom_entries: "target_id = 'shop'",
   finding_history: "target_id = 'shop' and fingerprint = 'f4'",
+  finding_sources: "target_id = 'shop'",
   held_chains: "true",
   job_log_entries: "job_id = 'absent'",
   job_outputs: "job_id = 'absent'",
@@ -69,6 +70,10 @@ export const tasks: Record<string, (scene: Scene) => Promise<Date | void>> = {
   retention: nothing,
   events: nothing,
   blobs: nothing,
+  async triages({ site }) {
+    await site.call("findings.triage", { tenant, target_id: "shop", fingerprint: "f2", status: "accepted_risk", until: soon(60) });
+    return soon(120);
+  },
 };
 
 const ofTask =
