@@ -34,6 +34,10 @@ export const calls: Record<string, Input> = {
     ...job,
     dedupe: { key: "main", keep: "last" },
   }),
+  "jobs.enqueue, under max_queued": async ({ site, later }) => {
+    later("tenants.update", { tenant, max_queued: null });
+    return (await site.call("tenants.update", { tenant, max_queued: 1_000_000 }), job);
+  },
   "jobs.enqueueMany": { jobs: [job, job] },
   "jobs.enqueueMany, a chain": { jobs: chain },
   "jobs.cancel": ({ queued }) => queued(),

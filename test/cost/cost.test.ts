@@ -76,7 +76,7 @@ test.each(Object.entries(axes))(
   "with ten times the %s, in another tenant and then in its own, a call reads no more",
   async (axis, { size, grow }) => {
     const site = await openSite();
-    await site.call("tenants.update", { tenant, retention_days: 30, max_queued: 1_000_000 });
+    await site.call("tenants.update", { tenant, retention_days: 30 });
     await newScene(site).scanned();
     // The measurements leave some history of their own, which must not look like growth.
     await measureAll(site);

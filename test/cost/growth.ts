@@ -15,7 +15,7 @@ const unfinished: AxisName[] = ["backlog", "lanes", "keys", "needs"];
 /** What must read more as something grows, and why. It may grow in proportion, and no faster. All else is flat. */
 export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] = [
   {
-    probes: ["queue.stats", "relation queue_depth"],
+    probes: ["queue.stats", "relation queue_depth", "jobs.enqueue, under max_queued"],
     stages: own(...unfinished),
     because: "It counts the tenant's unfinished jobs. A counter would be a row that every enqueue and lease waits for.",
   },
@@ -30,9 +30,9 @@ export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] 
     because: "It looks at every active job. Expiry times have no index, so that a heartbeat writes none.",
   },
   {
-    probes: ["task retention", "jobs.list, of all tenants"],
+    probes: ["task retention", "task lanes", "jobs.list, of all tenants", "jobs.lease, for any tenant"],
     stages: anyones("tenants"),
-    because: "It looks once at each tenant, by an index that begins with the tenant.",
+    because: "It spans all tenants, and looks once at each.",
   },
   {
     probes: ["jobs.list, by type", "jobs.list, by runner"],
