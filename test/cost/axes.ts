@@ -1,4 +1,4 @@
-import { range, scanResult, type Site } from "./site.js";
+import { batchSize, range, scanResult, type Site } from "./site.js";
 
 export type AxisName = keyof typeof axes;
 
@@ -32,8 +32,8 @@ export const axes = {
         await site.call("jobs.appendLog", { ...lease, seq: 0, text: "scanning\n".repeat(100) });
         await site.call("jobs.cancel", { tenant, job_id: lease.job_id });
       }
-      for (let at = 0; at < leases.length; at += 5000) {
-        const items = leases.slice(at, at + 5000).map((lease) => ({ ...lease, result: { status: "succeeded" } }));
+      for (let at = 0; at < leases.length; at += batchSize) {
+        const items = leases.slice(at, at + batchSize).map((lease) => ({ ...lease, result: { status: "succeeded" } }));
         await site.call("jobs.completeMany", { items });
       }
     },

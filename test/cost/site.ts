@@ -17,6 +17,9 @@ export type Site = Awaited<ReturnType<typeof openSite>>;
 /** Buffers by table. A table's indexes and TOAST count as its own. */
 export type Buffers = Record<string, number>;
 
+/** The same at every size. Jobs of one batch share their time, so a list may read all of a batch to order them. */
+export const batchSize = 250;
+
 export const range = (from: number, to: number) => Array.from({ length: to - from }, (_, index) => from + index);
 export const held = ({ job, lease_token }) => ({ tenant: job.tenant, job_id: job.id, lease_token });
 
@@ -101,8 +104,8 @@ async function openSite(cluster: Cluster) {
     },
 
     async enqueue(jobs: object[]) {
-      for (let from = 0; from < jobs.length; from += 5000) {
-        await call("jobs.enqueueMany", { jobs: jobs.slice(from, from + 5000) });
+      for (let from = 0; from < jobs.length; from += batchSize) {
+        await call("jobs.enqueueMany", { jobs: jobs.slice(from, from + batchSize) });
       }
     },
 
