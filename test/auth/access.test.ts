@@ -48,7 +48,9 @@ async function globexRows() {
   const tables = await sql`
     select tablename from pg_tables join information_schema.columns on (table_schema, table_name) = (schemaname, tablename)
     where schemaname = 'werkbank' and column_name = 'tenant' and tablename not in ${sql(restless)} order by 1`;
-  const rows = tables.map(({ tablename }) => `select '${tablename}' || t::text as row from werkbank.${tablename} t where tenant = 'globex'`);
+  const rows = tables.map(
+    ({ tablename }) => `select '${tablename}' || t::text as row from werkbank.${tablename} t where tenant = 'globex'`,
+  );
   const events = "select id || type from werkbank.events where tenant = 'globex'";
   return (await sql.unsafe(`${[...rows, events].join(" union all ")} order by 1`)).map(({ row }) => row);
 }
@@ -77,12 +79,10 @@ afterAll(async () => {
 });
 
 test("the table lists every procedure", () => {
-  expect(Object.keys(access).filter((name) => name in procedures).sort()) //WIP
-.toEqual(Object.keys(procedures).sort());
+  expect(Object.keys(access).sort()).toEqual(Object.keys(procedures).sort());
 });
 
-describe.each(Object.entries(access).filter(([name]) => name in procedures)) //WIP
-("%s", (name, [roles, input, status = 200]) => {
+describe.each(Object.entries(access))("%s", (name, [roles, input, status = 200]) => {
   test(`is open to ${roles}, and to nobody else`, async () => {
     expect((await call(name, input("acme"))).status).toBe(401);
     for (const { role, kind, token } of callers) {
@@ -149,9 +149,13 @@ test("a submitter cancels its own jobs and lists their artifacts, and no other s
 });
 
 test("a token for previews changes no finding and no other job, whichever procedure it calls", async () => {
-  const { token } = await server.admin.tokens.create.mutate({ role: "submitter", tenants: ["globex"], previews_only: true });
+  const { token } = await server.admin.tokens.create.mutate({
+    role: "submitter",
+    tenants: ["globex"],
+    previews_only: true,
+  });
   const before = await globexRows();
-  for (const [name, [, input]] of Object.entries(access).filter(([name]) => name in procedures)) { //WIP
+  for (const [name, [, input]] of Object.entries(access)) {
     await call(name, input("globex"), token);
     expect(await globexRows(), name).toEqual(before);
   }

@@ -64,7 +64,10 @@ const breaches: [string, (run: ReturnType<typeof cleanRun>) => unknown][] = [
   ],
   [
     "hooli/main had 2 jobs under way",
-    ({ jobs, add }) => (jobs.forEach((job) => (job.dedupe = { key: "main", keep: "first" })), add({ op: "enqueue", job: "b", got: 2 })),
+    ({ jobs, add }) => (
+      jobs.forEach((job) => (job.dedupe = { key: "main", keep: "first" })),
+      add({ op: "enqueue", job: "b", got: 2 })
+    ),
   ],
   ["job.ended of a never arrived", ({ received }) => received.delete("end-a")],
   ["event phantom arrived, and is not stored", ({ received }) => received.add("phantom")],

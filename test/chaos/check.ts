@@ -135,7 +135,8 @@ export function check(plan: Plan, journal: Entry[], stored: Stored, crashes: str
     const count = ends.get(id)?.length ?? 0;
     must("events", count === 1, `${id} has ${count} events for its end`);
   }
-  for (const { id, type, subject } of stored.events) must("events", received.has(id), `${type} of ${subject} never arrived`);
+  for (const { id, type, subject } of stored.events)
+    must("events", received.has(id), `${type} of ${subject} never arrived`);
   const committed = new Set(stored.events.map(({ id }) => id));
   for (const id of received) must("events", committed.has(id), `event ${id} arrived, and is not stored`);
 

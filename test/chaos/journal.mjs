@@ -22,7 +22,8 @@ const renewed = (item, reply) => held("heartbeat", item, verdict(!reply.error));
 
 /** From a procedure's input and output to entries. A refusal of the whole call arrives as `{ error }`. */
 const readers = {
-  "jobs.enqueueMany": ({ jobs }, replies) => each(jobs, replies, (asked, { id, conflict }) => ({ op: "enqueue", job: id, asked: asked.id, conflict })),
+  "jobs.enqueueMany": ({ jobs }, replies) =>
+    each(jobs, replies, (asked, { id, conflict }) => ({ op: "enqueue", job: id, asked: asked.id, conflict })),
   "jobs.cancel": ({ job_id }, { matched }) => [{ op: "cancel", job: job_id, answer: verdict(matched) }],
   "jobs.lease": (request, lease) => (lease ? [granted(lease, request)] : []),
   "jobs.heartbeat": (item, reply) => [renewed(item, reply)],

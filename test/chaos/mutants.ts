@@ -12,7 +12,7 @@ const inFunction = (within: string, find: Edit["find"], put: string): Edit => ({
 export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
   "token-check": {
     refutes: "tokens",
-    edits: ["lock_lease", "complete_batch", "complete_with_findings"].map((name) =>
+    edits: ["lock_lease", "complete_batch", "held_scan"].map((name) =>
       inFunction(name, /\bl\.lease_token = (p_token|item\.token)/g, "l.lease_token is not null"),
     ),
   },
@@ -35,23 +35,22 @@ export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
     refutes: "results",
     edits: [
       inFunction(
-        "complete_with_findings",
-        "perform werkbank.store_findings(v_scan, 'finding', p_findings);",
-        "insert into public.later values (p_token, v_scan, p_findings);",
+        "complete_scan",
+        "perform werkbank.store_scan(v_scan, p_matched);",
+        "insert into public.later values (p_token, v_scan, p_matched);",
       ),
       inFunction(
-        "complete_with_findings",
+        "complete_scan",
         /^create /g,
-        "create table public.later (token bytea primary key, scan werkbank.scan, findings json);\ncreate ",
+        "create table public.later (token bytea primary key, scan werkbank.scan, matched werkbank.matched_scan);\ncreate ",
       ),
       {
-        file: "dist/queue/complete.js",
-        find: 'return answer === "target_busy" ? "busy" : answer;',
-        put: `if (!Number.isNaN(Number(answer))) {
-          const second = sql\`select werkbank.store_findings(scan, 'finding', findings) from public.later where token = \${row.token}::text::bytea\`;
-          await withinShare(call, "findings", () => call.db.rows(second));
-        }
-        $&`,
+        file: "dist/findings/store.js",
+        find: "return selectJson(call, asActor(call, completion));",
+        put: `const answer = await selectJson(call, asActor(call, completion));
+          const second = sql\`select werkbank.store_scan(scan, matched) from public.later where token = \${row.token}::text::bytea\`;
+          if (/^\\d/.test(answer)) await call.db.rows(second);
+          return answer;`,
       },
     ],
   },

@@ -37,7 +37,9 @@ export function* breachesOfDedupe(plan: Plan, enqueues: Entry[], leases: Lease[]
   const [repliesOf, leasesOf] = [groupBy(enqueues, ({ job }) => job), groupBy(leases, ({ job }) => job)];
   const wanted = plan.jobs.filter(({ id, dedupe }) => dedupe && !stored.jobs.get(id)?.cancelled);
   for (const [key, jobs] of groupBy(wanted, ({ tenant, dedupe }) => `${tenant}/${dedupe!.key}`)) {
-    const spans = jobs.map(({ id }) => spanOver(leasesOf.get(id) ?? [], Math.min(...(repliesOf.get(id) ?? []).map(({ got }) => got))));
+    const spans = jobs.map(({ id }) =>
+      spanOver(leasesOf.get(id) ?? [], Math.min(...(repliesOf.get(id) ?? []).map(({ got }) => got))),
+    );
     if (peakOf(spans) > 1) yield `${key} had ${peakOf(spans)} jobs under way`;
   }
 }

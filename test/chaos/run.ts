@@ -37,7 +37,8 @@ async function comesDownTo(most: number, count: () => Promise<number>) {
 
 const drainTo = ({ sql }: Fleet, most: number) =>
   comesDownTo(most, async () => {
-    const [row] = await sql`select coalesce(sum(ready + delayed + blocked + active), 0)::int as jobs from werkbank.queue_depth`;
+    const [row] =
+      await sql`select coalesce(sum(ready + delayed + blocked + active), 0)::int as jobs from werkbank.queue_depth`;
     return row!.jobs;
   });
 
@@ -79,7 +80,10 @@ export async function runChaos({ seed, jobs, faults, folder, edits }: RunOptions
     }
     await Promise.all([drive(), late.done]);
     await Promise.all(fleet.runners.map((runner) => runner.stop("SIGTERM")));
-    await comesDownTo(0, async () => (await readEvents(fleet.sql)).filter(({ id }) => !receiver.accepted.has(id)).length);
+    await comesDownTo(
+      0,
+      async () => (await readEvents(fleet.sql)).filter(({ id }) => !receiver.accepted.has(id)).length,
+    );
 
     const stored = await readStored(fleet.sql, client);
     return { faults: dealer.counts, ...check(plan, readJournals(folder), stored, fleet.crashes, receiver.accepted) };

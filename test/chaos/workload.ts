@@ -80,7 +80,8 @@ export function planJobs(seed: number, count: number): Plan {
   while (plan.jobs.length < count) {
     const tenant = pick(tenantShares);
     const recent = idsOf.get(tenant)!.slice(-30);
-    const someRecent = (share: number) => (recent.length > 0 && chance(share) ? [...new Set([pick(recent), pick(recent)])] : []);
+    const someRecent = (share: number) =>
+      recent.length > 0 && chance(share) ? [...new Set([pick(recent), pick(recent)])] : [];
     if (count - plan.jobs.length >= 3 && chance(0.03)) {
       const onDevice = { concurrency_key: anyKey(), keep_key: true };
       const provision = add(tenant, onDevice);
@@ -90,7 +91,11 @@ export function planJobs(seed: number, count: number): Plan {
       const keep = pick(["first", "last"] as const);
       add(tenant, { dedupe: { key: `${keep}-${between(1, 3)}`, keep } });
     } else {
-      add(tenant, { concurrency_key: chance(0.1) ? anyKey() : undefined, needs: someRecent(0.08), after: someRecent(0.04) });
+      add(tenant, {
+        concurrency_key: chance(0.1) ? anyKey() : undefined,
+        needs: someRecent(0.08),
+        after: someRecent(0.04),
+      });
     }
   }
   return plan;

@@ -11,9 +11,7 @@ import { type Buffers, type Site, useSites } from "./site.js";
 const openSite = useSites();
 
 /** COST_ONLY is a pattern that picks probes by name, for a quick run. */
-const chosen = Object.entries(probes)
-  .filter(([name]) => new RegExp(process.env.COST_ONLY ?? "").test(name))
-  .filter(([name]) => !(name in calls) || name.split(",")[0]! in procedures); //WIP
+const chosen = Object.entries(probes).filter(([name]) => new RegExp(process.env.COST_ONLY ?? "").test(name));
 
 async function measureAll(site: Site) {
   await site.finishUpkeep();
@@ -24,10 +22,6 @@ async function measureAll(site: Site) {
     try {
       measured.set(name, await site.buffersOf(await arrange(scene)));
     } catch (cause) {
-      if (/unknown key|procedure on path|does not exist|is not a function|no such route/.test(String(cause))) {
-        await scene.clear();
-        continue;
-      } //WIP
       throw new Error(`${name} could not be measured: ${String(cause)}`, { cause });
     }
     await scene.clear();

@@ -58,6 +58,10 @@ export const tasks: Record<string, (scene: Scene) => Promise<Date | void>> = {
   sweep: ({ active }) =>
     active({ max_attempts: 1, concurrency_key: "lost" }, { lease_ttl_secs: 1 }).then(() => soon(2)),
   schedules: ({ schedule }) => schedule("* * * * * *").then(() => soon(2)),
+  schedule_runs: async ({ site, schedule }) => {
+    const { job_ids } = await site.call("schedules.run", await schedule());
+    await site.call("jobs.cancel", { tenant, job_id: job_ids[0] });
+  },
   rechecks: async ({ active, queued }) => void (await queued({ needs: [(await active()).job_id] })),
   lanes: async ({ ended }) => void (await ended()),
   throughput: async ({ ended }) => void (await ended()),
@@ -71,7 +75,13 @@ export const tasks: Record<string, (scene: Scene) => Promise<Date | void>> = {
   events: nothing,
   blobs: nothing,
   async triages({ site }) {
-    await site.call("findings.triage", { tenant, target_id: "shop", fingerprint: "f2", status: "accepted_risk", until: soon(60) });
+    await site.call("findings.triage", {
+      tenant,
+      target_id: "shop",
+      fingerprint: "f2",
+      status: "accepted_risk",
+      until: soon(60),
+    });
     return soon(120);
   },
 };

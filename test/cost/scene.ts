@@ -61,7 +61,11 @@ export function newScene(site: Site) {
       const body = newName();
       const sha256 = hash("sha256", body);
       const address = `${site.url}/api/v1/werkbank/blobs?tenant=${tenant}&sha256=${sha256}`;
-      const response = await fetch(address, { method: "PUT", body, headers: { authorization: `Bearer ${site.token}` } });
+      const response = await fetch(address, {
+        method: "PUT",
+        body,
+        headers: { authorization: `Bearer ${site.token}` },
+      });
       expect(response.ok, await response.text()).toBe(true);
       return sha256;
     },

@@ -25,7 +25,9 @@ async function startPair(world: World) {
   return { primary, replica: { ...replica, sql } };
 }
 
-test("a synchronous replica that is promoted under load has every acknowledged write, lease and event", async ({ world }) => {
+test("a synchronous replica that is promoted under load has every acknowledged write, lease and event", async ({
+  world,
+}) => {
   const { primary, replica } = await startPair(world);
   const bothHosts = primary.url.replace(`:${primary.port}/`, `:${primary.port},127.0.0.1:${replica.port}/`);
   const server = await world.server(bothHosts, { WERKBANK_GRACE_SECS: "30" });
@@ -55,6 +57,10 @@ test("a synchronous replica that is promoted under load has every acknowledged w
   expect([load.statuses, await server.health()]).toEqual([new Set([200, 503]), 200]);
 
   await server.client.tenants.update.mutate({ tenant, paused: true });
-  const later = await server.client.events.list.query({ tenant, cursor: feed.next_cursor, types: ["tenant.updated", "tenant.paused"] });
+  const later = await server.client.events.list.query({
+    tenant,
+    cursor: feed.next_cursor,
+    types: ["tenant.updated", "tenant.paused"],
+  });
   expect(later.items.map(({ type }) => type)).toEqual(["tenant.paused"]);
 });

@@ -31,7 +31,8 @@ function* drain({ model }: Trial): Generator<Step> {
 
 /** Whether a job waits for a key that no active job has. */
 const keepsOutsiderOut = ({ model }: Trial) =>
-  model.live().length === 0 && model.jobs.some((job) => job.status === "queued" && model.obstacle(job) === "concurrency_key");
+  model.live().length === 0 &&
+  model.jobs.some((job) => job.status === "queued" && model.obstacle(job) === "concurrency_key");
 
 test(`the queue does what the model does, in ${numRuns} sequences from seed ${seed}`, { timeout: 0 }, async () => {
   const { world } = jobs;

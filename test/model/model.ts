@@ -41,7 +41,14 @@ export class Model {
         return "invalid";
       }
       const due = Math.max(this.now, spec.run_at ?? 0);
-      const job = { spec, status: "queued", due, cancelRequested: false, attempts: [], chain: spec.keep_key ? chain : [] };
+      const job = {
+        spec,
+        status: "queued",
+        due,
+        cancelRequested: false,
+        attempts: [],
+        chain: spec.keep_key ? chain : [],
+      };
       this.jobs.push(job);
       // No submission here has more than one chain.
       if (spec.keep_key) chain.push(job);
@@ -88,9 +95,12 @@ export class Model {
     const { tenant, concurrency_key: key } = job.spec;
     const ofTenant = this.jobs.filter((other) => other.spec.tenant === tenant);
     const active = ofTenant.filter(isActive);
-    const holders = ofTenant.filter((other) => isActive(other) || (holdsKey(other.chain) && !other.chain.includes(job)));
+    const holders = ofTenant.filter(
+      (other) => isActive(other) || (holdsKey(other.chain) && !other.chain.includes(job)),
+    );
     if (this.tenants[tenant]!.paused) return "paused";
-    if (this.needsOf(job).some(({ status }) => status !== "succeeded") || !this.aftersOf(job).every(isFinal)) return "needs";
+    if (this.needsOf(job).some(({ status }) => status !== "succeeded") || !this.aftersOf(job).every(isFinal))
+      return "needs";
     if (job.due > this.now) return "delayed";
     if (key !== null && holders.some(({ spec }) => spec.concurrency_key === key)) return "concurrency_key";
     return active.length >= (this.tenants[tenant]!.max_active ?? Infinity) ? "tenant_limit" : null;

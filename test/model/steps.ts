@@ -25,7 +25,10 @@ const job = table({
   retry_delay_secs: fc.constantFrom(null, 0, 10, 2000),
   concurrency_key: fc.constantFrom(null, null, "k1", "k1", "k2"),
   keep_key: fc.constant(false),
-  dedupe: fc.oneof({ arbitrary: fc.constant(null), weight: 5 }, table({ key: fc.constantFrom("d1", "d1", "d2"), keep: fc.constantFrom("first", "last") })),
+  dedupe: fc.oneof(
+    { arbitrary: fc.constant(null), weight: 5 },
+    table({ key: fc.constantFrom("d1", "d1", "d2"), keep: fc.constantFrom("first", "last") }),
+  ),
 });
 
 const request = table({
@@ -53,7 +56,11 @@ function kind<const Name extends string, Shape>(
 
 const step = fc.oneof(
   kind(10, "enqueue", { jobs: few(job, 4) }),
-  kind(3, "enqueueChain", { jobs: few(job, 3), key: fc.constantFrom("k1", "k1", "k2"), links: few(fc.constantFrom("needs", "after", null), 2) }),
+  kind(3, "enqueueChain", {
+    jobs: few(job, 3),
+    key: fc.constantFrom("k1", "k1", "k2"),
+    links: few(fc.constantFrom("needs", "after", null), 2),
+  }),
   kind(1, "enqueueAgain", { pick }),
   kind(12, "lease", { request, max }),
   kind(4, "heartbeat", { items: few(table({ pick, ttl: fc.option(ttl, { freq: 2 }) }), 3) }),
@@ -85,7 +92,5 @@ const common = fc
 export const sequences = fc
   .tuple(common, fc.array(step, { maxLength: 100, size: "max" }))
   .map(([fields, steps]) =>
-    steps.map((each) =>
-      "jobs" in each ? { ...each, jobs: each.jobs.map((one) => ({ ...one, ...fields })) } : each,
-    ),
+    steps.map((each) => ("jobs" in each ? { ...each, jobs: each.jobs.map((one) => ({ ...one, ...fields })) } : each)),
   );

@@ -127,7 +127,13 @@ export class Trial {
     return jobs.map((job, index) => {
       const linked = (how: string) => (links[index - 1] === how ? [`c${this.#named - 1}`] : []);
       const [needs, after] = [linked("needs"), linked("after")];
-      const own = { tenant: jobs[0]!.tenant, id: `c${this.#named++}`, concurrency_key: key, keep_key: true, dedupe: null };
+      const own = {
+        tenant: jobs[0]!.tenant,
+        id: `c${this.#named++}`,
+        concurrency_key: key,
+        keep_key: true,
+        dedupe: null,
+      };
       return { ...job, ...own, needs, after, run_at: job.run_at && this.model.now + job.run_at };
     });
   }
