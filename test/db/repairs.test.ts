@@ -143,6 +143,7 @@ test("every query of the runbook finds something, and every repair changes somet
   });
   await lease("acme", "lab-1");
   await server.admin.jobs.enqueue.mutate({ tenant: "acme", ...job, id: "scan-1", run_at: farOff });
+  await server.admin.schedules.put.mutate({ tenant: "acme", name: "nightly", cron: "0 2 1 1 *", job });
   await repair("pause", "acme");
 
   const [, runbook] = /\n## Runbook\n(.*?)\n## /s.exec(readGuide("sql.md"))!;

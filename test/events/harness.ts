@@ -66,6 +66,8 @@ export function helpersOf(server: TestServer) {
     await admin.jobs.enqueue.mutate({ tenant, ...job, id: "first", labels: ["rare"], concurrency_key: "plc" });
     await admin.jobs.enqueue.mutate({ tenant, ...job, needs: ["first"] });
     await admin.schedules.put.mutate({ tenant, name: "nightly", cron: "0 2 1 1 *", job });
+    await admin.schedules.put.mutate({ tenant, name: "chain", cron: "0 2 1 1 *", jobs: [job, job] });
+    await admin.schedules.run.mutate({ tenant, name: "chain" });
     return done;
   }
 

@@ -82,6 +82,22 @@ test("servers remove a large tenant in batches", async () => {
   await expect.poll(() => tablesWith(tenant), deadline).toEqual([]);
 });
 
+test("a tenant's files go too, a few chunks at a time", async () => {
+  const tenant = await newTenant();
+  await server.sql`
+    with blob as (
+      insert into werkbank.blobs (tenant, id, sha256, size, stored, storage, is_input, check_at)
+      values (${tenant}, gen_random_uuid(), 'digest', 200, true, 'postgres', true, 'infinity') returning tenant, id
+    )
+    insert into werkbank.blob_chunks (tenant, blob_id, seq, data) select tenant, id, n, 'x' from blob, generate_series(1, 200) n`;
+  const left = await server.sql.begin(async (tx) => {
+    await tx`select werkbank.delete_tenant(${tenant})`;
+    return (await tx`select from werkbank.blob_chunks where tenant = ${tenant}`).length;
+  });
+  expect(left).toBeGreaterThan(100);
+  await expect.poll(() => tablesWith(tenant), deadline).toEqual([]);
+});
+
 test("with no server, a name is refused while much of its data is left, and late rows are not inherited", async () => {
   const { sql } = await databaseForTest();
   await sql`insert into werkbank.tenants (tenant) values ('large'), ('late')`;

@@ -1,4 +1,5 @@
 import { bigint, boolean, integer, text } from "drizzle-orm/pg-core";
+import { finalStatuses } from "../../contract/job.js";
 import { overlaps } from "../../contract/schedules.js";
 import { json, time, werkbank } from "../schema/columns.js";
 
@@ -24,7 +25,13 @@ export const scheduleStatus = werkbank
     overlap: text({ enum: overlaps }).notNull(),
     paused: boolean().notNull(),
     next_run_at: time(),
-    last_job_id: text(),
+    last_run_at: time(),
+    last_job_ids: text().array().notNull(),
+    last_status: text({ enum: finalStatuses }),
+    last_success_at: time(),
+    failed_runs: integer().notNull(),
+    skipped_slots: integer().notNull(),
+    error: text(),
     created_at: time().notNull(),
     jobs: json().$type<Record<string, unknown>[]>().notNull(),
   })
