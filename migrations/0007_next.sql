@@ -410,22 +410,25 @@ declare
   v_relation record;
 begin
   for v_relation in
-    select c.oid::regclass as name, c.relkind = 'v' as is_view from pg_class c
+    select c.oid::regclass as name, c.relkind, c.relrowsecurity, c.reloptions from pg_class c
     where c.relnamespace = 'werkbank'::regnamespace and c.relname <> 'reader_scope'
       and exists(select from aclexplode(c.relacl) granted where granted.grantee = to_regrole('werkbank_tenant_reader'))
-      and not c.relrowsecurity and not coalesce('security_barrier=true' = any(c.reloptions), false)
   loop
-    if v_relation.is_view then
+    if v_relation.relkind = 'v' then
+      continue when 'security_barrier=true' = any(v_relation.reloptions);
       execute format('alter view %s set (security_barrier = true)', v_relation.name);
-    else
+    elsif exists(select from pg_attribute where attrelid = v_relation.name and attname = 'tenant') then
+      continue when v_relation.relrowsecurity
+        and exists(select from pg_policy where polrelid = v_relation.name and polname = 'own_tenants');
+      -- Everyone else must see what they saw before: all rows, or what a DBA's own policies allow.
       execute format($guard$
         alter table %1$s enable row level security;
         drop policy if exists all_rows on %1$s;
         drop policy if exists own_tenants on %1$s;
-        create policy all_rows on %1$s using (true);
+        create policy all_rows on %1$s to %2$s using (true);
         create policy own_tenants on %1$s as restrictive to werkbank_tenant_reader
           using (coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true))
-      $guard$, v_relation.name);
+      $guard$, v_relation.name, case when v_relation.relrowsecurity then 'werkbank_tenant_reader' else 'public' end);
     end if;
   end loop;
 end $$;
@@ -4209,9 +4212,14 @@ order by r.runner_id, r.last_seen_at desc, r.tenant;
 comment on column werkbank.runner_status.drained is 'Whether it was drained, and so gets no more jobs.';
 
 create or replace view werkbank.schedule_status as
-select s.tenant, s.name, s.cron, s.timezone, s.overlap, s.paused, s.next_run_at, s.last_job_id, s.created_at,
-  -- An input's URL may be signed, and is then as secret as the environment.
-  jsonb_build_array((s.job - 'inputs') #- '{runtime, env}') as jobs
+select s.tenant, s.name, s.cron, s.timezone, s.overlap, s.paused, coalesce(s.next_run_at, s.jobs_next_run_at) as next_run_at,
+  s.last_run_at, coalesce(s.last_job_ids, '{}') as last_job_ids, s.last_status, s.last_success_at,
+  coalesce(s.failed_runs, 0) as failed_runs, coalesce(s.skipped_slots, 0) as skipped_slots, s.error, s.created_at,
+  to_jsonb(array(
+    -- An input's URL may be signed, and is then as secret as the environment.
+    select (listed.job - 'inputs') #- '{runtime, env}'
+    from jsonb_array_elements(coalesce(s.jobs, jsonb_build_array(s.job))) with ordinality listed (job, nth) order by nth
+  )) as jobs
 from werkbank.schedules s
 where coalesce(s.tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
 comment on view werkbank.schedule_status is 'Every schedule, without the secrets of its jobs.';
@@ -4222,7 +4230,13 @@ comment on column werkbank.schedule_status.timezone is 'The time zone in which c
 comment on column werkbank.schedule_status.overlap is 'skip or allow: whether it fires while its last run is not final.';
 comment on column werkbank.schedule_status.paused is 'While true, it does not fire.';
 comment on column werkbank.schedule_status.next_run_at is 'When it fires next. Null while it is paused.';
-comment on column werkbank.schedule_status.last_job_id is 'The id of the job that it made last.';
+comment on column werkbank.schedule_status.last_run_at is 'When its last run was made.';
+comment on column werkbank.schedule_status.last_job_ids is 'The jobs of its last run.';
+comment on column werkbank.schedule_status.last_status is 'How its last run ended. Null until a server has seen that.';
+comment on column werkbank.schedule_status.last_success_at is 'When a run last ended with every job succeeded.';
+comment on column werkbank.schedule_status.failed_runs is 'How many runs have failed or expired since one succeeded.';
+comment on column werkbank.schedule_status.skipped_slots is 'How many slots made no jobs because the run before had not ended.';
+comment on column werkbank.schedule_status.error is 'Why it is due and cannot fire.';
 comment on column werkbank.schedule_status.created_at is 'When it was created.';
 comment on column werkbank.schedule_status.jobs is 'A list of the jobs that each run makes, without their inputs and runtime.env.';
 

@@ -31,22 +31,25 @@ declare
   v_relation record;
 begin
   for v_relation in
-    select c.oid::regclass as name, c.relkind = 'v' as is_view from pg_class c
+    select c.oid::regclass as name, c.relkind, c.relrowsecurity, c.reloptions from pg_class c
     where c.relnamespace = 'werkbank'::regnamespace and c.relname <> 'reader_scope'
       and exists(select from aclexplode(c.relacl) granted where granted.grantee = to_regrole('werkbank_tenant_reader'))
-      and not c.relrowsecurity and not coalesce('security_barrier=true' = any(c.reloptions), false)
   loop
-    if v_relation.is_view then
+    if v_relation.relkind = 'v' then
+      continue when 'security_barrier=true' = any(v_relation.reloptions);
       execute format('alter view %s set (security_barrier = true)', v_relation.name);
-    else
+    elsif exists(select from pg_attribute where attrelid = v_relation.name and attname = 'tenant') then
+      continue when v_relation.relrowsecurity
+        and exists(select from pg_policy where polrelid = v_relation.name and polname = 'own_tenants');
+      -- Everyone else must see what they saw before: all rows, or what a DBA's own policies allow.
       execute format($guard$
         alter table %1$s enable row level security;
         drop policy if exists all_rows on %1$s;
         drop policy if exists own_tenants on %1$s;
-        create policy all_rows on %1$s using (true);
+        create policy all_rows on %1$s to %2$s using (true);
         create policy own_tenants on %1$s as restrictive to werkbank_tenant_reader
           using (coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true))
-      $guard$, v_relation.name);
+      $guard$, v_relation.name, case when v_relation.relrowsecurity then 'werkbank_tenant_reader' else 'public' end);
     end if;
   end loop;
 end $$;

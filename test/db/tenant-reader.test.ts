@@ -140,6 +140,22 @@ test("applying the roles again changes nothing, and a migration that replaces a 
   expect(await pgDump(database.url, "--schema-only")).toBe(before);
 });
 
+test("a DBA's own row security keeps its effect, and does not widen the reader's", async () => {
+  const { url, sql } = await databaseForTest();
+  await psql(
+    url,
+    `insert into werkbank.tenants (tenant) values ('acme'), ('globex');
+    insert into werkbank.sbom_entries (tenant, target_id, scope, first_seen_at, last_seen_at, last_job_id, fingerprint, name, known_vulnerabilities)
+    select tenant, 't', 's', now(), now(), 'j', 'f', 'zlib', '[]' from werkbank.tenants;
+    alter table werkbank.sbom_entries enable row level security;
+    create policy theirs on werkbank.sbom_entries using (tenant = 'globex');
+    ${rolesSql({ tenants: ["acme"] })}`,
+  );
+  const seenBy = (role: string) =>
+    sql.begin((tx) => tx`set local role ${tx(role)}`.then(() => tenantsIn(tx as never, "sbom_entries")));
+  expect([await seenBy("werkbank_reader"), await seenBy("werkbank_reader_acme")]).toEqual([["globex"], ["acme"]]);
+});
+
 test("a tenant that does not exist, or whose role's name Postgres would cut, gets no reader", async () => {
   await expect(psql(database.url, rolesSql({ tenants: ["a".repeat(47)] }))).rejects.toThrow("does not exist");
   const exit = await runCli(["roles", "--sql", "--tenant", "a".repeat(48)]);
