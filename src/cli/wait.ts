@@ -26,8 +26,26 @@ function statusText(record: JobRecord): string {
   return progressText(record) ? `${running}: ${progressText(record)}` : running;
 }
 
+/** A job to wait for. Its step is easier to tell from the others than a generated id. */
+export interface AwaitedJob extends JobName {
+  step?: string;
+}
+
+interface Labels {
+  title: string;
+  logMark: string;
+}
+
+function labelsOf({ job_id, step }: AwaitedJob, all: AwaitedJob[]): Labels {
+  const isNamed = step !== undefined && all.filter((other) => other.step === step).length === 1;
+  return {
+    title: step === undefined ? job_id : `${step} (${job_id})`,
+    logMark: all.length > 1 ? `${safeLine(isNamed ? step : job_id)} | ` : "| ",
+  };
+}
+
 /** Shows one job's progress and log on stderr until it is final. Log lines carry a mark, so none can pose as a status. */
-async function watch(client: Client, name: JobName, logMark: string): Promise<JobDetails> {
+async function watch(client: Client, name: JobName, { title, logMark }: Labels): Promise<JobDetails> {
   const shown = { status: "", reason: "", attempt: 0 };
   let explainedAt = performance.now();
   let unfinishedLine = "";
@@ -51,15 +69,15 @@ async function watch(client: Client, name: JobName, logMark: string): Promise<Jo
     const { record } = event;
     if (!logGrew || isFinal(record.status)) endLine();
     logGrew = false;
-    if (statusText(record) !== shown.status) say(`${name.job_id}: ${(shown.status = statusText(record))}`);
+    if (statusText(record) !== shown.status) say(`${title}: ${(shown.status = statusText(record))}`);
     if (isFinal(record.status)) {
-      for (const warning of record.result?.warnings ?? []) say(`${name.job_id}: warning: ${warning}`);
+      for (const warning of record.result?.warnings ?? []) say(`${title}: warning: ${warning}`);
       return record;
     }
     if (record.status === "queued" && performance.now() - explainedAt > explainEveryMs) {
       const { reason, detail } = await patiently(() => client.jobs.explain.query(name));
       explainedAt = performance.now();
-      if (reason && reason !== shown.reason) say(`${name.job_id}: ${detail}`);
+      if (reason && reason !== shown.reason) say(`${title}: ${detail}`);
       shown.reason = reason ?? "";
     }
   }
@@ -67,12 +85,12 @@ async function watch(client: Client, name: JobName, logMark: string): Promise<Jo
 }
 
 /** The final record of each job, in order. */
-export async function waitForJobs(client: Client, names: JobName[]): Promise<JobDetails[]> {
+export async function waitForJobs(client: Client, jobs: AwaitedJob[]): Promise<JobDetails[]> {
   const records: JobDetails[] = [];
-  const pending = names.entries();
+  const pending = jobs.entries();
   async function followSome(): Promise<void> {
-    for (const [index, name] of pending) {
-      records[index] = await watch(client, name, names.length > 1 ? `${safeLine(name.job_id)} | ` : "| ");
+    for (const [index, job] of pending) {
+      records[index] = await watch(client, { tenant: job.tenant, job_id: job.job_id }, labelsOf(job, jobs));
     }
   }
   await Promise.all(Array.from({ length: followedAtOnce }, followSome));

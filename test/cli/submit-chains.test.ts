@@ -64,6 +64,17 @@ test("a job's warnings are shown by --wait and by jobs show", async () => {
   expect((await cli("jobs", "show", "warned")).stdout).toContain("\nwarning: two files were skipped\n");
 });
 
+test("--wait names the jobs of a chain by their steps", async () => {
+  const waiting = start("submit", jobFile(chain("x-steps")), "--wait");
+  const provision = await take("x-steps");
+  await provision.log("flashing\n");
+  await provision.finish({ status: "failed", error: "no power" });
+  const { code, stderr } = await waiting.exited;
+  expect(code).toBe(1);
+  expect(stderr).toContain(`provision | flashing\n`);
+  expect(stderr).toContain(`provision (${provision.held.job_id}): failed: no power\n`);
+});
+
 test("a job that dedupe leaves out is reported with the one that stands in", async () => {
   const job = { type: "x-dedupe", target_id: "t", dedupe: { key: "main", keep: "first" } } as const;
   await server().admin.jobs.enqueue.mutate({ ...job, tenant: "acme", id: "earlier" });

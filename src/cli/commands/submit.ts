@@ -50,7 +50,7 @@ async function submit(remote: Remote, written: FileJob[][], options: SubmitOptio
     throw new Failure(1, ...conflicts.map(({ id }) => `job ${id} ${advice}`));
   }
   if (!waits) return;
-  const names = replies.map(({ id }, index) => ({ job_id: id, tenant: jobs[index]?.tenant }));
+  const names = replies.map(({ id }, index) => ({ job_id: id, tenant: jobs[index]?.tenant, step: jobs[index]?.step }));
   await judge(remote.client, await waitForJobs(remote.client, names), options);
 }
 
