@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import type { AbortCode } from "../contract/errors.js";
+import { type AbortCode, WerkbankError } from "../contract/errors.js";
 import { limits } from "../contract/limits.js";
 import type { Result } from "../contract/result.js";
 import { cutText, fitsBytes } from "../contract/text.js";
@@ -45,6 +45,8 @@ export function describeThrown(thrown: unknown): string {
   let text = describeOne(thrown);
   let cause = thrown;
   for (let depth = 0; depth < causesShown && cause instanceof Error; depth++) {
+    // A WerkbankError's message is what is safe to show of its cause.
+    if (cause instanceof WerkbankError) break;
     cause = cause.cause;
     // Any other cause is data, such as a request with its credentials, and every viewer can read a job's error.
     if (!(cause instanceof Error) && typeof cause !== "string") break;

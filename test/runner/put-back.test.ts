@@ -1,4 +1,5 @@
 import { describe, expect } from "vitest";
+import { WerkbankError } from "../../src/contract/index.js";
 import { JobError, ReleaseJob } from "../../src/runner/index.js";
 import { ids, test, until } from "./harness.js";
 
@@ -52,8 +53,8 @@ describe.concurrent("a handler that puts its job back", () => {
 });
 
 describe.concurrent("a thrown error", () => {
-  test("is reported with its causes, but not with data that stands as one", async ({ world }) => {
-    await world.enqueue("fetch", "data", "cycle");
+  test("is reported with its causes, but not with those that may hold secrets", async ({ world }) => {
+    await world.enqueue("fetch", "data", "cycle", "named");
     const refused = new AggregateError([new Error("connect ECONNREFUSED ::1"), new Error("connect ECONNREFUSED 127")]);
     const cycle = new Error("round");
     cycle.cause = cycle;
@@ -61,10 +62,12 @@ describe.concurrent("a thrown error", () => {
       fetch: new TypeError("fetch failed", { cause: refused }),
       data: new JobError("login failed", { cause: { password: "hunter2" } }),
       cycle,
+      named: new WerkbankError("invalid", "the download failed", { cause: new Error("?signature=hunter2") }),
     };
     world.start((job) => Promise.reject(errors[job.id]));
     expect((await world.ended("fetch")).error).toBe("fetch failed: connect ECONNREFUSED ::1, connect ECONNREFUSED 127");
     expect((await world.ended("data")).error).toBe("login failed");
     expect((await world.ended("cycle")).error).toBe("round");
+    expect((await world.ended("named")).error).toBe("the download failed");
   });
 });
