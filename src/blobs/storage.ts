@@ -76,7 +76,12 @@ export async function callS3(
 export function s3Storage(bucket: S3Bucket): Storage {
   return {
     async write(blob, body) {
-      const headers = { "content-length": String(blob.size), "x-amz-content-sha256": blob.sha256 };
+      const headers = {
+        "content-length": String(blob.size),
+        "x-amz-content-sha256": blob.sha256,
+        // S3 closes the connection when it refuses, and its reason would be lost if the body were already under way.
+        ...(blob.size > 0 && { expect: "100-continue" }),
+      };
       await startOf(await callS3(bucket, objectOf(blob), { method: "PUT", headers, body }));
     },
     read: (blob) => callS3(bucket, objectOf(blob), {}),

@@ -72,16 +72,15 @@ export async function perform(task: Task, bench: Bench): Promise<Performance> {
     if (reason === "cancelled" || reason === "timeout") await keepArtifacts(task, files);
     return { is: "stopped" };
   }
-  if (await bench.shutdown.interrupted(exit)) {
-    await runCleanup(task, backend, "shutdown");
-    return { is: "interrupted" };
-  }
 
   const failed = commandProblem(exit, plan.successExitCodes) !== undefined;
   const unfitDisk = ranOutOfSpace(thrown)
     ? "the disk of work_dir is full"
     : await diskProblem(folders, failed ? roomFor.trustingFailure : roomFor.trustingSuccess);
-  const cleanupProblem = await runCleanup(task, backend, failed ? "failed" : "succeeded");
+  const interrupted = await bench.shutdown.interrupted(exit);
+  const cleanupProblem = await runCleanup(task, backend, interrupted ? "shutdown" : failed ? "failed" : "succeeded");
+  // The signal may also have come during the cleanup.
+  if (interrupted || (cleanupProblem && (await bench.shutdown.interrupted(exit)))) return { is: "interrupted" };
   const collected = hasOutput ? await collect(workspace.dir, backend.workspacePath, plan) : nothingCollected();
   collected.problems.push(...[cleanupProblem, unfitDisk].filter((problem) => problem !== undefined));
   if (hasOutput) await keepArtifacts(task, files);

@@ -42,6 +42,8 @@ export class ShutdownWatch {
 
   /** Whether a command that has just ended did so because of the signal that is stopping the runner. */
   async interrupted({ code }: Exit): Promise<boolean> {
+    // Ctrl-C also ends a program that was preparing the command, such as `docker create`, and leaves no exit code.
+    if (this.#stopping.aborted && code === undefined) return true;
     const wasSignalled = (): boolean => this.#witnessEnded || code === terminated;
     if (this.#stopping.aborted !== wasSignalled()) await sleep(togetherMs);
     return this.#stopping.aborted && wasSignalled();

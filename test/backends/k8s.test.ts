@@ -195,3 +195,20 @@ test("the API server accepts the example's manifest at the level restricted, and
   await admit(spec);
   await expect(admit({ ...spec, securityContext: {} })).rejects.toThrow("violates PodSecurity");
 });
+
+test("the server's manifests pass the restricted pod security level, and the migration Job gets its pod", async () => {
+  const labels = { "pod-security.kubernetes.io/enforce": "restricted" };
+  const scope = "/api/v1/namespaces/werkbank-server";
+  await cluster.admin("POST", "/api/v1/namespaces", { metadata: { name: "werkbank-server", labels } });
+  await cluster.apply("examples/k8s/server-migrate.yaml");
+  await expect
+    .poll(async () => (await cluster.admin("GET", `${scope}/pods`)).items, { timeout: 30_000 })
+    .toHaveLength(1);
+  const [deployment, service] = await cluster.apply("examples/k8s/server.yaml", "&dryRun=All");
+  const { metadata, spec } = deployment.spec.template;
+  const pod = await cluster.admin("POST", `${scope}/pods?dryRun=All`, {
+    metadata: { ...metadata, name: "server" },
+    spec,
+  });
+  expect(pod.metadata.labels).toEqual(service.spec.selector);
+});

@@ -1,66 +1,27 @@
 import { randomBytes } from "node:crypto";
-import { rmSync } from "node:fs";
-import { join } from "node:path";
-import { AwsClient } from "aws4fetch";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { bytesOf, contentOf, textOf, useFiles } from "../blobs/harness.js";
-import { failedWith, newFolder, patiently, sh, sha256, useQueue, write } from "../executors/harness.js";
+import { failedWith, patiently, sh, sha256, useQueue } from "../executors/harness.js";
 import { startServer } from "../support/server.js";
-import { freePorts, startDaemon } from "./support/daemon.js";
+import { startSeaweed } from "./support/seaweed.js";
 
 const keys = { AWS_ACCESS_KEY_ID: "runner", AWS_SECRET_ACCESS_KEY: "runner-secret", AWS_SESSION_TOKEN: undefined };
-const dir = newFolder();
-let endpoint: string;
-let stop: () => Promise<void>;
-
-async function call(method: string, path: string, body?: string) {
-  const client = new AwsClient({
-    accessKeyId: "admin",
-    secretAccessKey: "admin-secret",
-    service: "s3",
-    region: "us-east-1",
-    retries: 0,
-  });
-  const response = await client.fetch(`${endpoint}/${path}`, { method, body });
-  if (!response.ok) throw new Error(await response.text());
-  return response.text();
-}
-const put = (path: string, body?: string) => call("PUT", path, body);
+let store: Awaited<ReturnType<typeof startSeaweed>>;
+const put = (path: string, body: string) => store.call("PUT", path, body);
 
 beforeAll(async () => {
-  const ports = await freePorts(8);
-  const identities = [
-    { name: "admin", credentials: [{ accessKey: "admin", secretKey: "admin-secret" }], actions: ["Admin", "Write"] },
-    { name: "runner", credentials: [{ accessKey: "runner", secretKey: "runner-secret" }], actions: ["Read"] },
-  ];
-  endpoint = `http://127.0.0.1:${ports[6]}`;
-  const command = [
-    ..."weed server -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -s3 -s3.ip.bind=127.0.0.1".split(" "),
-    ..."-s3.port.iceberg=0 -master.volumeSizeLimitMB=16 -volume.minFreeSpace=0".split(" "),
-    ...["master", "volume", "filer", "s3"].flatMap((part, index) => [
-      `-${part}.port=${ports[2 * index]}`,
-      `-${part}.port.grpc=${ports[2 * index + 1]}`,
-    ]),
-    `-dir=${dir}`,
-    `-filer.localSocket=${dir}/filer.sock`,
-    `-s3.localSocket=${dir}/s3.sock`,
-    `-s3.config=${write(join(dir, "s3.json"), JSON.stringify({ identities }))}`,
-  ];
-  stop = await startDaemon(command, () => put("artifacts"), { cwd: dir });
+  store = await startSeaweed();
   await put(`artifacts/my%20blobs/acme/${sha256("firmware\n")}`, "firmware\n");
   await put(`artifacts/my%20blobs/acme/${sha256("expected")}`, "other");
 });
-afterAll(async () => {
-  await stop?.();
-  rmSync(dir, { recursive: true, force: true });
-});
+afterAll(() => store?.stop());
 
 const queue = useQueue();
 const blob = (content: string) => ({ inputs: { a: { blob: `sha256:${sha256(content)}` } } });
 
 function launch(env: Record<string, string | undefined>) {
   const runner = queue.configure({
-    blobs: { s3: { endpoint, bucket: "artifacts", prefix: "my blobs/{tenant}/" } },
+    blobs: { s3: { endpoint: store.endpoint, bucket: "artifacts", prefix: "my blobs/{tenant}/" } },
     profiles: { pentest: { command: sh('cat inputs/a; echo "${AWS_SECRET_ACCESS_KEY:-no key}"') } },
   });
   return { ...runner, process: queue.spawn(runner.configPath, env) };
@@ -83,7 +44,7 @@ test("a wrong key fails the job in S3's own words, and a missing one stops the r
 
 describe("behind the server", () => {
   const bucket = () => ({
-    endpoint,
+    endpoint: store.endpoint,
     bucket: "artifacts",
     prefix: "server/",
     accessKeyId: "admin",
@@ -91,7 +52,7 @@ describe("behind the server", () => {
   });
   const { server, as, start, passDay } = useFiles(() => ({ blobs: { s3: bucket() } }));
   const objects = async () =>
-    (await call("GET", "artifacts?list-type=2&prefix=server/")).match(/<Key>[^<]*[^/]</g)?.length ?? 0;
+    (await store.call("GET", "artifacts?list-type=2&prefix=server/")).match(/<Key>[^<]*[^/]</g)?.length ?? 0;
 
   async function upload({ url }: { url: string }, token: string, digest: string, body: string | Buffer) {
     const init = { method: "PUT", body, headers: { authorization: `Bearer ${token}` } };

@@ -5,6 +5,7 @@ import { WerkbankError } from "../../contract/errors.js";
 import { agentFor } from "../proxy.js";
 
 const silenceMs = 60_000;
+const continueMs = 3000;
 const maxErrorBytes = 16 * 1024;
 
 export interface StreamRequest {
@@ -43,7 +44,20 @@ export async function openStream({ url, method, headers, body, signal }: StreamR
       reject(error);
       request.destroy();
     });
-    source.pipe(request).once("close", () => source.destroy());
+    let timer: NodeJS.Timeout | undefined;
+    function sendBody(): void {
+      clearTimeout(timer);
+      request.off("continue", sendBody);
+      if (!response) source.pipe(request);
+    }
+    request.once("close", () => {
+      clearTimeout(timer);
+      source.destroy();
+    });
+    if (!headers?.expect) return sendBody();
+    // Not every server or proxy answers the question.
+    timer = setTimeout(sendBody, continueMs);
+    request.once("continue", sendBody);
   });
 }
 

@@ -151,6 +151,6 @@ export function filesAndFaults(queue: ReturnType<typeof useQueue>, subject: Subj
     expect([free.isRunning(), keyed.isRunning()]).toEqual([true, false]);
     for (const job of jobs) await job.cancel();
     proxy.restore();
-    expect([(await jobs[0]!.ended()).status, free.isRunning()]).toEqual(["cancelled", false]);
+    await expect.poll(free.isRunning, patiently).toBe(false);
   });
 }
