@@ -30,3 +30,5 @@ export type { AttemptRecord, JobRecord, RunnerRecord } from "./records.js";
 export type { FindingRecord, SbomRecord } from "./finding-records.js";
 export { type Result, resultSchema } from "./result.js";
 export { JobFailedError } from "./wait-for-job.js";
+export type { EventRecord, EventType } from "./events.js";
+export type { WebhookRecord } from "./webhooks.js";
