@@ -30,6 +30,16 @@ export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
     ],
   },
 
+  "chain-hold": {
+    refutes: "chains",
+    edits: [inFunction("start_chain", "p_now from unnest(v_keys) key", "$& where false")],
+  },
+
+  redelivery: {
+    refutes: "events",
+    edits: [inFunction("settle_deliveries", "any(p_delivered)", "any(p_delivered || p_failed)")],
+  },
+
   // The result is committed first, and the server then stores its findings with a second statement.
   "shared-transaction": {
     refutes: "results",
