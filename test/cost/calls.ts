@@ -45,11 +45,17 @@ export const calls: Record<string, Input> = {
     const first = await queued();
     return (await queued({ needs: [first.job_id] }), first);
   },
-  "jobs.cancelMany": after(({ queued }) => queued(), { tenant, where: { target_id: "shop" } }),
+  "jobs.cancelMany": async ({ queued }) => {
+    const target_id = newName();
+    return (await queued({ target_id }), { tenant, where: { target_id } });
+  },
   "jobs.retry": ({ ended }) => ended(),
-  "jobs.retryMany": async ({ ended, later }) => {
-    later("jobs.cancelMany", { tenant, where: { target_id: "shop" } });
-    return { tenant, where: { ids: [(await ended()).job_id] } };
+  "jobs.retryMany": async ({ site, queued, later }) => {
+    const target_id = newName();
+    const { job_id } = await queued({ target_id });
+    await site.call("jobs.cancel", { tenant, job_id });
+    later("jobs.cancelMany", { tenant, where: { target_id } });
+    return { tenant, where: { target_id } };
   },
 
   "jobs.lease": after(({ queued }) => queued(), request),
@@ -105,6 +111,7 @@ export const calls: Record<string, Input> = {
   "jobs.list, by target": { ...page, target_id: "absent" },
   "jobs.list, by type": { ...page, type: "x-absent" },
   "jobs.list, by id": { ...page, ids: ["absent"] },
+  "jobs.list, by chain": async ({ queued }) => ({ ...page, chain_of: (await queued()).job_id }),
   "jobs.list, by runner": { ...page, runner_id: "absent" },
   "jobs.list, failed last": { ...page, status: "failed", order: "finished_at" },
   "jobs.list, finished last": { ...page, order: "finished_at" },

@@ -20,9 +20,21 @@ export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] 
     because: "It counts the tenant's unfinished jobs. A counter would be a row that every enqueue and lease waits for.",
   },
   {
-    probes: ["runners.list", "relation active_leases"],
+    probes: ["relation active_leases"],
     stages: own("keys"),
-    because: "It shows or counts the tenant's active jobs.",
+    because: "It shows the tenant's active jobs.",
+  },
+  {
+    probes: ["runners.list", "relation runner_status", "jobs.explain", "jobs.explain, behind a key"],
+    stages: anyones("keys"),
+    because:
+      "A runner may serve all tenants, and its last sign of life is its newest heartbeat. " +
+      "Those have no index, so that a heartbeat writes none.",
+  },
+  {
+    probes: ["task lanes"],
+    stages: anyones("lanes"),
+    because: "It tidies up to 1,000 lanes in a run, and the smaller size has fewer.",
   },
   {
     probes: ["task sweep"],

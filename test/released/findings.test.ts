@@ -79,8 +79,10 @@ test("a released server's triage follows its flaw, outlasts a fix, and is in the
   const { tenant, scan, statuses, triage } = await begin();
   await scan(newest, 10);
   const fingerprint = await triage("released", 10, "accepted_risk");
+  await scan(newest, 14);
+  expect(await statuses()).toEqual(["14 accepted_risk"]);
   await scan(newest);
-  expect(await statuses()).toEqual(["10 fixed"]);
+  expect(await statuses()).toEqual(["14 fixed"]);
   await scan(newest, 14);
   expect(await statuses()).toEqual(["14 accepted_risk"]);
   const { items } = await site.today.api.findings.history.query({ tenant, target_id: "shop", fingerprint });

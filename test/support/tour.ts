@@ -97,7 +97,11 @@ async function tourChains({ admin, url, adminToken }: TestServer, runner: Client
   const [build] = (await admin.schedules.run.mutate(schedule)).job_ids as [string];
   const ended = admin.jobs.wait.query({ tenant, job_id: build });
   async function lease() {
-    const { job, lease_token } = (await runner.jobs.lease.mutate({ runner_id: "r1", executor: "shell", wait_secs: 30 }))!;
+    const { job, lease_token } = (await runner.jobs.lease.mutate({
+      runner_id: "r1",
+      executor: "shell",
+      wait_secs: 30,
+    }))!;
     return { job_id: job.id, lease_token };
   }
 
@@ -110,7 +114,9 @@ async function tourChains({ admin, url, adminToken }: TestServer, runner: Client
   await runner.jobs.complete.mutate({ ...building, result: { status: "failed" } });
   expect((await ended).status).toBe("failed");
   expect((await admin.artifacts.list.query({ tenant, job_id: build })).items).toHaveLength(1);
-  const download = await fetch(`${url}/api/v1/werkbank/artifacts?tenant=${tenant}&job_id=${build}&path=out/fw.bin`, { headers });
+  const download = await fetch(`${url}/api/v1/werkbank/artifacts?tenant=${tenant}&job_id=${build}&path=out/fw.bin`, {
+    headers,
+  });
   expect(await download.text()).toBe(body);
 
   const cleaning = await lease();
@@ -119,9 +125,14 @@ async function tourChains({ admin, url, adminToken }: TestServer, runner: Client
   const lastStatus = async () => (await admin.schedules.list.query({ tenant })).items[0]!.last_status;
   await expect.poll(lastStatus, deadline).toBe("failed");
 
-  expect(await admin.jobs.retryMany.mutate({ tenant, where: { type: job.type, status: "failed" } })).toEqual({ count: 1 });
+  expect(await admin.jobs.retryMany.mutate({ tenant, where: { type: job.type, status: "failed" } })).toEqual({
+    count: 1,
+  });
   const once = { ...job, dedupe: { key: "main" } };
-  expect((await admin.jobs.enqueueMany.mutate({ jobs: [once, once] })).map(({ created }) => created)).toEqual([true, false]);
+  expect((await admin.jobs.enqueueMany.mutate({ jobs: [once, once] })).map(({ created }) => created)).toEqual([
+    true,
+    false,
+  ]);
   expect(await admin.jobs.cancelMany.mutate({ tenant, where: { type: job.type } })).toEqual({ count: 2 });
 }
 
