@@ -405,7 +405,8 @@ create type werkbank.lease as (
 );
 comment on type werkbank.lease is 'Internal. An active job, and since when it could have been leased.';
 
-create or replace procedure werkbank.guard_tenant_readers() language plpgsql set search_path = pg_catalog, pg_temp as $$
+create or replace procedure werkbank.guard_tenant_readers() language plpgsql
+set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
 declare
   v_relation record;
 begin
@@ -3816,12 +3817,13 @@ comment on function werkbank.on_tenant_deleted is 'Internal. Ends a deleted tena
 create or replace function werkbank.on_tenant_name_taken() returns trigger language plpgsql
 security definer set search_path = pg_catalog, pg_temp as $$
 begin
+  -- A token can be issued only for a tenant that exists, so one that names this tenant was meant for an earlier one.
+  perform werkbank.withdraw_tenant_from_tokens(new.tenant);
   perform from werkbank.deleted_tenants where name = new.tenant for update;
   if not found then return null; end if;
   if not werkbank.purge_tenant(new.tenant, 5000) then
     raise exception 'tenant: the data of the deleted "%" is still being removed; try again later', new.tenant using errcode = 'WB409';
   end if;
-  perform werkbank.withdraw_tenant_from_tokens(new.tenant);
   delete from werkbank.deleted_tenants where name = new.tenant;
   return null;
 end $$;

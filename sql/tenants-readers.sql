@@ -26,7 +26,8 @@ comment on column werkbank.reader_scope.tenants is 'The tenants of a reader for 
 -- A security barrier keeps a join's keys out of a view, and row security stops a pg_dump by anyone but the owner.
 -- So both are turned on only where a reader for one tenant has rights. Replacing a view takes its barrier away,
 -- which is why every migration ends by calling this.
-create procedure werkbank.guard_tenant_readers() language plpgsql set search_path = pg_catalog, pg_temp as $$
+create procedure werkbank.guard_tenant_readers() language plpgsql
+set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
 declare
   v_relation record;
 begin

@@ -32,16 +32,20 @@ function asChatText(line: string): string {
     .replaceAll("](", `]${zeroWidthSpace}(`);
 }
 
+/** Most types read well as their noun, the subject and their verb. These have a subject of another kind. */
+function whatHappened({ type, subject }: EventRecord): string {
+  const [noun = "", verb = ""] = type.split(".");
+  if (type === "findings.triaged") return subject === null ? "Findings triaged" : `Findings of ${subject} triaged`;
+  if (noun === "findings") return `Job ${subject} ${verb}`;
+  return `${noun.charAt(0).toUpperCase()}${noun.slice(1)} ${subject} ${verb}`;
+}
+
 function textOf(event: EventRecord): string {
   const { summary, lines } = describeData(event);
-  const { type, tenant, subject, actor } = event;
-  const [noun = "", verb = ""] = type.split(".");
-  // The actor of these is the server's database user, which tells a reader nothing.
-  const isOutcome = /^(found|fixed|failed|failing|ended)$/.test(verb);
-  const what = lines.length > 0 ? `Job ${subject} ${verb} ${summary}` : [noun, subject, verb].filter(Boolean).join(" ");
-  const by = isOutcome ? "" : ` by ${actor}`;
-  const details = lines.length === 0 && summary ? ` (${summary})` : "";
-  const headline = `[${tenant}] ${what.charAt(0).toUpperCase()}${what.slice(1)}${by}${details}`;
+  // The actor of an outcome is only whoever stored it, which tells a reader nothing.
+  const by = /\.(found|fixed|failed|failing|ended)$/.test(event.type) ? "" : ` by ${event.actor}`;
+  const details = lines.length > 0 ? ` ${summary}` : summary && ` (${summary})`;
+  const headline = `[${event.tenant}] ${whatHappened(event)}${by}${details}`;
   return [headline, ...lines.map((line) => `• ${line}`)].map(asChatText).join("\n");
 }
 
