@@ -651,26 +651,28 @@ end $$;
 comment on function werkbank.start_chain is
   'Internal. Takes all the keys of a locked job''s chain. If another chain holds one, it makes the job wait for that chain, and says false.';
 
-create or replace function werkbank.continue_chain(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+create or replace function werkbank.continue_chain(p_tenant text, p_key text, p_now timestamptz) returns void language plpgsql as $$
 declare
   v_chain bigint;
   v_left record;
 begin
   select c.chain into v_chain from werkbank.chain_keys c
   where c.tenant = p_tenant and c.concurrency_key = p_key for update skip locked;
-  if not found then return false; end if;
-
-  select count(*) as jobs, array_agg(row_id) filter (where state = 'parked') as parked into v_left
-  from werkbank.jobs_of_chain(p_tenant, v_chain) where concurrency_key = p_key;
-  if v_left.jobs > 0 then
-    return (select coalesce(bool_and(werkbank.unpark(row_id, p_now)), true) from unnest(v_left.parked) row_id);
+  if found then
+    select count(*) as jobs, array_agg(row_id) filter (where state = 'parked') as parked into v_left
+    from werkbank.jobs_of_chain(p_tenant, v_chain) where concurrency_key = p_key;
+    if v_left.jobs = 0 then
+      delete from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key;
+      perform werkbank.free_key(p_tenant, p_key, p_now);
+      return;
+    end if;
+    if v_left.parked is null or werkbank.unpark(v_left.parked, p_now) then return; end if;
   end if;
-
-  delete from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key;
-  return werkbank.unpark_next(p_tenant, p_key, p_now);
+  -- A row was locked.
+  insert into werkbank.rechecks (tenant, concurrency_key) values (p_tenant, p_key);
 end $$;
 comment on function werkbank.continue_chain is
-  'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if it has none left. False if a row was locked.';
+  'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if the chain has none left.';
 
 create or replace function werkbank.complete_batch(
   p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
@@ -836,6 +838,8 @@ create or replace function werkbank.finish_jobs(p_endings werkbank.ending[], p_n
 declare
   v_waiters werkbank.live_jobs[];
   v_has_events boolean;
+  v_tenants text[] := '{}';
+  v_keys text[] := '{}';
   v_live werkbank.live_jobs;
 begin
   with gone as (
@@ -871,13 +875,15 @@ begin
       where ctid = any(array(select row_id from werkbank.open_needs_of(v_live.tenant, v_live.id)));
     end if;
     if v_live.chain is not null or v_live.state in ('active', 'ready') then
-      perform werkbank.free_key(v_live.tenant, v_live.concurrency_key, p_now);
+      v_tenants := v_tenants || v_live.tenant;
+      v_keys := v_keys || v_live.concurrency_key;
     end if;
     if v_live.chain is not null and v_live.state <> 'active' then
       -- Its chain may be starting at this moment, and take the key for a job that it still sees.
       insert into werkbank.rechecks (tenant, concurrency_key) values (v_live.tenant, v_live.concurrency_key);
     end if;
   end loop;
+  if cardinality(v_keys) > 0 then perform werkbank.free_keys(v_tenants, v_keys, p_now); end if;
 end $$;
 comment on function werkbank.finish_jobs is
   'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active.';
@@ -2254,6 +2260,21 @@ begin
   end loop;
 end $$;
 
+create or replace function werkbank.jobs_with_key(p_tenant text, p_key text, p_state text)
+returns table (row_id tid, id text) language sql stable as $$
+  -- The state is written as a range, which makes this an order that only live_jobs_by_key supplies. Stale statistics
+  -- could otherwise make the planner read all of the tenant's ready jobs from live_jobs_ready.
+  select l.ctid, l.id from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.concurrency_key = p_key and l.state between p_state and p_state
+  order by l.state, l.lane, l.due_at, l.seq
+$$;
+comment on function werkbank.jobs_with_key is 'Internal. The jobs in one state that have a concurrency key.';
+
+create or replace function werkbank.key_holder(p_tenant text, p_key text) returns text language plpgsql stable as $$
+begin
+  return (select id from werkbank.jobs_with_key(p_tenant, p_key, 'active') limit 1);
+end $$;
+
 create or replace function werkbank.park_jobs(p_tenant text, p_key text, p_but_row tid, p_but_chain bigint)
 returns boolean language plpgsql as $$
 declare
@@ -2285,76 +2306,124 @@ begin
 end $$;
 comment on function werkbank.park_if_held is 'Internal. Parks the ready jobs that cannot have a key now, so that no lease walks past them.';
 
+create or replace function werkbank.take_key(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_job werkbank.live_jobs := (select l from werkbank.live_jobs l where l.ctid = p_row);
+  v_chain bigint := werkbank.chain_holding(v_job.tenant, v_job.concurrency_key);
+begin
+  -- An earlier job of the same lease had this key and parked this job, which moved its row.
+  if v_job.id is null then return false; end if;
+
+  if werkbank.key_holder(v_job.tenant, v_job.concurrency_key) is not null
+    or v_chain is not null and v_chain is distinct from v_job.chain
+  then
+    perform werkbank.park_if_held(v_job.tenant, v_job.concurrency_key);
+    return false;
+  end if;
+  if v_chain is null and v_job.chain is not null then
+    if not werkbank.start_chain(p_row, p_now) then return false; end if;
+  end if;
+  -- This transaction makes the holder, so the holder's end will see these as parked.
+  perform werkbank.park_jobs(v_job.tenant, v_job.concurrency_key, p_row, null);
+  return true;
+end $$;
+comment on function werkbank.take_key is 'Internal. Says whether a locked job gets its key, and parks whoever must wait for it.';
+
 create or replace function werkbank.take_keys(p_rows tid[], p_now timestamptz) returns tid[] language plpgsql as $$
 declare
-  v_row tid;
   v_job record;
   v_taken tid[] := '{}';
 begin
-  foreach v_row in array p_rows loop
-    select l.tenant, l.concurrency_key as key, l.chain,
-      exists(select from werkbank.chain_keys c where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key) as chained
-    into v_job from werkbank.live_jobs l where l.ctid = v_row;
-    -- An earlier job of this list had the same key and parked this one, which moved its row.
-    continue when not found;
-
-    if v_job.key is null then
-      v_taken := v_taken || v_row;
-    elsif werkbank.key_holder(v_job.tenant, v_job.key) is not null
-      or v_job.chained and werkbank.chain_holding(v_job.tenant, v_job.key) is distinct from v_job.chain
-    then
-      perform werkbank.park_if_held(v_job.tenant, v_job.key);
-    elsif v_job.chain is null or v_job.chained or werkbank.start_chain(v_row, p_now) then
-      -- This transaction makes the holder, so the holder's end will see these as parked.
-      perform werkbank.park_jobs(v_job.tenant, v_job.key, v_row, null);
-      v_taken := v_taken || v_row;
+  for v_job in
+    -- Mostly nobody else has or wants the key, which one query finds out for the whole list.
+    select u.row_id, (
+      select l.concurrency_key is null or l.chain is null
+        and (select true from werkbank.chain_keys c where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key) is null
+        and (select true from werkbank.jobs_with_key(l.tenant, l.concurrency_key, 'active') limit 1) is null
+        and (select true from werkbank.jobs_with_key(l.tenant, l.concurrency_key, 'ready') where row_id <> l.ctid limit 1) is null
+      from werkbank.live_jobs l where l.ctid = u.row_id) as is_unopposed
+    from unnest(p_rows) u (row_id)
+  loop
+    if not v_job.is_unopposed then
+      continue when not werkbank.take_key(v_job.row_id, p_now);
     end if;
+    v_taken := v_taken || v_job.row_id;
   end loop;
   return v_taken;
 end $$;
 comment on function werkbank.take_keys is
-  'Internal. Of locked jobs, gives those that have no key or get theirs, and parks the rest. The caller holds the tenant''s lease lock.';
+  'Internal. Of locked jobs, gives those that have no key or get theirs. The caller holds the tenants'' lease locks.';
 
-create or replace function werkbank.unpark_next(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+create or replace function werkbank.first_parked(p_tenant text, p_key text, p_from_lane bigint)
+returns table (row_id tid, lane bigint) language sql stable as $$
+  select l.ctid, l.lane from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'parked' and l.lane >= p_from_lane
+  order by l.lane, l.due_at, l.seq limit 1
+$$;
+comment on function werkbank.first_parked is 'Internal. The first parked job of a key in the next lane that has one.';
+
+create or replace function werkbank.unpark(p_rows tid[], p_now timestamptz) returns boolean language plpgsql as $$
 declare
-  v_next record;
-  v_from_lane bigint := -9223372036854775807 - 1;
+  v_lane record;
+  v_unparked integer := 0;
 begin
-  -- One job of each lane, since the runners that are free may fit only some of the lanes.
+  for v_lane in
+    with unparked as (
+      update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now
+      where ctid = any(array(
+        select l.ctid from werkbank.live_jobs l where l.ctid = any(p_rows) and l.state = 'parked' for update skip locked))
+      returning tenant, lane, id, due_at
+    )
+    select tenant, lane, min(id) as job_id, min(due_at) as due_at, count(*) as jobs from unparked group by tenant, lane
   loop
-    select l.ctid, l.lane into v_next from werkbank.live_jobs l
-    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'parked' and l.lane >= v_from_lane
-    order by l.lane, l.due_at, l.seq limit 1;
-    if not found then return true; end if;
-    if not werkbank.unpark(v_next.ctid, p_now) then return false; end if;
-    v_from_lane := v_next.lane + 1;
+    perform werkbank.mark_lane(v_lane.tenant, v_lane.lane, v_lane.job_id, v_lane.due_at, p_now);
+    v_unparked := v_unparked + v_lane.jobs;
   end loop;
+  return v_unparked = cardinality(p_rows);
 end $$;
-comment on function werkbank.unpark_next is 'Internal. Returns the next parked jobs of a key to their lanes. False if one was locked.';
+comment on function werkbank.unpark is 'Internal. Returns parked jobs to their lanes. False if one was locked, or had changed.';
 
-create or replace function werkbank.unpark(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+create or replace function werkbank.free_keys(p_tenants text[], p_keys text[], p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_key record;
+  v_next tid[] := '{}';
+  v_settled boolean := current_setting('transaction_isolation') = 'read committed';
 begin
-  perform from werkbank.live_jobs l where l.ctid = p_row and l.state = 'parked' for update skip locked;
-  if not found then return false; end if;
-  perform werkbank.make_ready(p_row, p_now);
-  return true;
+  if v_settled then
+    for v_key in
+      select k.tenant, k.key,
+        (select true from werkbank.jobs_with_key(k.tenant, k.key, 'active') limit 1) as has_holder,
+        (select true from werkbank.chain_keys c where c.tenant = k.tenant and c.concurrency_key = k.key) as has_chain,
+        -- One job of each lane, since the runners that are free may fit only some of the lanes.
+        array(
+          with recursive head as (
+            select * from werkbank.first_parked(k.tenant, k.key, -9223372036854775807 - 1)
+            union all
+            select later.* from head, werkbank.first_parked(k.tenant, k.key, head.lane + 1) later
+          )
+          select row_id from head) as next
+      from (select distinct * from unnest(p_tenants, p_keys) given (tenant, key)) k
+    loop
+      if v_key.has_holder then
+        insert into werkbank.rechecks (tenant, concurrency_key) values (v_key.tenant, v_key.key);
+      elsif v_key.has_chain then
+        perform werkbank.continue_chain(v_key.tenant, v_key.key, p_now);
+      else
+        v_next := v_next || v_key.next;
+      end if;
+    end loop;
+    if cardinality(v_next) > 0 then v_settled := werkbank.unpark(v_next, p_now); end if;
+  end if;
+  -- A row was locked, or this transaction's snapshot may be too old to show who waits.
+  if not v_settled then insert into werkbank.rechecks (tenant, concurrency_key) select * from unnest(p_tenants, p_keys); end if;
 end $$;
-comment on function werkbank.unpark is 'Internal. Returns one parked job to its lane. False if it is locked, or has changed.';
+comment on function werkbank.free_keys is 'Internal. Lets in whoever is next for each of these concurrency keys, or leaves that to a recheck.';
 
 create or replace function werkbank.free_key(p_tenant text, p_key text, p_now timestamptz) returns void language plpgsql as $$
-declare
-  v_settled boolean;
 begin
-  if current_setting('transaction_isolation') <> 'read committed' or werkbank.key_holder(p_tenant, p_key) is not null then
-    v_settled := false;
-  elsif werkbank.chain_holding(p_tenant, p_key) is not null then
-    v_settled := werkbank.continue_chain(p_tenant, p_key, p_now);
-  else
-    v_settled := werkbank.unpark_next(p_tenant, p_key, p_now);
-  end if;
-  if not v_settled then insert into werkbank.rechecks (tenant, concurrency_key) values (p_tenant, p_key); end if;
+  perform werkbank.free_keys(array[p_tenant], array[p_key], p_now);
 end $$;
-comment on function werkbank.free_key is 'Internal. Lets in whoever is next for a concurrency key, or leaves that to a recheck.';
+comment on function werkbank.free_key is 'Internal. free_keys, for one key.';
 
 create or replace function werkbank.lane_of(p_job werkbank.jobs) returns bigint language sql stable as $$
   select hashtextextended(p_job.tenant, hashtextextended(p_job.executor, hashtextextended(p_job.type,
@@ -2405,16 +2474,6 @@ begin
     'labels', v_mark.labels, 'features', v_mark.features);
   perform pg_notify('werkbank', case when p_due_at <= p_now and octet_length(v_payload) < 7900 then v_payload else '' end);
 end $$;
-
-create or replace function werkbank.make_ready(p_row tid, p_now timestamptz) returns void language plpgsql as $$
-declare
-  v_job werkbank.live_jobs;
-begin
-  update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now where ctid = p_row
-  returning * into v_job;
-  perform werkbank.mark_lane(v_job.tenant, v_job.lane, v_job.id, v_job.due_at, p_now);
-end $$;
-comment on function werkbank.make_ready is 'Internal. Puts a locked job that was waiting into its lane.';
 
 create or replace function werkbank.active_count(p_tenant text) returns integer language plpgsql stable as $$
 begin
@@ -2940,7 +2999,7 @@ declare
   v_job record;
 begin
   -- Needs change only under the waiting job's lock, so two that end at once cannot each leave it to the other.
-  select l.ctid, l.concurrency_key into v_job from werkbank.live_jobs l
+  select l.ctid, l.lane, l.due_at, l.concurrency_key into v_job from werkbank.live_jobs l
   where l.tenant = p_tenant and l.id = p_job_id for update skip locked;
   if not found then return 'locked'; end if;
   delete from werkbank.open_needs n where n.tenant = p_tenant and n.need_id = p_need_id and n.job_id = p_job_id;
@@ -2954,7 +3013,8 @@ begin
 
   perform from werkbank.open_needs_of(p_tenant, p_job_id) limit 1;
   if not found then
-    perform werkbank.make_ready(v_job.ctid, p_now);
+    update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now where ctid = v_job.ctid;
+    perform werkbank.mark_lane(p_tenant, v_job.lane, p_job_id, v_job.due_at, p_now);
     if v_job.concurrency_key is not null then perform werkbank.park_if_held(p_tenant, v_job.concurrency_key); end if;
   end if;
   return 'settled';

@@ -117,23 +117,25 @@ end $$;
 comment on function werkbank.start_chain is
   'Internal. Takes all the keys of a locked job''s chain. If another chain holds one, it makes the job wait for that chain, and says false.';
 
-create function werkbank.continue_chain(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+create function werkbank.continue_chain(p_tenant text, p_key text, p_now timestamptz) returns void language plpgsql as $$
 declare
   v_chain bigint;
   v_left record;
 begin
   select c.chain into v_chain from werkbank.chain_keys c
   where c.tenant = p_tenant and c.concurrency_key = p_key for update skip locked;
-  if not found then return false; end if;
-
-  select count(*) as jobs, array_agg(row_id) filter (where state = 'parked') as parked into v_left
-  from werkbank.jobs_of_chain(p_tenant, v_chain) where concurrency_key = p_key;
-  if v_left.jobs > 0 then
-    return (select coalesce(bool_and(werkbank.unpark(row_id, p_now)), true) from unnest(v_left.parked) row_id);
+  if found then
+    select count(*) as jobs, array_agg(row_id) filter (where state = 'parked') as parked into v_left
+    from werkbank.jobs_of_chain(p_tenant, v_chain) where concurrency_key = p_key;
+    if v_left.jobs = 0 then
+      delete from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key;
+      perform werkbank.free_key(p_tenant, p_key, p_now);
+      return;
+    end if;
+    if v_left.parked is null or werkbank.unpark(v_left.parked, p_now) then return; end if;
   end if;
-
-  delete from werkbank.chain_keys c where c.tenant = p_tenant and c.concurrency_key = p_key;
-  return werkbank.unpark_next(p_tenant, p_key, p_now);
+  -- A row was locked.
+  insert into werkbank.rechecks (tenant, concurrency_key) values (p_tenant, p_key);
 end $$;
 comment on function werkbank.continue_chain is
-  'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if it has none left. False if a row was locked.';
+  'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if the chain has none left.';

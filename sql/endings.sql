@@ -62,6 +62,8 @@ create function werkbank.finish_jobs(p_endings werkbank.ending[], p_now timestam
 declare
   v_waiters werkbank.live_jobs[];
   v_has_events boolean;
+  v_tenants text[] := '{}';
+  v_keys text[] := '{}';
   v_live werkbank.live_jobs;
 begin
   with gone as (
@@ -97,13 +99,15 @@ begin
       where ctid = any(array(select row_id from werkbank.open_needs_of(v_live.tenant, v_live.id)));
     end if;
     if v_live.chain is not null or v_live.state in ('active', 'ready') then
-      perform werkbank.free_key(v_live.tenant, v_live.concurrency_key, p_now);
+      v_tenants := v_tenants || v_live.tenant;
+      v_keys := v_keys || v_live.concurrency_key;
     end if;
     if v_live.chain is not null and v_live.state <> 'active' then
       -- Its chain may be starting at this moment, and take the key for a job that it still sees.
       insert into werkbank.rechecks (tenant, concurrency_key) values (v_live.tenant, v_live.concurrency_key);
     end if;
   end loop;
+  if cardinality(v_keys) > 0 then perform werkbank.free_keys(v_tenants, v_keys, p_now); end if;
 end $$;
 comment on function werkbank.finish_jobs is
   'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active.';

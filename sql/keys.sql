@@ -5,13 +5,19 @@
 -- same lane, or has a row in rechecks. Whoever takes a keyed job out of the active or ready state calls free_key.
 -- Nothing here waits for a lock: what cannot be decided now is left in rechecks.
 
+create function werkbank.jobs_with_key(p_tenant text, p_key text, p_state text)
+returns table (row_id tid, id text) language sql stable as $$
+  -- The state is written as a range, which makes this an order that only live_jobs_by_key supplies. Stale statistics
+  -- could otherwise make the planner read all of the tenant's ready jobs from live_jobs_ready.
+  select l.ctid, l.id from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.concurrency_key = p_key and l.state between p_state and p_state
+  order by l.state, l.lane, l.due_at, l.seq
+$$;
+comment on function werkbank.jobs_with_key is 'Internal. The jobs in one state that have a concurrency key.';
+
 create function werkbank.key_holder(p_tenant text, p_key text) returns text language plpgsql stable as $$
 begin
-  -- Only live_jobs_by_key supplies this order, which keeps the planner off the other indexes.
-  return (
-    select l.id from werkbank.live_jobs l
-    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'active'
-    order by l.lane, l.due_at, l.seq limit 1);
+  return (select id from werkbank.jobs_with_key(p_tenant, p_key, 'active') limit 1);
 end $$;
 comment on function werkbank.key_holder is 'Internal. The id of the active job with this concurrency key, if any.';
 
@@ -46,73 +52,121 @@ begin
 end $$;
 comment on function werkbank.park_if_held is 'Internal. Parks the ready jobs that cannot have a key now, so that no lease walks past them.';
 
+create function werkbank.take_key(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+declare
+  v_job werkbank.live_jobs := (select l from werkbank.live_jobs l where l.ctid = p_row);
+  v_chain bigint := werkbank.chain_holding(v_job.tenant, v_job.concurrency_key);
+begin
+  -- An earlier job of the same lease had this key and parked this job, which moved its row.
+  if v_job.id is null then return false; end if;
+
+  if werkbank.key_holder(v_job.tenant, v_job.concurrency_key) is not null
+    or v_chain is not null and v_chain is distinct from v_job.chain
+  then
+    perform werkbank.park_if_held(v_job.tenant, v_job.concurrency_key);
+    return false;
+  end if;
+  if v_chain is null and v_job.chain is not null then
+    if not werkbank.start_chain(p_row, p_now) then return false; end if;
+  end if;
+  -- This transaction makes the holder, so the holder's end will see these as parked.
+  perform werkbank.park_jobs(v_job.tenant, v_job.concurrency_key, p_row, null);
+  return true;
+end $$;
+comment on function werkbank.take_key is 'Internal. Says whether a locked job gets its key, and parks whoever must wait for it.';
+
 create function werkbank.take_keys(p_rows tid[], p_now timestamptz) returns tid[] language plpgsql as $$
 declare
-  v_row tid;
   v_job record;
   v_taken tid[] := '{}';
 begin
-  foreach v_row in array p_rows loop
-    select l.tenant, l.concurrency_key as key, l.chain,
-      exists(select from werkbank.chain_keys c where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key) as chained
-    into v_job from werkbank.live_jobs l where l.ctid = v_row;
-    -- An earlier job of this list had the same key and parked this one, which moved its row.
-    continue when not found;
-
-    if v_job.key is null then
-      v_taken := v_taken || v_row;
-    elsif werkbank.key_holder(v_job.tenant, v_job.key) is not null
-      or v_job.chained and werkbank.chain_holding(v_job.tenant, v_job.key) is distinct from v_job.chain
-    then
-      perform werkbank.park_if_held(v_job.tenant, v_job.key);
-    elsif v_job.chain is null or v_job.chained or werkbank.start_chain(v_row, p_now) then
-      -- This transaction makes the holder, so the holder's end will see these as parked.
-      perform werkbank.park_jobs(v_job.tenant, v_job.key, v_row, null);
-      v_taken := v_taken || v_row;
+  for v_job in
+    -- Mostly nobody else has or wants the key, which one query finds out for the whole list.
+    select u.row_id, (
+      select l.concurrency_key is null or l.chain is null
+        and (select true from werkbank.chain_keys c where c.tenant = l.tenant and c.concurrency_key = l.concurrency_key) is null
+        and (select true from werkbank.jobs_with_key(l.tenant, l.concurrency_key, 'active') limit 1) is null
+        and (select true from werkbank.jobs_with_key(l.tenant, l.concurrency_key, 'ready') where row_id <> l.ctid limit 1) is null
+      from werkbank.live_jobs l where l.ctid = u.row_id) as is_unopposed
+    from unnest(p_rows) u (row_id)
+  loop
+    if not v_job.is_unopposed then
+      continue when not werkbank.take_key(v_job.row_id, p_now);
     end if;
+    v_taken := v_taken || v_job.row_id;
   end loop;
   return v_taken;
 end $$;
 comment on function werkbank.take_keys is
-  'Internal. Of locked jobs, gives those that have no key or get theirs, and parks the rest. The caller holds the tenant''s lease lock.';
+  'Internal. Of locked jobs, gives those that have no key or get theirs. The caller holds the tenants'' lease locks.';
 
-create function werkbank.unpark_next(p_tenant text, p_key text, p_now timestamptz) returns boolean language plpgsql as $$
+create function werkbank.first_parked(p_tenant text, p_key text, p_from_lane bigint)
+returns table (row_id tid, lane bigint) language sql stable as $$
+  select l.ctid, l.lane from werkbank.live_jobs l
+  where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'parked' and l.lane >= p_from_lane
+  order by l.lane, l.due_at, l.seq limit 1
+$$;
+comment on function werkbank.first_parked is 'Internal. The first parked job of a key in the next lane that has one.';
+
+create function werkbank.unpark(p_rows tid[], p_now timestamptz) returns boolean language plpgsql as $$
 declare
-  v_next record;
-  v_from_lane bigint := -9223372036854775807 - 1;
+  v_lane record;
+  v_unparked integer := 0;
 begin
-  -- One job of each lane, since the runners that are free may fit only some of the lanes.
+  for v_lane in
+    with unparked as (
+      update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now
+      where ctid = any(array(
+        select l.ctid from werkbank.live_jobs l where l.ctid = any(p_rows) and l.state = 'parked' for update skip locked))
+      returning tenant, lane, id, due_at
+    )
+    select tenant, lane, min(id) as job_id, min(due_at) as due_at, count(*) as jobs from unparked group by tenant, lane
   loop
-    select l.ctid, l.lane into v_next from werkbank.live_jobs l
-    where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = 'parked' and l.lane >= v_from_lane
-    order by l.lane, l.due_at, l.seq limit 1;
-    if not found then return true; end if;
-    if not werkbank.unpark(v_next.ctid, p_now) then return false; end if;
-    v_from_lane := v_next.lane + 1;
+    perform werkbank.mark_lane(v_lane.tenant, v_lane.lane, v_lane.job_id, v_lane.due_at, p_now);
+    v_unparked := v_unparked + v_lane.jobs;
   end loop;
+  return v_unparked = cardinality(p_rows);
 end $$;
-comment on function werkbank.unpark_next is 'Internal. Returns the next parked jobs of a key to their lanes. False if one was locked.';
+comment on function werkbank.unpark is 'Internal. Returns parked jobs to their lanes. False if one was locked, or had changed.';
 
-create function werkbank.unpark(p_row tid, p_now timestamptz) returns boolean language plpgsql as $$
+create function werkbank.free_keys(p_tenants text[], p_keys text[], p_now timestamptz) returns void language plpgsql as $$
+declare
+  v_key record;
+  v_next tid[] := '{}';
+  v_settled boolean := current_setting('transaction_isolation') = 'read committed';
 begin
-  perform from werkbank.live_jobs l where l.ctid = p_row and l.state = 'parked' for update skip locked;
-  if not found then return false; end if;
-  perform werkbank.make_ready(p_row, p_now);
-  return true;
+  if v_settled then
+    for v_key in
+      select k.tenant, k.key,
+        (select true from werkbank.jobs_with_key(k.tenant, k.key, 'active') limit 1) as has_holder,
+        (select true from werkbank.chain_keys c where c.tenant = k.tenant and c.concurrency_key = k.key) as has_chain,
+        -- One job of each lane, since the runners that are free may fit only some of the lanes.
+        array(
+          with recursive head as (
+            select * from werkbank.first_parked(k.tenant, k.key, -9223372036854775807 - 1)
+            union all
+            select later.* from head, werkbank.first_parked(k.tenant, k.key, head.lane + 1) later
+          )
+          select row_id from head) as next
+      from (select distinct * from unnest(p_tenants, p_keys) given (tenant, key)) k
+    loop
+      if v_key.has_holder then
+        insert into werkbank.rechecks (tenant, concurrency_key) values (v_key.tenant, v_key.key);
+      elsif v_key.has_chain then
+        perform werkbank.continue_chain(v_key.tenant, v_key.key, p_now);
+      else
+        v_next := v_next || v_key.next;
+      end if;
+    end loop;
+    if cardinality(v_next) > 0 then v_settled := werkbank.unpark(v_next, p_now); end if;
+  end if;
+  -- A row was locked, or this transaction's snapshot may be too old to show who waits.
+  if not v_settled then insert into werkbank.rechecks (tenant, concurrency_key) select * from unnest(p_tenants, p_keys); end if;
 end $$;
-comment on function werkbank.unpark is 'Internal. Returns one parked job to its lane. False if it is locked, or has changed.';
+comment on function werkbank.free_keys is 'Internal. Lets in whoever is next for each of these concurrency keys, or leaves that to a recheck.';
 
 create function werkbank.free_key(p_tenant text, p_key text, p_now timestamptz) returns void language plpgsql as $$
-declare
-  v_settled boolean;
 begin
-  if current_setting('transaction_isolation') <> 'read committed' or werkbank.key_holder(p_tenant, p_key) is not null then
-    v_settled := false;
-  elsif werkbank.chain_holding(p_tenant, p_key) is not null then
-    v_settled := werkbank.continue_chain(p_tenant, p_key, p_now);
-  else
-    v_settled := werkbank.unpark_next(p_tenant, p_key, p_now);
-  end if;
-  if not v_settled then insert into werkbank.rechecks (tenant, concurrency_key) values (p_tenant, p_key); end if;
+  perform werkbank.free_keys(array[p_tenant], array[p_key], p_now);
 end $$;
-comment on function werkbank.free_key is 'Internal. Lets in whoever is next for a concurrency key, or leaves that to a recheck.';
+comment on function werkbank.free_key is 'Internal. free_keys, for one key.';

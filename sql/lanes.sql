@@ -60,16 +60,6 @@ end $$;
 comment on function werkbank.mark_lane is
   'Internal. Records that a lane has ready jobs from the given time on, and wakes runners at commit.';
 
-create function werkbank.make_ready(p_row tid, p_now timestamptz) returns void language plpgsql as $$
-declare
-  v_job werkbank.live_jobs;
-begin
-  update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now where ctid = p_row
-  returning * into v_job;
-  perform werkbank.mark_lane(v_job.tenant, v_job.lane, v_job.id, v_job.due_at, p_now);
-end $$;
-comment on function werkbank.make_ready is 'Internal. Puts a locked job that was waiting into its lane.';
-
 create function werkbank.first_ready(p_tenant text, p_lane bigint, p_due_at timestamptz, p_seq bigint)
 returns table (due_at timestamptz, seq bigint) language sql stable as $$
   select l.due_at, l.seq from werkbank.live_jobs l

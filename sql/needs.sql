@@ -79,7 +79,7 @@ declare
   v_job record;
 begin
   -- Needs change only under the waiting job's lock, so two that end at once cannot each leave it to the other.
-  select l.ctid, l.concurrency_key into v_job from werkbank.live_jobs l
+  select l.ctid, l.lane, l.due_at, l.concurrency_key into v_job from werkbank.live_jobs l
   where l.tenant = p_tenant and l.id = p_job_id for update skip locked;
   if not found then return 'locked'; end if;
   delete from werkbank.open_needs n where n.tenant = p_tenant and n.need_id = p_need_id and n.job_id = p_job_id;
@@ -93,7 +93,8 @@ begin
 
   perform from werkbank.open_needs_of(p_tenant, p_job_id) limit 1;
   if not found then
-    perform werkbank.make_ready(v_job.ctid, p_now);
+    update werkbank.live_jobs set state = 'ready', ready_at = p_now, updated_at = p_now where ctid = v_job.ctid;
+    perform werkbank.mark_lane(p_tenant, v_job.lane, p_job_id, v_job.due_at, p_now);
     if v_job.concurrency_key is not null then perform werkbank.park_if_held(p_tenant, v_job.concurrency_key); end if;
   end if;
   return 'settled';

@@ -16,6 +16,7 @@ const groups: Record<string, Entry[]> = {
     ["submit", "Enqueue the jobs in TOML, YAML or JSON files", () => import("./commands/submit.js")],
     ["jobs", "List, inspect, cancel and retry jobs", () => import("./commands/jobs.js")],
     ["findings", "List, show, triage, import and export findings", () => import("./commands/findings.js")],
+    ["targets", "List targets, and forget those no longer scanned", () => import("./commands/targets.js")],
     ["sbom", "List and export the packages found in targets", () => import("./commands/sbom.js")],
     ["schedules", "Enqueue jobs on a cron schedule", () => import("./commands/schedules.js")],
     ["status", "Show the queue and the runners", () => import("./commands/status.js")],

@@ -3,12 +3,12 @@ import { sql } from "drizzle-orm";
 import { offeredFeatures } from "../contract/features.js";
 import type { Lease, LeaseRequest } from "../contract/leases.js";
 import { limits } from "../contract/limits.js";
-import type { ParsedInputOf } from "../contract/procedures.js";
+import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { cutText } from "../contract/text.js";
 import { nowParam, selectJson, textArrayParam } from "../db/call.js";
 import { someTenants } from "../tenants/reach.js";
-import type { CompletionRow } from "../db/completion.js";
-import { completeStatement } from "./complete.js";
+import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
+import { completeJobs, completeStatement } from "./complete.js";
 import type { QueueCall } from "./context.js";
 import { withinShare } from "./pool-shares.js";
 import { fromJobRow } from "./job-row.js";
@@ -16,7 +16,7 @@ import { formatLeaseToken, newSecretsParam, storedToken } from "./lease-token.js
 import { releaseJob } from "./held-leases.js";
 import type { LeasedRow, LeaseQuery, RunnerFilter } from "./waiters.js";
 
-export async function filterOf(call: QueueCall, request: LeaseRequest): Promise<RunnerFilter> {
+async function filterOf(call: QueueCall, request: LeaseRequest): Promise<RunnerFilter> {
   const tenants = await someTenants(call, request.tenant);
   return {
     tenants,
@@ -39,7 +39,7 @@ function failure({ tenant, id, secret }: LeasedRow, problem: string): Completion
   return { tenant, id, token: storedToken(secret), status: "failed", error };
 }
 
-export function prepareLease(call: QueueCall, request: LeaseRequest, filter: RunnerFilter): LeaseQuery {
+function prepareLease(call: QueueCall, request: LeaseRequest, filter: RunnerFilter): LeaseQuery {
   const { runners, observer } = call.queue;
   const filterKey = JSON.stringify(filter);
   const ttlSecs = request.lease_ttl_secs ?? 60;
@@ -130,4 +130,27 @@ export async function leaseJobs(call: QueueCall, request: LeaseRequest): Promise
 export async function leaseJob(call: QueueCall, request: ParsedInputOf<"jobs.lease">): Promise<Lease | null> {
   const [lease = null] = await leaseJobs(call, { ...request, max: 1 });
   return lease;
+}
+
+/** Completes and leases in one statement. It waits for jobs only if it has no results to acknowledge. */
+export async function exchangeJobs(
+  call: QueueCall,
+  { items, lease }: ParsedInputOf<"jobs.exchange">,
+): Promise<OutputOf<"jobs.exchange">> {
+  if (items.length === 0) return { items: [], leases: await leaseJobs(call, lease) };
+
+  const query = prepareLease(call, lease, await filterOf(call, lease));
+  let leases: Lease[] | undefined;
+  const replies = await completeJobs(call, { items }, async (rows) => {
+    const complete = completeStatement(call, rows);
+    // Results that were busy come here again, alone.
+    if (leases) return selectJson(call, complete);
+    const [answers, leased] = await selectJson<[CompletionAnswer[], LeasedRow[]]>(
+      call,
+      sql`json_build_array(${complete}, ${query.statement})`,
+    );
+    leases = await query.accept(leased);
+    return answers;
+  });
+  return { items: replies, leases: leases ?? [] };
 }
