@@ -72,7 +72,7 @@ test("a migration gives up on a lock that it cannot get, and says so", async () 
 });
 
 test.each(migrations)("$name sets a lock timeout, and ends by recording its name", ({ name, text }) => {
-  expect(text).toMatch(/^set local lock_timeout = '\d+s';/);
+  expect(text).toMatch(/^(--.*\n)*set local lock_timeout = '\d+s';/);
   expect(text.trimEnd().split("\n").at(-1)).toMatch(new RegExp(`^insert into werkbank.migrations .*'${name}'`));
   // `migrate --sql` quotes each file with these.
   expect(text).not.toMatch(/\$(migration|step)\$/);
@@ -114,7 +114,7 @@ test("migrating needs the right to create a schema, and no more", async () => {
   const database = await databaseForTest({ migrated: false });
   const user = await createUser(database);
   onTestFinished(user.drop);
-  await expect(migrate({ databaseUrl: user.url })).rejects.toThrow(/permission denied.*may create a schema/);
+  await expect(migrate({ databaseUrl: user.url })).rejects.toThrow(/permission denied.*create schema werkbank/);
 
   await database.sql.unsafe(`grant create on database ${new URL(user.url).pathname.slice(1)} to ${user.name}`);
   expect(await migrate({ databaseUrl: user.url })).toEqual({ applied: names });
