@@ -1,6 +1,6 @@
 import { WerkbankError } from "../contract/errors.js";
 
-/** What one tenant's bodies may hold together. The rest is always there for the others. */
+/** What one tenant's flood of bodies may hold. The rest is left to the others. */
 const tenantPart = 2 / 3;
 const maxWaitMs = 10_000;
 
@@ -74,10 +74,11 @@ export class BodyMemory {
     };
   }
 
-  /** A tenant's only body may be of any size. */
+  /** A tenant that holds little may add a body of any size, or its small bodies would starve its own largest. */
   #isOverPart(tenant: string, held: number, wanted: number): boolean {
     const inOtherBodies = (this.#heldByTenant.get(tenant) ?? 0) - held;
-    return inOtherBodies > 0 && inOtherBodies + wanted > this.#size * tenantPart;
+    const part = this.#size * tenantPart;
+    return inOtherBodies > part / 2 && inOtherBodies + wanted > part;
   }
 
   #serveLine(): void {

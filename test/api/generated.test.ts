@@ -1,4 +1,7 @@
-import { readFileSync } from "node:fs";
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import fc from "fast-check";
 import { pino } from "pino";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -6,105 +9,54 @@ import { httpStatusOf } from "../../src/contract/errors.js";
 import { procedures } from "../../src/contract/procedures.js";
 import { anyValue, changed, changesTo, damaged, runs } from "../support/odd-values.js";
 import { startServer, type TestServer } from "../support/server.js";
-import { type Api, apiOf, finding, openSocket, plainRoot, times } from "./harness.js";
-
-const tenant = "acme";
-const fullJob = JSON.parse(readFileSync(new URL("../cli/fixtures/job.json", import.meta.url), "utf8"));
-const job = { ...fullJob, tenant, id: null, needs: ["done"], run_at: "2020-01-01T00:00:00Z" };
-const lease = {
-  tenant,
-  runner_id: "r",
-  executor: "k8s",
-  labels: ["a"],
-  types: ["dast"],
-  lease_ttl_secs: 9,
-  request_id: "q",
-};
-const held = { tenant, job_id: "HELD_JOB", lease_token: "HELD_TOKEN" };
-const beat = { ...held, lease_ttl_secs: 600, progress: { percent: 1, message: "m" } };
-const details = { cwe: 79, description: "d", status: "open" };
-const result = {
-  status: "succeeded",
-  error: "e",
-  exit_code: 0,
-  output: { a: 1 },
-  scanned: ["s"],
-  suppressed: ["g"],
-  findings: [{ ...finding, ...details, cvss_score: 5, line_number: 1, file_path: "a" }],
-  dast_findings: [
-    { ...finding, ...details, fingerprint: null, endpoint: "http://a.example/", method: "GET", evidence: "e" },
-  ],
-  sbom: [{ name: "a", version: "1", purl: "pkg:npm/a@1", known_vulnerabilities: [{ id: "a", url: "b" }] }],
-};
-const done = { ...held, result };
-const ref = { tenant, job_id: "done" };
-const page = { tenant, limit: 1, cursor: null };
-const settings = { paused: false, max_active: 5, retention_days: 30 };
-const timing = { cron: "0 0 1 1 *", timezone: "Europe/Berlin", overlap: "skip", paused: false };
-
-/** A good input for each procedure, which the tests then spoil. */
-const samples = {
-  "jobs.enqueue": job,
-  "jobs.enqueueMany": { tenant, jobs: [job] },
-  "jobs.cancel": ref,
-  "jobs.retry": ref,
-  "jobs.lease": lease,
-  "jobs.leaseMany": { ...lease, max: 2 },
-  "jobs.heartbeat": beat,
-  "jobs.heartbeatMany": { tenant, items: [beat, beat] },
-  "jobs.complete": done,
-  "jobs.completeMany": { tenant, items: [done, { ...held, result: {} }] },
-  "jobs.exchange": {
-    items: [{ ...held, result: { error: "e", exit_code: 1, output: 1 } }],
-    lease: { ...lease, max: 2 },
-  },
-  "jobs.release": held,
-  "jobs.appendLog": { ...held, seq: 0, text: "t" },
-  "jobs.get": ref,
-  "jobs.explain": ref,
-  "jobs.list": { ...page, status: ["queued", "succeeded"], type: "dast", target_id: "t", executor: "docker" },
-  "jobs.logs": { ...page, ...ref, attempt: 1, after: { attempt: 0, seq: 0 } },
-  "findings.list": { ...page, ...ref, ...finding, target_id: "t", kind: "finding", status: "open" },
-  "findings.triage": { tenant, target_id: "t", fingerprint: "f", kind: "finding", status: "open", note: "n" },
-  "sbom.list": { ...page, target_id: "t", scope: "s", name: "a" },
-  "runners.list": page,
-  "queue.stats": { tenant },
-  "schedules.put": { tenant, name: "n", ...timing, job: { type: "dast", target_id: "t", params: { a: 1 } } },
-  "schedules.delete": { tenant, name: "absent" },
-  "schedules.list": page,
-  "tenants.create": { tenant: "new", ...settings },
-  "tenants.update": { tenant: "globex", ...settings },
-  "tenants.list": page,
-  "tokens.create": { role: "viewer", tenants: [tenant], name: "n", expires_at: "2999-01-01T00:00:00Z" },
-  "tokens.revoke": { id: "TOKEN_ID" },
-  "tokens.list": page,
-  "tokens.whoami": { unknown: 1 },
-};
+import { type Api, apiOf, openSocket, plainRoot, times } from "./harness.js";
+import { lease, ref, result, samples } from "./samples.js";
 
 const faults: string[] = [];
 let server: TestServer;
 let api: Api;
-let tokenId: string;
+const receiver = createServer((_, response) => response.end());
+const known = { TOKEN_ID: "", WEBHOOK_ID: "", RECEIVER: "" };
 let live: { job_id: string; lease_token: string } | undefined;
 
 beforeAll(async () => {
   const logger = pino({ level: "error" }, { write: (line) => void faults.push(line) });
-  server = await startServer({ logger, runnerToken: "static-runner" });
+  await once(receiver.listen(0, "127.0.0.1"), "listening");
+  const host = `127.0.0.1:${(receiver.address() as AddressInfo).port}`;
+  known.RECEIVER = `http://${host}/`;
+  server = await startServer({ logger, runnerToken: "static-runner", webhookHosts: [host] });
   api = apiOf(server.url, server.adminToken);
   for (const id of ["done", "other"]) {
     const started = await api.start({ id, target_id: "t" });
     for (const seq of [0, 1]) await api.ok("jobs.appendLog", { ...started, seq, text: "t" });
+    for (const name of ["a", "b"]) await keepArtifact(started, name);
     await api.ok("jobs.complete", { ...started, result: { ...result, sbom: [{ name: "a" }, { name: "b" }] } });
     await api.ok("jobs.lease", { ...lease, runner_id: id });
     await api.ok("schedules.put", { ...samples["schedules.put"], name: id });
-    tokenId = (await api.ok("tokens.create", samples["tokens.create"])).id;
+    await api.ok("findings.import", { ...samples["findings.import"], target_id: id });
+    known.TOKEN_ID = (await api.ok("tokens.create", samples["tokens.create"])).id;
+    known.WEBHOOK_ID = (await api.ok("webhooks.create", await filled(samples["webhooks.create"]))).id;
   }
 });
-afterAll(() => server.close());
+afterAll(async () => {
+  await server.close();
+  receiver.close();
+});
+
+async function keepArtifact(held: { job_id: string; lease_token: string }, content: string) {
+  const sha256 = createHash("sha256").update(content).digest("hex");
+  const headers = { "werkbank-lease-token": held.lease_token };
+  await api.send(`/api/v1/werkbank/blobs?job_id=${held.job_id}&sha256=${sha256}`, {
+    method: "PUT",
+    headers,
+    body: content,
+  });
+  await api.ok("artifacts.keep", { ...held, path: `out/${content}`, sha256 });
+}
 
 /** Puts in a lease that is really held, so that spoilt values reach the database. */
 async function filled(input: object) {
-  const text = JSON.stringify(input).replace("TOKEN_ID", tokenId);
+  const text = JSON.stringify(input).replace(/TOKEN_ID|WEBHOOK_ID|RECEIVER/, (word) => known[word]);
   if (!text.includes("HELD_")) return text;
   if (!live || (await api.call("jobs.heartbeat", live)).status !== 200) live = await api.start();
   return text.replaceAll("HELD_JOB", live.job_id).replaceAll("HELD_TOKEN", live.lease_token);
@@ -124,7 +76,8 @@ test("every procedure has a sample", () => {
 });
 
 test.each(Object.entries(samples))("%s answers any input with a value or a named error", async (name, sample) => {
-  await api.ok(name, await filled(sample));
+  const reply = await api.ok(name, await filled(sample));
+  expect(procedures[name].output.parse(reply), "holds exactly the declared fields").toEqual(reply);
   const spoilt = changesTo(sample).map((changes) => changed(sample, changes));
   const property = fc.asyncProperty(fc.oneof({ arbitrary: spoilt, weight: 9 }, anyValue), async (input) => {
     expectValueOrNamedError(await api.call(name, input === undefined ? "" : await filled(input)));
@@ -145,18 +98,19 @@ test.each(["lease", "heartbeat", "complete"])("%s survives damaged bytes, alone 
 const listNames = Object.keys(samples).filter((name) => "cursor" in samples[name]);
 
 test.each(listNames)("%s answers any cursor with a page or a 400", async (name) => {
-  const input = name === "jobs.logs" ? ref : {};
+  const input = { "jobs.logs": ref, "artifacts.list": ref, "findings.history": samples[name] }[name] ?? {};
   const real = Buffer.from((await api.ok(name, { ...input, limit: 1 })).next_cursor, "base64url").toString();
   const key = JSON.parse(real);
-  const micros = ["9".repeat(17), `-${"9".repeat(17)}`, "9".repeat(18), "-0"].map((time) =>
-    changed(key, [[["0"], time]]),
-  );
-  const keys = fc.oneof(
-    changesTo(key).map((changes) => changed(key, changes)),
-    fc.constantFrom(...micros),
-  );
+  const huge = fc.constantFrom("9".repeat(17), `-${"9".repeat(17)}`, "9".repeat(18), "9".repeat(19), "-0");
+  const keys =
+    typeof key === "object"
+      ? fc.oneof(
+          changesTo(key).map((changes) => changed(key, changes)),
+          huge.map((time) => changed(key, [[["0"], time]])),
+        )
+      : fc.oneof(anyValue, huge);
   const bytes = fc.oneof(
-    keys.map((spoilt) => Buffer.from(JSON.stringify(spoilt))),
+    keys.map((spoilt) => Buffer.from(JSON.stringify(spoilt) ?? "")),
     damaged(real),
   );
   const property = fc.asyncProperty(

@@ -168,10 +168,12 @@ test("replies hold exactly the declared fields, and lists come newest first but 
   await api.ok("schedules.put", { tenant: "acme", name: "yearly", cron: "0 0 1 1 *", job });
   const { id } = await api.ok("jobs.retry", held);
 
-  for (const [name, { type, output }] of Object.entries(procedures)) {
-    if (type !== "query") continue;
+  const lists = ["jobs", "findings", "sbom", "runners", "schedules", "tenants", "tokens"].map(
+    (group) => `${group}.list`,
+  );
+  for (const name of [...lists, "jobs.get", "jobs.explain", "jobs.logs", "queue.stats"]) {
     const reply = await api.ok(name, name === "findings.list" ? { target_id } : ref("older"));
-    expect(output.parse(reply), name).toEqual(reply);
+    expect(procedures[name].output.parse(reply), name).toEqual(reply);
     expect(reply.items, name).not.toEqual([]);
   }
   const { history, ...record } = await api.ok("jobs.get", ref("older"));
