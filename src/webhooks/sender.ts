@@ -1,7 +1,10 @@
 import { setMaxListeners } from "node:events";
 import { eq, sql } from "drizzle-orm";
+import { z } from "zod";
 import type { EventRecord } from "../contract/events.js";
 import type { Severity } from "../contract/findings.js";
+import { hostRuleSchema } from "../contract/hosts.js";
+import { parse } from "../contract/parse.js";
 import type { DeliveryOutcome } from "../contract/webhooks.js";
 import { type Call, nowParam, selectJson, selectRows, textArrayParam } from "../db/call.js";
 import { webhooks } from "../db/schema/webhooks.js";
@@ -13,6 +16,8 @@ import { requestTimeoutSecs, send } from "./request.js";
 const batchSize = 16;
 /** How long other servers leave a delivery to the one that took it. */
 const holdSecs = 2 * requestTimeoutSecs;
+
+const hostsOption = z.object({ webhookHosts: z.array(hostRuleSchema) });
 
 export type Receiver = Pick<typeof webhooks.$inferSelect, "id" | "url" | "secret" | "min_severity">;
 
@@ -46,13 +51,11 @@ async function recordOutcomes(call: Call, id: string, outcomes: DeliveryOutcome[
 }
 
 /** Each webhook has a loop of its own, which holds no connection while it waits, so a dead receiver delays no other. */
-export function createWebhookSender({
-  hosts = [],
-  onError,
-}: {
+export function createWebhookSender(options: {
   hosts?: readonly string[];
   onError: (error: unknown) => void;
 }): WebhookSender {
+  const { webhookHosts: hosts } = parse(hostsOption, { webhookHosts: options.hosts ?? [] });
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
   const loops = new Map<string, Promise<void>>();
@@ -90,7 +93,7 @@ export function createWebhookSender({
     try {
       while (!stop.signal.aborted && (await sendBatch(call, tenant, id)));
     } catch (error) {
-      if (!stop.signal.aborted) onError(error);
+      if (!stop.signal.aborted) options.onError(error);
     }
   }
 

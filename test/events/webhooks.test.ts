@@ -160,6 +160,7 @@ test("only allowed hosts are taken, none by default, and no redirect is followed
   for (const each of [strict, bare]) onTestFinished(each.close);
   const create = ({ admin }, url: string) =>
     admin.webhooks.create.mutate({ tenant: "acme", url, types: ["job.failed"] });
+  await expect(startServer({ webhookHosts: [allowed.url] })).rejects.toThrow(/webhookHosts.*without scheme/);
   await expect(create(bare, allowed.url)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");
   await expect(create(strict, elsewhere.url)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");
   await expect(create(strict, `http://${allowed.host}@${elsewhere.host}/`)).rejects.toThrow("WERKBANK_WEBHOOK_HOSTS");
