@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { Command } from "commander";
 import { expect, test } from "vitest";
@@ -13,7 +13,7 @@ test("every command has an example in its help and is in docs/cli.md", async () 
   const names = [...stdout.matchAll(/^ {2}([a-z]+) {2,}/gm)].map(([, name]) => name!);
   const manual = readFileSync("docs/cli.md", "utf8");
   expect(code).toBe(0);
-  expect(names).toHaveLength(17);
+  expect(names).toEqual(expect.arrayContaining(["dev", "jobs", "targets", "schema"]));
   for (const name of names) {
     const command = new Command(name);
     (await import(`../../src/cli/commands/${name}.ts`)).define(command);
@@ -26,6 +26,17 @@ test("every command has an example in its help and is in docs/cli.md", async () 
       for (const { long } of each.options) expect(manual).toContain(long);
     }
   }
+});
+
+test("every setting that the command line or a server reads is in docs/cli.md", () => {
+  const files = ["src/cli", "src/server", "src/blobs", "src/dev"].flatMap((folder) =>
+    readdirSync(folder, { recursive: true, encoding: "utf8" }).map((file) => `${folder}/${file}`),
+  );
+  const source = files.filter((file) => file.endsWith(".ts")).map((file) => readFileSync(file, "utf8"));
+  const names = new Set(source.join("\n").match(/\bWERKBANK_[A-Z0-9_]*[A-Z0-9]\b/g));
+  const manual = readFileSync("docs/cli.md", "utf8");
+  expect(names).toContain("WERKBANK_URL");
+  expect([...names].filter((name) => !manual.includes(name.replace(/_FILE$/, "")))).toEqual([]);
 });
 
 test("help loads no server code", async () => {

@@ -39,9 +39,9 @@ export const axes = {
     },
   },
 
-  /** Jobs that each ask for a label of their own. */
+  /** Jobs that each ask for a label of their own. Two tenants have more lanes than upkeep tidies in one run. */
   lanes: {
-    size: 500,
+    size: 600,
     grow: (site, tenant, from, to) =>
       site.enqueue(jobsOf(tenant, from, to, (index) => ({ priority: 0, labels: [`device-${index}`] }))),
   },

@@ -32,11 +32,6 @@ export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] 
       "Those have no index, so that a heartbeat writes none.",
   },
   {
-    probes: ["task lanes"],
-    stages: anyones("lanes"),
-    because: "It tidies up to 1,000 lanes in a run, and the smaller size has fewer.",
-  },
-  {
     probes: ["task sweep"],
     stages: anyones("keys"),
     because: "It looks at every active job. Expiry times have no index, so that a heartbeat writes none.",
