@@ -39,7 +39,7 @@ export const axes = {
     },
   },
 
-  /** Jobs that each ask for a label of their own. Two tenants have more lanes than upkeep tidies in one run. */
+  /** Jobs that each ask for a label of their own. */
   lanes: {
     size: 600,
     grow: (site, tenant, from, to) =>

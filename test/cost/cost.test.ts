@@ -31,10 +31,12 @@ async function measureAll(site: Site) {
 
 function faultsOf(stage: Stage, before: Map<string, Buffers>, after: Map<string, Buffers>) {
   return [...after].flatMap(([name, buffers]) => {
-    const isListed = mustGrow.some((entry) => entry.probes.includes(name) && entry.stages.includes(stage));
+    const listed = mustGrow.find((entry) => entry.probes.includes(name) && entry.stages.includes(stage));
+    const isAllowed = (from: number, to: number) =>
+      listed?.atMost ? to <= listed.atMost : (listed ? isLinear : isFlat)(from, to);
     return Object.entries(buffers)
       .map(([table, count]) => [table, before.get(name)![table]!, count] as const)
-      .filter(([, from, to]) => !(isListed ? isLinear : isFlat)(from, to))
+      .filter(([, from, to]) => !isAllowed(from, to))
       .map(([table, from, to]) => `${stage}: ${name}: ${from}, then ${to} buffers of ${table}`);
   });
 }

@@ -12,8 +12,8 @@ const own = (...names: AxisName[]) => names.map((name): Stage => `own ${name}`);
 const anyones = (...names: AxisName[]) => [...own(...names), ...names.map((name): Stage => `another's ${name}`)];
 const unfinished: AxisName[] = ["backlog", "lanes", "keys", "needs"];
 
-/** What must read more as something grows, and why. It may grow in proportion, and no faster. All else is flat. */
-export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] = [
+/** What must read more as something grows, and why. It may grow in proportion, or up to `atMost` buffers. All else is flat. */
+export const mustGrow: { probes: string[]; stages: Stage[]; atMost?: number; because: string }[] = [
   {
     probes: ["queue.stats", "relation queue_depth", "jobs.enqueue, under max_queued"],
     stages: own(...unfinished),
@@ -30,6 +30,12 @@ export const mustGrow: { probes: string[]; stages: Stage[]; because: string }[] 
     because:
       "A runner may serve all tenants, and its last sign of life is its newest heartbeat. " +
       "Those have no index, so that a heartbeat writes none.",
+  },
+  {
+    probes: ["task lanes"],
+    stages: anyones("lanes"),
+    atMost: 20_000,
+    because: "A run tidies the next 1,000 lanes, or as many as are left of its round.",
   },
   {
     probes: ["task sweep"],
