@@ -43,11 +43,11 @@ export class PathCleaner {
   /** The path that is shown and matched, from what `named` gives or from a path that is no URI. */
   shown(given: string): string {
     // `file:////work/a` leaves two slashes.
-    const path = withoutScheme(given).replace(/^\/{2,}/, "/");
-    return after(
-      path,
-      this.#prefixes.find((folder) => `${path}/`.startsWith(folder)),
-    );
+    const slashed = withoutScheme(given);
+    const path = slashed.startsWith("//") ? slashed.replace(/^\/+/, "/") : slashed;
+    const isFolder = (folder: string): boolean =>
+      path.startsWith(folder) || (path.length === folder.length - 1 && folder.startsWith(path));
+    return after(path, this.#prefixes.find(isFolder));
   }
 
   /** A message without that folder. */

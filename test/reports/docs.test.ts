@@ -7,11 +7,13 @@ import { resultSchema } from "../../src/contract/index.js";
 import { samples } from "./samples.js";
 
 const root = join(import.meta.dirname, "../..");
-const page = readFileSync(join(root, "docs/findings.md"), "utf8");
-const block = (language) => page.split(`\`\`\`${language}\n`)[1].split("```")[0];
+const block = (page, language) =>
+  readFileSync(join(root, "docs", page), "utf8")
+    .split(`\`\`\`${language}\n`)[1]
+    .split("```")[0];
 
 test("the result in the manual is valid, with no key that would be dropped", () => {
-  const result = JSON.parse(block("json"));
+  const result = JSON.parse(block("findings.md", "json"));
   expect(resultSchema.parse(result)).toEqual(result);
 });
 
@@ -21,6 +23,6 @@ test("the manual's program reads a report through the package's entry point", ()
   mkdirSync(join(cwd, "node_modules"));
   symlinkSync(root, join(cwd, "node_modules/werkbank"));
   writeFileSync(join(cwd, "scan.sarif"), JSON.stringify(samples.sarif));
-  writeFileSync(join(cwd, "main.mjs"), block("js"));
+  writeFileSync(join(cwd, "main.mjs"), block("reports.md", "js"));
   expect(execFileSync(process.execPath, ["main.mjs"], { cwd, env: {}, encoding: "utf8" })).toBe("sarif 2 [ 'lint' ]\n");
 });

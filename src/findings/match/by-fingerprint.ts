@@ -19,9 +19,10 @@ export function matchPlainResults(olds: readonly Earlier[], news: readonly Curre
   const copies = groupBy(news, ({ item }) => item.fingerprint);
   for (const [fingerprint, group] of copies) {
     const rows = reported.get(fingerprint) ?? [];
+    const ofFinding = rows.filter(({ identity }) => identity === rows[0]?.identity);
+    const byScanner = ofFinding.length > 1 ? groupBy(ofFinding, ({ item }) => item.scanner ?? "") : undefined;
     for (const current of group) {
-      const ofFinding = rows.filter(({ identity }) => identity === rows[0]?.identity);
-      const earlier = ofFinding.find(({ item }) => item.scanner === current.item.scanner) ?? rows[0];
+      const earlier = byScanner?.get(current.item.scanner ?? "")?.[0] ?? rows[0];
       if (earlier) pair(earlier, current);
     }
   }

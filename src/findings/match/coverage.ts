@@ -30,20 +30,23 @@ function inSparedFile(parts: readonly Part[], stored: readonly Stored[], reporte
   };
 }
 
+/** Whether a port lies in one of some ranges, such as `1-1024/tcp`. */
 function portTest(ports: readonly string[]): (port: number, protocol: string) => boolean {
-  const ranges = groupBy(ports, (range) => range.slice(range.indexOf("/") + 1));
-  const tables = new Map<string, Uint8Array>();
+  const ranges = ports.flatMap((range) => {
+    const [, from, to = from, protocol] = /^(\d+)(?:-(\d+))?\/(\w+)$/.exec(range) ?? [];
+    return protocol === undefined ? [] : { from: Number(from), to: Number(to), protocol };
+  });
+  const byProtocol = groupBy(ranges, ({ protocol }) => protocol);
+  // Many hosts have the same ports open, so each is looked up once.
+  const answers = new Map<string, boolean>();
   return (port, protocol) => {
-    let table = tables.get(protocol);
-    if (!table) {
-      table = new Uint8Array(65_536);
-      for (const range of ranges.get(protocol) ?? []) {
-        const [from = 0, to = from] = range.split("-").map((number) => Number.parseInt(number, 10));
-        table.fill(1, from, to + 1);
-      }
-      tables.set(protocol, table);
-    }
-    return table[port] === 1;
+    const key = keyOf(port, protocol);
+    if (!answers.has(key))
+      answers.set(
+        key,
+        (byProtocol.get(protocol) ?? []).some(({ from, to }) => from <= port && port <= to),
+      );
+    return answers.get(key) === true;
   };
 }
 

@@ -20,20 +20,15 @@ export function leftOut<Row extends Stored>(
   news: readonly Current[],
   verdictOn: (row: Stored) => Verdict,
 ): Pick<Matching<Row>, "gone" | "warnings"> {
-  const reporters = groupBy(news, ({ identity }) => identity);
-  const isReported = ({ item, identity }: Earlier): boolean =>
-    reporters
-      .get(identity)
-      ?.some(
-        ({ item: { scanner } }) =>
-          scanner === item.scanner || scannerFamily(scanner ?? "") === scannerFamily(item.scanner ?? ""),
-      ) ?? false;
+  const sourceOf = ({ item, identity }: Earlier | Current): string =>
+    keyOf(identity?.name, scannerFamily(item.scanner ?? ""));
+  const reported = new Set(news.map(sourceOf));
   const isSampled = sampleTest(news);
   const gone: Row[] = [];
   const spared: string[] = [];
   for (const earlier of olds) {
     const { item } = earlier;
-    if (!item.sameScope || isReported(earlier)) continue;
+    if (!item.sameScope || reported.has(sourceOf(earlier))) continue;
     let verdict = verdictOn(item);
     if (verdict === "covered" && isSampled(earlier))
       verdict = { reason: "of alerts that it still raises and lists only a sample of" };

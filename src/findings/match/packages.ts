@@ -101,7 +101,8 @@ function toWord({ item, evidence, identity }: Old | New): Word {
 
 function matchFlaw(stored: readonly Word[], news: readonly New[]): void {
   const known = [...stored, ...news.filter((current) => !isFree(current)).map(toWord)];
-  const batches = [...groupBy(news, ({ item }) => item.scanner ?? "").values()];
+  // One scanner's two formats may differ in whether they give a package's type, and are then compared like two scanners.
+  const batches = [...groupBy(news, ({ item, evidence }) => keyOf(item.scanner, evidence.type && "typed")).values()];
   for (const batch of [...batches.slice(0, maxScanners), batches.slice(maxScanners).flat()]) {
     if (!batch.some(isFree)) continue;
     // One scanner may list an installed package several times, as for each architecture or each binary.

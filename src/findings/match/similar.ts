@@ -22,12 +22,12 @@ export function firstLineOf({ parts }: CodeEvidence): string | undefined {
   return hasLines ? parts.slice(0, 1 + partChars) : undefined;
 }
 
-/** Most lines are the same, or on a single line five words in six. */
+/** Most lines are the same, or on a single line all its strings and five words in six. */
 function isSmallEdit(a: CodeEvidence, b: CodeEvidence): boolean {
   if (a.parts === "" || a.parts[0] !== b.parts[0]) return false;
   const [left, right] = [split(a.parts.slice(1), partChars), split(b.parts.slice(1), partChars)];
   const [shared, total] = [countShared(left, right), Math.max(left.length, right.length)];
-  if (firstLineOf(a) === undefined) return shared * 6 >= total * 5;
+  if (firstLineOf(a) === undefined) return left[0] === right[0] && (shared - 1) * 6 >= (total - 1) * 5;
   return shared * 2 > total || (shared * 2 === total && left[0] === right[0]);
 }
 

@@ -36,12 +36,15 @@ function usable(snippet: string | undefined): string | undefined {
 
 /** A line without a comment at its end, which is where a suppression goes. A quote shows that it may be no comment. */
 function withoutComment(line: string): string {
+  if (!line.includes("#") && !line.includes("//")) return line;
   return line.replace(/(?<=\S)\s{1,80}(?:#|\/\/)\s[^"'`]*$/, "");
 }
 
 /** Without what a formatter changes. */
 function squeezed(line: string): string {
-  return line.replaceAll(/\s+/g, "").replaceAll("'", '"').replace(/[,;]$/, "");
+  const dense = line.replaceAll(/\s+/g, "");
+  const bare = dense.includes("'") ? dense.replaceAll("'", '"') : dense;
+  return bare.endsWith(";") || bare.endsWith(",") ? bare.slice(0, -1) : bare;
 }
 
 /** A hash of some lines of code, and the parts by which a small edit to them is told from other code. */
@@ -53,9 +56,15 @@ function digest(given: readonly string[], letters: { lines: string; words: strin
   const wordy = plain.length > 1 ? plain.filter((line) => /[\p{L}\p{N}]/u.test(line)) : plain;
   if (wordy.length > 1)
     return { whole: shortHash(whole), parts: letters.lines + wordy.slice(0, maxParts).map(partHash).join("") };
-  const words = lines.join(" ").match(/[\p{L}\p{N}_]+/gu) ?? [];
-  const isLong = words.length >= minWords && words.length <= maxParts;
-  return { whole: shortHash(whole), parts: isLong ? letters.words + words.map(partHash).join("") : "" };
+  return { whole: shortHash(whole), parts: wordParts(lines.join(" "), whole, letters.words) };
+}
+
+/** The first part is all the line's strings and URLs, since another one may be another secret or another command. */
+function wordParts(line: string, plain: string, letter: string): string {
+  const words = plain.length > maxLineChars ? [] : (line.match(/[\w\u0080-\uFFFF]+/g) ?? []);
+  if (words.length < minWords || words.length > maxParts) return "";
+  const literals = plain.match(/"[^"]*"|`[^`]*`|:\/\/.*/g) ?? [];
+  return letter + [literals.join(""), ...words].map(partHash).join("");
 }
 
 /** The nearest lines that are not blank, going up or down from `index`. */

@@ -1,3 +1,4 @@
+import { hash } from "node:crypto";
 import type { Finding } from "../../contract/findings.js";
 import { fingerprintOf } from "../../contract/fingerprint.js";
 import { compareText, countOf, type Fields, fieldsOf, isFields, textOf } from "../values.js";
@@ -78,7 +79,7 @@ function compareOccurrences(left: Occurrence, right: Occurrence): number {
 
 /** Tells apart results to which a scanner gave one identity, by numbering them in the order of their positions. */
 export class Occurrences {
-  readonly #groups = new Map<string, { identity: Identity; occurrences: Occurrence[] }>();
+  readonly #groups = new Map<string, { json: string; occurrences: Occurrence[] }>();
 
   add(identity: Identity, region: Fields, message: string | undefined, finding: Finding): void {
     const occurrence = {
@@ -94,19 +95,19 @@ export class Occurrences {
     const key = json.length > 10_000 ? fingerprintOf(identity) : json;
     const group = this.#groups.get(key);
     if (group) group.occurrences.push(occurrence);
-    else this.#groups.set(key, { identity, occurrences: [occurrence] });
+    else this.#groups.set(key, { json, occurrences: [occurrence] });
   }
 
-  /** Gives each finding its fingerprint. */
+  /** Gives each finding `fingerprintOf([...identity, number])`, without writing the identity as JSON again. */
   number(): void {
-    for (const { identity, occurrences } of this.#groups.values()) {
+    for (const { json, occurrences } of this.#groups.values()) {
       let number = 0;
       let previous: Occurrence | undefined;
       for (const occurrence of occurrences.sort(compareOccurrences)) {
         occurrence.finding.fingerprint =
           previous && compareOccurrences(previous, occurrence) === 0
             ? previous.finding.fingerprint
-            : fingerprintOf([...identity, number++]);
+            : hash("sha256", `${json.slice(0, -1)},${number++}]`);
         previous = occurrence;
       }
     }

@@ -18,30 +18,24 @@ export type FindPlace = (location: unknown) => Place;
 
 export function placeFinder(run: Fields, paths: PathCleaner): FindPlace {
   const artifacts = listOf(run.artifacts);
-  const bases = fieldsOf(run.originalUriBaseIds);
-  // Results share few files, and cleaning a path costs more than looking it up.
-  const cleaned = new Map<string, [string, string]>();
-  const clean = (uri: string | undefined): [string?, string?] => {
-    if (uri === undefined) return [];
-    let both = cleaned.get(uri);
-    if (!both) {
-      const named = paths.named(uri);
-      cleaned.set(uri, (both = [named, paths.shown(named)]));
-    }
-    return both;
-  };
+  const bases = new Map(
+    Object.entries(fieldsOf(run.originalUriBaseIds)).map(([id, base]) => {
+      const uri = textOf(fieldsOf(base).uri);
+      return [id, uri && paths.shown(paths.named(uri))];
+    }),
+  );
   return (location) => {
     const physical = fieldsOf(fieldsOf(location).physicalLocation);
     const own = fieldsOf(physical.artifactLocation);
     const artifact =
       textOf(own.uri) === undefined ? fieldsOf(fieldsOf(artifacts[countOf(own.index) ?? -1]).location) : own;
-    const [named, path] = clean(textOf(artifact.uri));
-    const [, base] = clean(textOf(fieldsOf(bases[textOf(artifact.uriBaseId) ?? ""]).uri));
+    const uri = textOf(artifact.uri);
+    const named = uri && paths.named(uri);
     const region = fieldsOf(physical.region);
     return {
       named,
-      path,
-      base,
+      path: named && paths.shown(named),
+      base: bases.get(textOf(artifact.uriBaseId) ?? ""),
       line: countOf(region.startLine),
       region,
       contextRegion: fieldsOf(physical.contextRegion),

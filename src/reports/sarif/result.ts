@@ -3,7 +3,7 @@ import { cutText } from "../../contract/text.js";
 import type { CodeWitness } from "../evidence/code.js";
 import { componentOf, identifyingIds, packageEvidence } from "../evidence/package.js";
 import type { Reading } from "../format.js";
-import { cweOfIds, idFields, idsIn } from "../identifiers.js";
+import { cweOfIds, idFields, type Ids, idsIn } from "../identifiers.js";
 import { defaultSeverity } from "../severity.js";
 import { countOf, type Fields, fieldsOf, listOf, longText, paragraphs, shortText, textOf, textsOf } from "../values.js";
 import { markerOf, type Occurrences, toolFingerprintOf } from "./identity.js";
@@ -12,7 +12,7 @@ import { messageOf } from "./message.js";
 import type { FindOverride } from "./overrides.js";
 import { packageIn } from "./packages.js";
 import { levelOf, ownSeverityOf, ratingOf } from "./rating.js";
-import { cweOfTaxa, type FindRule, type Rule } from "./rules.js";
+import { cweOfTaxa, type FindRule, type Rule, type RuleMatch } from "./rules.js";
 
 export interface Run {
   driverName: string;
@@ -41,6 +41,12 @@ function descriptionOf(message: string | undefined, rule: Rule | undefined, run:
   const full = rule?.description;
   if (!full || full === rule.title || message?.includes(full.trim())) return longText(message);
   return longText(paragraphs(message, cutText(full, Math.max(run.maxRuleText, 16))));
+}
+
+function idsOf({ id, rule }: RuleMatch, title: string, tags: readonly string[], ofPackage: readonly string[]): Ids {
+  // Most results have nothing but their rule's, which are worked out once.
+  if (rule?.title && rule.id === id && tags.length + ofPackage.length === 0) return rule.idFields;
+  return idFields([...idsIn([id]), ...ofPackage, ...(rule?.ids ?? []), ...idsIn([...tags, title])], id);
 }
 
 function snippetOf(region: Fields): string | undefined {
@@ -75,7 +81,7 @@ export function readResult(result: Fields, run: Run): Finding {
   const title = rule?.title ?? shortText(firstLine(shown) ?? `${run.scanner} finding`);
   const ownCwe = properties.cwe == null ? null : cweOfIds(textsOf(properties.cwe));
   const about = message === undefined || id === undefined ? undefined : packageIn({ result, message, id, rule, path });
-  const usesRuleIds = rule?.title && rule.id === id && !about && properties.tags == null;
+  const ids = idsOf(match, title, textsOf(properties.tags), about?.ids ?? []);
   const finding: Finding = {
     fingerprint: "",
     scanner: run.scanner,
@@ -90,19 +96,16 @@ export function readResult(result: Fields, run: Run): Finding {
     status: "open",
     rule_id: shortText(id),
     cwe: ownCwe ?? rule?.cwe ?? (result.taxa == null ? null : cweOfTaxa(listOf(result.taxa))),
-    ...(usesRuleIds
-      ? rule.idFields
-      : idFields(
-          [...idsIn([id]), ...(about?.ids ?? []), ...(rule?.ids ?? []), ...idsIn([...textsOf(properties.tags), title])],
-          id,
-        )),
+    cve: ids.cve,
     cvss_score: rating?.score ?? null,
     description: descriptionOf(shown, rule, run),
     remediation: remediationOf(result, rule, run),
     file_path: longText(path),
     line_number: place.line ?? null,
+    match: null,
   };
-  addLocations(finding, further, run);
+  if (ids.aliases) finding.aliases = ids.aliases;
+  if (further.length > 0) addLocations(finding, further, run);
   const tool = toolFingerprintOf(result);
   run.occurrences.add([run.driverName, id, place.named, markerOf(tool, region, message)], region, message, finding);
   if (about) {

@@ -2,6 +2,8 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { readEvidence, writeEvidence } from "../../../src/contract/evidence.js";
+import { matchFindings } from "../../../src/findings/match/index.js";
 import { at, sarif } from "../../reports/samples.js";
 import { Ledger, resultOf, withoutEvidence } from "./ledger.js";
 
@@ -68,11 +70,19 @@ describe("with line numbers only", () => {
   });
 
   test("a hundred thousand look-alikes in one file are matched", () => {
-    const numbers = Array.from({ length: 100_000 }, (_, index) => 2 * index + 1);
-    const reportOf = (all) => sarif(all.map((line) => hit(line)));
+    const [first] = resultOf(lines(1)).findings;
+    const resultAt = (line) => ({
+      ...first,
+      fingerprint: `f${line}`,
+      match: writeEvidence({ ...readEvidence(first.match), line }),
+    });
+    const results = Array.from({ length: 100_001 }, (_, index) => resultAt(2 * index + 1));
+    const stored = results
+      .slice(0, -1)
+      .map((result) => ({ ...result, sameScope: true, present: true, triaged: false }));
     // No run of three is unique, so each pass sees all of them. A quadratic one would not end.
-    const ledger = new Ledger().scan(reportOf(numbers)).scan(reportOf([...numbers.slice(1), 300_000]));
-    expect(ledger.added).toHaveLength(1);
+    const { pairings } = matchFindings(stored, [...results.slice(1, -1), resultAt(300_000)], {});
+    expect(pairings.filter(({ isNew }) => isNew)).toHaveLength(1);
   }, 120_000);
 });
 
@@ -88,6 +98,13 @@ describe("with snippets", () => {
       'db.run("select * from users where id = " + key)',
       true,
     ],
+    [
+      "a secret in a long line",
+      "db = open(host, user=admin, pw='sample')",
+      "db = open(host, user=admin, pw='real')",
+      false,
+    ],
+    ["a secret in a URL", "DB=postgres://app:sample@db:5432/shop", "DB=postgres://app:real@db:5432/shop", false],
     ["a secret", "pw = 'sample'", "pw = 'hunter2'", false],
     ["a secret after a hash sign", "pw = 'a # b'", "pw = 'a # c'", false],
     ["an argument", 'call("ls", shell=True)', "call(given, shell=True)", false],

@@ -30,7 +30,9 @@ const reports = {
     Results: [
       {
         Target: "package-lock.json",
-        Vulnerabilities: [{ VulnerabilityID: cve, PkgName: "lodash", InstalledVersion: "4.17.0" }],
+        Vulnerabilities: [
+          { VulnerabilityID: cve, PkgName: "lodash", PkgIdentifier: { PURL: lodash }, InstalledVersion: "4.17.0" },
+        ],
       },
     ],
   },
