@@ -33,10 +33,11 @@ function statusesOf({ filters, byEnd }: Search): JobStatus[] | undefined {
 
 /** The filters on a row of `jobs` itself. */
 function fieldsMatch(job: SQL, { type, target_id, executor }: JobFilters): SQL {
+  // No index has type or executor. COALESCE hides how rare a value is, or the planner would read every tenant's jobs for it.
   return allOf(
-    type && sql`${job}.type = ${type}::text`,
+    type && sql`coalesce(${job}.type = ${type}::text, false)`,
+    executor && sql`coalesce(${job}.executor = ${executor}::text, false)`,
     target_id && sql`${job}.target_id = ${target_id}::text`,
-    executor && sql`${job}.executor = ${executor}::text`,
   );
 }
 
