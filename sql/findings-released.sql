@@ -78,7 +78,7 @@ begin
       select werkbank.source_of(scanner) from (
         select scanner from json_to_recordset(p_findings) f (scanner text)
         union select scanner from json_to_recordset(p_dast_findings) f (scanner text)) scanners),
-    v_complete, p_status = 'succeeded', false);
+    v_complete, p_status = 'succeeded', false, null);
   -- These servers do not expect the job's type after the milliseconds.
   return split_part(werkbank.complete_scan(p_tenant, p_id, p_token, p_status, p_error, p_result,
     werkbank.target_version(p_tenant, v_scan.target_id), v_matched, p_now), ' ', 1);

@@ -15,9 +15,13 @@ comment on function werkbank.severity_rank is 'Internal. 1 for critical, up to 5
 create function werkbank.settle_findings(
   p_tenant text, p_target_id text, p_kind text, p_fingerprints text[], p_job_id text, p_now timestamptz,
   out reopened jsonb, out fixed jsonb) language plpgsql as $$
+declare
+  -- Among sources, the first of each list wins.
+  c_statuses constant text[] := '{open, accepted_risk, suppressed, false_positive, fixed}';
+  c_severities constant text[] := '{critical, high, medium, low, info}';
 begin
   execute format($settle$
-    with said as materialized (
+    with said as (
       select f.*, s.*, coalesce(f.old_status, 'fixed') = 'fixed' as was_fixed, coalesce(s.scan_status, 'fixed') = 'fixed' as is_fixed
       from (select distinct unnest($4) collate "C" as name) given
       cross join lateral (
@@ -25,23 +29,25 @@ begin
           severity as old_severity, scan_status as old_status
         from werkbank.%1$I where tenant = $1 and target_id = $2 and fingerprint = given.name offset 0) f
       cross join lateral (
-        select
-          (array_agg(status order by array_position('{open, accepted_risk, suppressed, false_positive, fixed}'::text[], status)))[1] as scan_status,
-          (array_agg(severity order by werkbank.severity_rank(severity)) filter (where status is not null))[1] as severity,
-          (array_agg(closed_by_job_id order by scan_began_at desc))[1] as closed_by_job_id,
-          coalesce(f.old_cve, min(cve)) as cve,
+        select ($7)[min(array_position($7, status))] as scan_status,
+          ($8)[min(array_position($8, severity)) filter (where status is not null)] as severity,
+          max(closed_by_job_id collate "C") as closed_by_job_id,
+          coalesce(min(cve) filter (where cve = f.old_cve), min(cve)) as cve,
+          bool_or(cve is not null or aliases is not null) as has_ids,
           bool_or(status is not null and scope = f.old_scope and scanner is not distinct from f.old_scanner) as keeps_source
         from werkbank.sightings where (tenant, target_id, kind, fingerprint) = ($1, $2, $3, f.fingerprint)) s
     ), completed as materialized (
-      select said.*, heir.scope, heir.source, heir.scanner, array(
+      select said.*, heir.scope, heir.source, heir.scanner, case when not has_ids then '{}' else array(
           select distinct id from werkbank.sightings s, unnest(s.aliases || s.cve) id
           where (s.tenant, s.target_id, s.kind, s.fingerprint) = ($1, $2, $3, said.fingerprint)
             and id is not null and id is distinct from said.cve
-          order by id) as aliases
+          order by id) end as aliases
       from said left join lateral (
-        select scope, source, scanner from werkbank.sightings
-        where not keeps_source and not is_fixed and (tenant, target_id, kind, fingerprint) = ($1, $2, $3, said.fingerprint) and status is not null
-        order by werkbank.severity_rank(severity) limit 1) heir on true
+        select * from (
+          select scope, source, scanner from werkbank.sightings
+          where (tenant, target_id, kind, fingerprint) = ($1, $2, $3, said.fingerprint) and status is not null
+          order by werkbank.severity_rank(severity) limit 1) worst
+        where not keeps_source and not is_fixed offset 0) heir on true
     ), inherited as (
       -- The source whose text was shown has dropped the finding. Without a digest, its heir's next scan brings its own text.
       update werkbank.sightings s set digest = null from completed c
@@ -73,7 +79,7 @@ begin
     -- What an overruled scan brought was never open, and is no news.
     where was_fixed <> is_fixed and coalesce(fixed_by_job_id = $5, true)
   $settle$, werkbank.findings_table(p_kind))
-  into reopened, fixed using p_tenant, p_target_id, p_kind, p_fingerprints, p_job_id, p_now;
+  into reopened, fixed using p_tenant, p_target_id, p_kind, p_fingerprints, p_job_id, p_now, c_statuses, c_severities;
 end $$;
 comment on function werkbank.settle_findings is
   'Internal. Gives findings the status and severity that follow from their sightings, and records the changes.';

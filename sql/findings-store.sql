@@ -12,7 +12,7 @@ $$;
 comment on function werkbank.findings_table is 'Internal. The table that holds one kind of finding.';
 
 create function werkbank.text_columns(p_kind text) returns text language sql immutable as $$
-  select 'scanner, title, description, rule_id, cwe, remediation, cve, ' || case p_kind
+  select 'scanner, title, description, rule_id, cwe, remediation, ' || case p_kind
     when 'dast' then 'endpoint, method, parameter, evidence'
     else 'scan_type, cvss_score, file_path, line_number, locations, component, analysis_state'
   end
@@ -38,6 +38,7 @@ begin
   execute format($seen$
     update werkbank.%I f set last_seen_at = ($1).finished_at, last_job_id = ($1).job_id
     where f.tenant = ($1).tenant and f.target_id = ($1).target_id and f.fingerprint = any($3)
+      and (f.last_seen_at, f.last_job_id) <> (($1).finished_at, ($1).job_id)
       and not ($4 and exists(
         select from werkbank.sightings s
         where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, ($1).scope)
@@ -57,10 +58,10 @@ begin
       from json_populate_recordset(null::werkbank.matched_result, $3)
     ), stored as (
       insert into werkbank.%1$I (tenant, target_id, scope, fingerprint, first_seen_at, last_seen_at, first_job_id, last_job_id,
-        severity, status, scan_status, fixed_at, fixed_by_job_id, aliases, %2$s)
+        severity, status, scan_status, fixed_at, fixed_by_job_id, cve, aliases, %2$s)
       select ($1).tenant, ($1).target_id, ($1).scope, fingerprint, ($1).finished_at, ($1).finished_at, ($1).job_id, ($1).job_id,
         severity, said, said, case when said = 'fixed' then ($1).finished_at end, case when said = 'fixed' then ($1).job_id end,
-        coalesce(aliases, '{}'), %2$s
+        cve, coalesce(aliases, '{}'), %2$s
       from given
     ), sighted as (
       insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, fingerprint,
@@ -99,9 +100,15 @@ begin
         coalesce(excluded.match, s.match), excluded.rule_id, excluded.cve, excluded.aliases,
         excluded.file_path, excluded.line_number, excluded.component, excluded.endpoint, excluded.parameter)
     where s.scan_began_at <= excluded.scan_began_at
-    returning fingerprint
+    returning tenant, target_id, kind, fingerprint, scope, source, status, severity, cve, aliases
   )
-  select array_agg(fingerprint) into v_changed from stored;
+  -- The subquery still sees the sighting as it was. Most changes are moved lines, from which nothing else follows.
+  select array_agg(fingerprint) into v_changed from stored s where not exists(
+    select from werkbank.sightings was
+    where (was.tenant, was.target_id, was.kind, was.fingerprint, was.scope, was.source)
+        = (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+      and (was.status, was.severity, was.cve, was.aliases) is not distinct from (s.status, s.severity, s.cve, s.aliases)
+    offset 0);
 
   -- A finding shows the text of one source for as long as that source reports it, unless another rates it higher.
   -- So two sources that take turns do not rewrite it each time.
@@ -112,7 +119,7 @@ begin
         where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
           = (($1).tenant, ($1).target_id, $2, r.fingerprint, ($1).scope, r.source))
     ), shown as (
-      update werkbank.%1$I f set (scope, %2$s) = (($1).scope, r.%3$s)
+      update werkbank.%1$I f set (last_seen_at, last_job_id, scope, %2$s) = (($1).finished_at, ($1).job_id, ($1).scope, r.%3$s)
       from given r
       where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
         and (werkbank.severity_rank(r.severity) < werkbank.severity_rank(f.severity) or not exists(
@@ -130,7 +137,7 @@ begin
   return v_changed;
 end $$;
 comment on function werkbank.store_changed is
-  'Internal. Stores new and changed sightings of known findings, unless a newer scan has spoken. Answers those findings.';
+  'Internal. Stores new and changed sightings of known findings, unless a newer scan has spoken. Answers the findings that must be settled.';
 
 create function werkbank.store_restated(p_scan werkbank.scan, p_kind text, p_words json) returns text[] language plpgsql as $$
 declare
@@ -168,10 +175,7 @@ declare
 begin
   opened := '[]';
   fixed := '[]';
-  if cardinality(p_list.fingerprints) > 0 then
-    perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints);
-    opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
-  end if;
+  if cardinality(p_list.fingerprints) > 0 then opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses); end if;
   if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
   if p_list.found is not null then
     v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
@@ -179,8 +183,11 @@ begin
     v_unsettled := v_unsettled || v_step.overruled;
   end if;
   if p_list.changed is not null then v_unsettled := v_unsettled || werkbank.store_changed(p_scan, p_kind, p_list.changed); end if;
+  if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
 
-  if v_unsettled is not null or p_list.found is not null then perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id); end if;
+  if v_unsettled is not null or p_list.found is not null or p_list.changed is not null then
+    perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id);
+  end if;
   if v_unsettled is not null then
     select opened || s.reopened, s.fixed into opened, fixed
     from werkbank.settle_findings(p_scan.tenant, p_scan.target_id, p_kind, v_unsettled, p_scan.job_id, p_scan.finished_at) s;

@@ -40,10 +40,11 @@ create type werkbank.matched_scan as (
   sources text[],
   complete_sources text[],
   succeeded boolean,
-  incomplete boolean
+  incomplete boolean,
+  digest text
 );
 comment on type werkbank.matched_scan is
-  'Internal. A result after matching, with the sources that speak in it and those among them that covered everything.';
+  'Internal. A result after matching, with the sources that speak in it and those among them that covered everything. A later result with the same digest need not be matched.';
 
 create function werkbank.held_scan(p_tenant text, p_id text, p_token bytea) returns werkbank.scan language plpgsql stable as $$
 begin
@@ -74,45 +75,6 @@ begin
 end $$;
 comment on function werkbank.change_target_version is 'Internal. Makes the scans that are being matched read the target again.';
 
-create function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
-set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off
-as $$
-declare
-  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
-begin
-  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
-  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
-    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
-    'overtaken', array(
-      select s.source from werkbank.sources s
-      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
-end $$;
-comment on function werkbank.describe_scan is
-  'Internal. What matching must know of a lease: its target, and the sources that have a newer scan. Or else a refusal.';
-
-create function werkbank.read_sightings(p_tenant text, p_target_id text, p_kind text) returns setof json language plpgsql stable
-set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
-as $$
-begin
-  return query
-  select json_build_array(f.fingerprint, f.triaged, f.title, s.scope, s.source, s.scanner, s.status, s.reported_as, s.digest,
-    s.match, s.rule_id, s.file_path, s.line_number, s.component, s.endpoint, s.parameter)
-  from (
-    select fingerprint, triage_status is not null as triaged, null as title from werkbank.findings
-    where p_kind = 'finding' and tenant = p_tenant and target_id = p_target_id
-    union all
-    select fingerprint, triage_status is not null, title from werkbank.dast_findings
-    where p_kind = 'dast' and tenant = p_tenant and target_id = p_target_id
-  ) f
-  left join lateral (
-    select * from werkbank.sightings s
-    where s.tenant = p_tenant and s.target_id = p_target_id and s.kind = p_kind and s.fingerprint = f.fingerprint offset 0
-  ) s on true;
-end $$;
-comment on function werkbank.read_sightings is 'Internal. What matching reads of a target: one array for each finding and source.';
-
 create function werkbank.lock_target(p_tenant text, p_target_id text) returns boolean language sql as $$
   select pg_try_advisory_xact_lock(hashtext('werkbank.target'), hashtext(p_tenant || ' ' || p_target_id))
 $$;
@@ -141,13 +103,14 @@ comment on function werkbank.claim_target is 'Internal. Locks a target, and says
 
 create function werkbank.store_scan(p_scan werkbank.scan, p_matched werkbank.matched_scan) returns void language plpgsql
 -- Each statement is planned for the tables as they are now, since one scan can make them a thousand times larger.
-set plan_cache_mode = force_custom_plan
+set plan_cache_mode = force_custom_plan set work_mem = '32MB'
 as $$
 declare
   v_findings record;
   v_dast record;
 begin
-  perform werkbank.store_reported(p_scan, 'finding', p_matched.findings), werkbank.store_reported(p_scan, 'dast', p_matched.dast_findings);
+  perform werkbank.store_reported(p_scan, 'finding', p_matched.findings, p_matched.digest);
+  perform werkbank.store_reported(p_scan, 'dast', p_matched.dast_findings, p_matched.digest);
   if werkbank.is_preview(p_scan) then
     perform werkbank.store_preview(p_scan, 'finding', p_matched.findings), werkbank.store_preview(p_scan, 'dast', p_matched.dast_findings);
     return;
@@ -159,25 +122,29 @@ begin
   perform werkbank.record_findings_event(p_scan.tenant, 'findings.fixed', p_scan.job_id, p_scan.target_id, v_findings.fixed || v_dast.fixed);
   if p_matched.sbom is not null then perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded); end if;
 
-  insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id)
+  insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id, digest, digest_version)
   select p_scan.tenant, p_scan.target_id, p_scan.scope, source, p_scan.started_at,
-    case when is_complete then p_scan.started_at end, case when is_complete then p_scan.job_id end
+    case when is_complete then p_scan.started_at end, case when is_complete then p_scan.job_id end,
+    p_matched.digest, werkbank.target_version(p_scan.tenant, p_scan.target_id)
   from unnest(p_matched.sources) source, lateral (select source = any(p_matched.complete_sources)) c (is_complete)
   on conflict on constraint sources_pkey do update
   set last_began_at = greatest(s.last_began_at, excluded.last_began_at),
     complete_began_at = greatest(s.complete_began_at, excluded.complete_began_at),
     complete_job_id = case when excluded.complete_began_at > coalesce(s.complete_began_at, '-infinity')
-      then excluded.complete_job_id else s.complete_job_id end;
+      then excluded.complete_job_id else s.complete_job_id end,
+    -- Of a late scan only a part may have been stored.
+    digest = case when excluded.last_began_at > s.last_began_at then excluded.digest end, digest_version = excluded.digest_version;
   perform werkbank.note_scan(p_scan.tenant, p_scan.target_id, p_scan.scope, p_scan.job_id, p_scan.finished_at,
     p_matched.succeeded and not p_matched.incomplete);
 end $$;
 comment on function werkbank.store_scan is 'Internal. Stores a matched result. Unless it is a preview, the caller has claimed the target.';
 
-create function werkbank.store_reported(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
+create function werkbank.store_reported(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list, p_digest text)
+returns void language plpgsql as $$
 begin
   if cardinality(p_list.fingerprints) > 0 then
-    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities, statuses)
-    values (p_scan.tenant, p_scan.job_id, p_scan.attempt, p_kind, p_list.fingerprints, p_list.severities, p_list.statuses);
+    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities, statuses, digest)
+    values (p_scan.tenant, p_scan.job_id, p_scan.attempt, p_kind, p_list.fingerprints, p_list.severities, p_list.statuses, p_digest);
   end if;
 end $$;
 comment on function werkbank.store_reported is 'Internal. Keeps what an attempt reported, which is what a gate judges.';

@@ -30,6 +30,8 @@ comment on column werkbank.sources.source is 'The scanner''s name without its ed
 comment on column werkbank.sources.last_began_at is 'When its newest scan began.';
 comment on column werkbank.sources.complete_began_at is 'When its newest complete scan began. Older scans no longer count.';
 comment on column werkbank.sources.complete_job_id is 'The job of that scan.';
+comment on column werkbank.sources.digest is 'A hash of that job''s result, if it was the last to be stored and was stored whole.';
+comment on column werkbank.sources.digest_version is 'The version in which that result left the target.';
 
 comment on table werkbank.sbom_scans is 'Internal. The scan that last replaced the SBOM of a target and scope.';
 comment on column werkbank.sbom_scans.tenant is 'The tenant that owns the row.';

@@ -97,3 +97,4 @@ comment on column werkbank.sbom_entries.type is 'The kind of component, such as 
 comment on column werkbank.sbom_entries.licenses is 'The parts of license, if it has several.';
 comment on column werkbank.sbom_entries.scan_began_at is 'When the newest scan that listed it began.';
 comment on column werkbank.reported_findings.statuses is 'The statuses that the attempt gave them, in the same order. Null if a version that did not record this stored them.';
+comment on column werkbank.reported_findings.digest is 'A hash of the result, if a later one that is the same may use these lists again.';

@@ -4,6 +4,9 @@ alter table werkbank.findings set (fillfactor = 50);
 alter table werkbank.dast_findings set (fillfactor = 50);
 alter table werkbank.sbom_entries set (fillfactor = 50);
 
+-- Trying to compress hashes costs time and saves nothing.
+alter table werkbank.reported_findings alter column fingerprints set storage external;
+
 -- Until now a triage overwrote the status and kept scans from closing a finding, so nothing says whether a triaged
 -- finding is still there. It counts as reported until the next complete scan.
 update werkbank.findings

@@ -127,6 +127,8 @@ export const targetRecord = z.object({
   target_id: z.string(),
   /** Its open findings of both kinds. */
   open: bySeverity,
+  /** How many findings scans found or reopened, and how many they fixed, in the last 7 days. */
+  trend: z.object({ found: z.int(), fixed: z.int() }),
   ...lastScans,
   scopes: z.array(z.object({ scope: z.string(), ...lastScans })),
 });

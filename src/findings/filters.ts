@@ -23,7 +23,7 @@ export function conditionsOf(filters: FindingFilters, kind: FindingKind): SQL {
     throw new WerkbankError("invalid", `${is_new == null ? "fail_on" : "is_new"}: needs a job_id`);
   }
   const hasSource = (row: SQL): SQL =>
-    allOf(scanner && sql`${row}.scanner = ${scanner}`, scope && sql`${row}.scope = ${scope}`);
+    allOf(scanner && sql`lower(${row}.scanner) = lower(${scanner}::text)`, scope && sql`${row}.scope = ${scope}`);
   const pattern = filters.package && packagePattern(filters.package);
   return allOf(
     target_id && sql`f.target_id = ${target_id}`,

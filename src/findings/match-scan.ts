@@ -4,8 +4,9 @@ import { dastFingerprint } from "../contract/fingerprint.js";
 import type { ParsedResult } from "../contract/result.js";
 import { type Call, jsonParam, textArrayParam } from "../db/call.js";
 import { matchFindings, type Scan } from "./match/index.js";
-import { type MatchedList, matchedList } from "./matched-list.js";
+import { type Listed, type MatchedList, matchedList } from "./matched-list.js";
 import { mergeSbom, type Reported, storedFingerprint } from "./merge.js";
+import { digestOf, repeatedLists } from "./repeated-scan.js";
 import { readSightings, type ScanSubject, sourceOf } from "./sightings.js";
 
 export interface MatchedScan {
@@ -16,57 +17,55 @@ export interface MatchedScan {
   warnings: string[];
 }
 
-function withName<Item extends { fingerprint?: string | null }>(
-  item: Item,
-  given: string,
-): Item & { fingerprint: string } {
-  const fingerprint = storedFingerprint(given);
-  // Copying a hundred thousand items for nothing would show. The comparison proves what the cast says.
-  return fingerprint === item.fingerprint ? (item as Item & { fingerprint: string }) : { ...item, fingerprint };
+function toListed(given: Reported, reportedAs: string): Listed {
+  const fingerprint = storedFingerprint(reportedAs);
+  const item = Object.assign(fingerprint === given.fingerprint ? given : { ...given }, { fingerprint });
+  return { item, json: JSON.stringify(item) };
 }
 
-function listValue({ found, changed, restated, reported }: MatchedList): SQL {
+function listValue({ found, changed, restated, fingerprints, severities, statuses }: MatchedList): SQL {
   const json = (items: string[]): SQL => sql`${items.length > 0 ? `[${items.join(",")}]` : null}::text::json`;
   return sql`row(${json(found)}, ${json(changed)}, ${json(restated.map((word) => JSON.stringify(word)))},
-    ${textArrayParam(reported.map(({ fingerprint }) => fingerprint))},
-    ${textArrayParam(reported.map(({ severity }) => severity))},
-    ${textArrayParam(reported.map(({ status }) => status ?? "open"))})::werkbank.matched_list`;
+    ${textArrayParam(fingerprints)}, ${textArrayParam(severities)}, ${textArrayParam(statuses)})::werkbank.matched_list`;
 }
 
 /** Matches a result against its target's findings as they are now. It changes nothing. */
 export async function matchScan(call: Call, subject: ScanSubject, result: ParsedResult): Promise<MatchedScan> {
-  const succeeded = result.status === "succeeded";
-  const mayClose = succeeded && !subject.preview;
+  const listed = {
+    finding: (result.findings ?? []).map((item) => toListed(item, item.fingerprint)),
+    dast: (result.dast_findings ?? []).map((item) => toListed(item, dastFingerprint(item))),
+  };
   const scan: Scan = {
     ...result,
     suppressed: result.suppressed?.map(storedFingerprint),
-    suppressed_results: result.suppressed_results?.map((item) => withName(item, item.fingerprint)),
+    suppressed_results: result.suppressed_results?.map((item) => ({ ...item, fingerprint: storedFingerprint(item.fingerprint) })),
   };
-  const partial = new Set(succeeded ? result.partly_scanned?.map(({ scanner }) => sourceOf(scanner)) : []);
-  const complete = new Set(succeeded ? result.scanned?.map(sourceOf).filter((source) => !partial.has(source)) : []);
-  const sources = new Set([...complete, ...partial]);
+  const succeeded = result.status === "succeeded";
+  const mayClose = succeeded && !subject.preview;
+  const partial = new Set(mayClose ? result.partly_scanned?.map(({ scanner }) => sourceOf(scanner)) : []);
+  const complete = new Set(mayClose ? result.scanned?.map(sourceOf).filter((source) => !partial.has(source)) : []);
+  const scanners = new Set([...listed.finding, ...listed.dast].map(({ item }) => item.scanner));
+  const sources = new Set([...complete, ...partial, ...[...scanners].map(sourceOf)]);
   const warnings: string[] = [];
 
-  async function matchKind(kind: FindingKind, reported: (Reported & { fingerprint: string })[] = []): Promise<SQL> {
-    const hasWork = reported.length > 0 || (mayClose && complete.size + partial.size > 0);
+  async function matchKind(kind: FindingKind): Promise<MatchedList> {
+    const reported = listed[kind];
+    const hasWork = reported.length + complete.size + partial.size > 0;
     const stored = hasWork ? await readSightings(call, subject, kind) : [];
-    const matching = matchFindings(stored, reported, scan);
-    for (const scanner of new Set(reported.map((item) => item.scanner))) sources.add(sourceOf(scanner));
+    const matching = matchFindings(stored, reported.map(({ item }) => item), scan);
     if (mayClose) warnings.push(...matching.warnings);
     const own = subject.preview ? [] : stored.filter(({ sameScope }) => sameScope);
-    return listValue(matchedList({ reported, own, matching, complete, mayClose }));
+    return matchedList({ reported, own, matching, complete, mayClose });
   }
 
-  const findings = await matchKind(
-    "finding",
-    result.findings?.map((item) => withName(item, item.fingerprint)),
-  );
-  const dastFindings = await matchKind(
-    "dast",
-    result.dast_findings?.map((item) => withName(item, dastFingerprint(item))),
-  );
+  const digest = scanners.size > 0 && complete.size === sources.size ? digestOf(listed, result) : null;
+  const repeated = digest === null ? undefined : await repeatedLists(call, subject, digest, sources.size);
+  const { finding, dast } = repeated ?? { finding: await matchKind("finding"), dast: await matchKind("dast") };
+
   const sbom = result.sbom?.length ? jsonParam(mergeSbom(result.sbom)) : sql`null::json`;
-  const value = sql`row(${findings}, ${dastFindings}, ${sbom}, ${textArrayParam([...sources])}, ${textArrayParam([...complete])},
-    ${succeeded}::boolean, ${Boolean(result.incomplete?.length)}::boolean)::werkbank.matched_scan`;
+  // A repeat would lose the warnings, so a result that has any is matched each time.
+  const value = sql`row(${listValue(finding)}, ${listValue(dast)}, ${sbom}, ${textArrayParam([...sources])},
+    ${textArrayParam([...complete])}, ${succeeded}::boolean, ${Boolean(result.incomplete?.length)}::boolean,
+    ${warnings.length > 0 ? null : digest}::text)::werkbank.matched_scan`;
   return { value, sources, warnings };
 }

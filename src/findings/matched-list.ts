@@ -1,11 +1,20 @@
 import { hash } from "node:crypto";
 import { bySeverity, type FindingStatus, type Severity } from "../contract/findings.js";
-import type { Matching } from "./match/index.js";
+import type { Matching, Pairing } from "./match/index.js";
 import { type Group, groupsOf, mergeCopies, type Reported } from "./merge.js";
 import { type Sighting, sourceOf } from "./sightings.js";
 
-/** A reported finding under the name of the finding that it is. */
-type Named = Reported & { fingerprint: string; source: string; reported_as?: string; gained_location?: true };
+/** A reported finding, with the JSON that is both hashed and sent to the database. */
+export interface Listed {
+  item: Reported & { fingerprint: string };
+  json: string;
+}
+
+/** What one source says of one finding. */
+interface Word extends Listed {
+  pairing: Pairing;
+  source: string;
+}
 
 /** What a scan says of one kind of finding, as the SQL type `matched_list` holds it. */
 export interface MatchedList {
@@ -15,11 +24,17 @@ export interface MatchedList {
   changed: string[];
   /** Sightings that get only a status, or none. */
   restated: { fingerprint: string; source: string; status: FindingStatus | null }[];
-  reported: { fingerprint: string; severity: Severity; status?: FindingStatus | null }[];
+  fingerprints: string[];
+  severities: Severity[];
+  statuses: FindingStatus[];
+}
+
+export function emptyList(): MatchedList {
+  return { found: [], changed: [], restated: [], fingerprints: [], severities: [], statuses: [] };
 }
 
 interface Matched {
-  reported: readonly (Reported & { fingerprint: string })[];
+  reported: readonly Listed[];
   /** The sightings of the scan's own scope, which it may confirm. A preview confirms none. */
   own: readonly Sighting[];
   matching: Matching<Sighting>;
@@ -28,44 +43,59 @@ interface Matched {
   mayClose: boolean;
 }
 
+function worstOf([first, ...others]: Group<Word>): Listed["item"] {
+  return mergeCopies([first.item, ...others.map(({ item }) => item)]);
+}
+
 /** One word for each source that reports a finding, the most severe first. */
-function wordsOn(copies: Group<Named>): Group<Named> {
+function oneForEachSource(copies: Group<Word>): Group<Word> {
   if (copies.length === 1) return copies;
-  const gained_location = copies.find((copy) => copy.gained_location)?.gained_location;
-  const [first = copies[0], ...others] = groupsOf(copies, ({ source }) => source)
-    .map(([, ofSource]) => ({ ...mergeCopies(ofSource), gained_location }))
-    .sort(bySeverity);
+  const gainedLocation = copies.some(({ pairing }) => pairing.gainedLocation);
+  const words = groupsOf(copies, ({ source }) => source).map(([source, group]): Word => {
+    const { pairing } = group.reduce((a, b) => (bySeverity(b.item, a.item) < 0 ? b : a));
+    const item = worstOf(group);
+    return { item, json: JSON.stringify(item), source, pairing: { ...pairing, gainedLocation } };
+  });
+  const [first = copies[0], ...others] = words.sort((a, b) => bySeverity(a.item, b.item));
   return [first, ...others];
+}
+
+/** A `matched_result`. It adds to the JSON that is already there, and of two equal keys Postgres takes the last. */
+function resultJson({ item, json, source, pairing }: Word, digest: string): string {
+  const isRenamed = pairing.fingerprint !== item.fingerprint;
+  const added = JSON.stringify({
+    source,
+    digest,
+    fingerprint: isRenamed ? pairing.fingerprint : undefined,
+    reported_as: isRenamed ? item.fingerprint : undefined,
+    match: pairing.match === (item.match ?? null) ? undefined : pairing.match,
+    gained_location: pairing.gainedLocation || undefined,
+  });
+  return `${json.slice(0, -1)},${added.slice(1)}`;
 }
 
 /** Works out what must be written. A result that is the same as last time is only named. */
 export function matchedList({ reported, own, matching, complete, mayClose }: Matched): MatchedList {
-  const list: MatchedList = { found: [], changed: [], restated: [], reported: [] };
+  const list = emptyList();
   const digests = new Map(own.map(({ fingerprint, source, digest }) => [`${fingerprint}\0${source}`, digest]));
-  const newNames = new Set<string>();
-  const named = reported.map((result, index): Named => {
-    const { fingerprint = result.fingerprint, isNew, match, gainedLocation } = matching.pairings[index] ?? {};
-    if (isNew) newNames.add(fingerprint);
-    const word: Named = { ...result, fingerprint, source: sourceOf(result.scanner), match: match ?? undefined };
-    if (fingerprint !== result.fingerprint) word.reported_as = result.fingerprint;
-    if (gainedLocation) word.gained_location = true;
-    return word;
+  const all = reported.flatMap(({ item, json }, index): Word | [] => {
+    const pairing = matching.pairings[index];
+    return pairing ? { item, json, pairing, source: sourceOf(item.scanner) } : [];
   });
 
-  for (const [fingerprint, copies] of groupsOf(named, (word) => word.fingerprint)) {
-    const words = wordsOn(copies);
-    list.reported.push(mergeCopies(words));
+  for (const [fingerprint, copies] of groupsOf(all, ({ pairing }) => pairing.fingerprint)) {
+    const words = oneForEachSource(copies);
+    const worst = worstOf(words);
+    list.fingerprints.push(fingerprint);
+    list.severities.push(worst.severity);
+    list.statuses.push(worst.status ?? "open");
     for (const word of words) {
-      const { source, status } = word;
-      const json = JSON.stringify(word);
-      const digest = hash("sha256", json, "base64").slice(0, 16);
-      if (digests.get(`${fingerprint}\0${source}`) !== digest) {
-        const isFirstWord = word === words[0] && newNames.has(fingerprint);
-        (isFirstWord ? list.found : list.changed).push(`{"digest":"${digest}",${json.slice(1)}`);
-      } else if (!complete.has(source)) {
-        // Only a complete scan speaks for all of a source's sightings, so this one must put its time on each.
-        list.restated.push({ fingerprint, source, status: status ?? "open" });
-      }
+      const { source, item, pairing } = word;
+      const digest = hash("sha256", word.json, "base64").slice(0, 16);
+      if (pairing.isNew && word === words[0]) list.found.push(resultJson(word, digest));
+      else if (digests.get(`${fingerprint}\0${source}`) !== digest) list.changed.push(resultJson(word, digest));
+      // Only a complete scan speaks for all of a source's sightings at once, so any other must put its time on each.
+      else if (!complete.has(source)) list.restated.push({ fingerprint, source, status: item.status ?? "open" });
     }
   }
 

@@ -41,9 +41,10 @@ function conditionsOf(filters: SbomFilters): SQL {
     name && sql`strpos(lower(${shownName}), lower(${name}::text)) > 0`,
     version && sql`f.version = ${version}`,
     // A purl names its ecosystem, so an entry with a purl of another one is not meant, whatever its name.
+    // The planner would expect so few matches that it read every tenant's rows. It guesses a half for COALESCE.
     pattern &&
-      sql`(f.purl ~* ${pattern} or (f.purl is null or ${!/^pkg:/i.test(filters.package ?? "")}::boolean)
-        and concat_ws('@', ${shownName}, f.version) ~* ${pattern})`,
+      sql`coalesce(f.purl ~* ${pattern} or (f.purl is null or ${!/^pkg:/i.test(filters.package ?? "")}::boolean)
+        and concat_ws('@', ${shownName}, f.version) ~* ${pattern}, false)`,
   );
 }
 

@@ -1,4 +1,5 @@
-import { bigint, boolean, check, foreignKey, integer, primaryKey, text, uuid } from "drizzle-orm/pg-core";
+import { sql } from "drizzle-orm";
+import { bigint, boolean, check, foreignKey, index, integer, primaryKey, text, uuid } from "drizzle-orm/pg-core";
 import { findingChanges as changes, triageEndReasons } from "../../contract/finding-records.js";
 import { type FindingKind, findingStatuses, severities } from "../../contract/findings.js";
 import { json, keyText, oneOf, time, werkbank } from "./columns.js";
@@ -48,6 +49,8 @@ export const sources = werkbank.table(
     last_began_at: time().notNull(),
     complete_began_at: time(),
     complete_job_id: text(),
+    digest: text(),
+    digest_version: uuid(),
   },
   (table) => [
     primaryKey({ name: "sources_pkey", columns: [table.tenant, table.target_id, table.scope, table.source] }),
@@ -100,6 +103,9 @@ export const findingChanges = werkbank.table(
       name: "finding_changes_pkey",
       columns: [table.tenant, table.target_id, table.kind, table.fingerprint, table.id],
     }),
+    index("finding_changes_by_time")
+      .on(table.tenant, table.target_id, table.change, table.at)
+      .where(sql`change in ('fixed', 'reopened') and at is not null`),
     check("finding_changes_change_known", oneOf("change", changes)),
   ],
 );

@@ -133,6 +133,7 @@ export const reportedFindings = werkbank.table(
     fingerprints: text().array().notNull(),
     severities: text().array().notNull(),
     statuses: text().array(),
+    digest: text(),
   },
   (table) => [
     primaryKey({ name: "reported_findings_pkey", columns: [table.tenant, table.job_id, table.attempt, table.kind] }),

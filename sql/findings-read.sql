@@ -1,0 +1,60 @@
+-- What a server reads before it matches a result. None of it takes a lock.
+
+create function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+begin
+  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
+  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
+    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
+    'overtaken', array(
+      select s.source from werkbank.sources s
+      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
+end $$;
+comment on function werkbank.describe_scan is
+  'Internal. What matching must know of a lease: its target, and the sources that have a newer scan. Or else a refusal.';
+
+create function werkbank.read_sightings(p_tenant text, p_target_id text, p_kind text) returns setof json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
+as $$
+begin
+  return query
+  select json_build_array(f.fingerprint, f.triaged, f.title, s.scope, s.source, s.scanner, s.status, s.reported_as, s.digest,
+    s.match, s.rule_id, s.file_path, s.line_number, s.component, s.endpoint, s.parameter)
+  from (
+    select fingerprint, triage_status is not null as triaged, null as title from werkbank.findings
+    where p_kind = 'finding' and tenant = p_tenant and target_id = p_target_id
+    union all
+    select fingerprint, triage_status is not null, title from werkbank.dast_findings
+    where p_kind = 'dast' and tenant = p_tenant and target_id = p_target_id
+  ) f
+  left join lateral (
+    select * from werkbank.sightings s
+    where s.tenant = p_tenant and s.target_id = p_target_id and s.kind = p_kind and s.fingerprint = f.fingerprint offset 0
+  ) s on true;
+end $$;
+comment on function werkbank.read_sightings is 'Internal. What matching reads of a target: one array for each finding and source.';
+
+create function werkbank.repeated_lists(p_tenant text, p_target_id text, p_scope text, p_version uuid, p_digest text, p_sources integer)
+returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_job_id text;
+begin
+  select s.complete_job_id into v_job_id from werkbank.sources s
+  where s.tenant = p_tenant and s.target_id = p_target_id and s.scope = p_scope and s.digest = p_digest and s.digest_version = p_version
+  group by s.complete_job_id having count(*) = p_sources;
+  -- Retention may have removed that job, and another may have its id by now.
+  return (
+    select json_object_agg(r.kind, json_build_object('fingerprints', r.fingerprints, 'severities', r.severities, 'statuses', r.statuses))
+    from werkbank.reported_findings r where r.tenant = p_tenant and r.job_id = v_job_id and r.digest = p_digest
+      and (select (j.target_id, j.scope) = (p_target_id, p_scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_job_id));
+end $$;
+comment on function werkbank.repeated_lists is
+  'Internal. What the last scan of these sources reported, by kind, if it had this digest and nothing has changed since.';
