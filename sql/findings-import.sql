@@ -23,7 +23,7 @@ begin
   end if;
   perform werkbank.record_event(p_tenant, 'findings.imported', v_id, jsonb_build_object('target_id', v_target_id, 'preview', v_is_preview));
   perform werkbank.store_scan(row(p_tenant, v_id, 1, v_target_id, p_job ->> 'scope', v_now, v_now)::werkbank.scan, p_matched);
-  return json_build_object('id', v_id);
+  return json_build_object('tenant', p_tenant, 'id', v_id);
 end $$;
 comment on function werkbank.import_scan is
-  'Internal. Stores a matched result as a job that began and ended now. Answers its id, or target_busy as complete_scan does.';
+  'Internal. Stores a matched result as a job that began and ended now. Answers its tenant and id, or target_busy as complete_scan does.';

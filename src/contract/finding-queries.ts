@@ -4,6 +4,7 @@ import { findingKindSchema, findingStatusSchema, fingerprintSchema, severitySche
 import { jobTypeSchema } from "./job.js";
 import { limits } from "./limits.js";
 import { anyOf, pageInput } from "./lists.js";
+import { uploadedArtifacts } from "./procedures/blobs.js";
 import { resultSchema } from "./result.js";
 import { strictTable } from "./strict-table.js";
 
@@ -98,4 +99,6 @@ export const importInput = strictTable({
   preview: z.boolean().nullish(),
   /** Its `status` is `succeeded` unless it gives another. */
   result: resultSchema,
+  /** The reports, which are kept with the job. */
+  artifacts: uploadedArtifacts.nullish(),
 });

@@ -1,4 +1,5 @@
 import { type SQL, sql } from "drizzle-orm";
+import { readEvidence } from "../contract/evidence.js";
 import type { FindingKind } from "../contract/findings.js";
 import { dastFingerprint } from "../contract/fingerprint.js";
 import type { ParsedResult } from "../contract/result.js";
@@ -23,6 +24,12 @@ function toListed(given: Reported, reportedAs: string): Listed {
   return { item, json: JSON.stringify(item) };
 }
 
+/** A scan that lists only a sample of an alert's endpoints is silent about the rest, as a partial scan is. */
+function isSample({ match }: Reported): boolean {
+  const evidence = match ? readEvidence(match) : undefined;
+  return evidence?.kind === "web" && evidence.sample !== "";
+}
+
 function listValue({ found, changed, restated, fingerprints, severities, statuses }: MatchedList): SQL {
   const json = (items: string[]): SQL => sql`${items.length > 0 ? `[${items.join(",")}]` : null}::text::json`;
   return sql`row(${json(found)}, ${json(changed)}, ${json(restated.map((word) => JSON.stringify(word)))},
@@ -42,7 +49,8 @@ export async function matchScan(call: Call, subject: ScanSubject, result: Parsed
   };
   const succeeded = result.status === "succeeded";
   const mayClose = succeeded && !subject.preview;
-  const partial = new Set(mayClose ? result.partly_scanned?.map(({ scanner }) => sourceOf(scanner)) : []);
+  const unsure = [...(result.partly_scanned ?? []), ...(result.dast_findings?.filter(isSample) ?? [])];
+  const partial = new Set(mayClose ? unsure.map(({ scanner }) => sourceOf(scanner)) : []);
   const complete = new Set(mayClose ? result.scanned?.map(sourceOf).filter((source) => !partial.has(source)) : []);
   const scanners = new Set([...listed.finding, ...listed.dast].map(({ item }) => item.scanner));
   const sources = new Set([...complete, ...partial, ...[...scanners].map(sourceOf)]);

@@ -9,6 +9,7 @@ import { oneOf } from "../options.js";
 import { readInput, shownName } from "../read-file.js";
 import { callServer, type RemoteOptions, tenantCommand } from "../remote.js";
 import { printLines, safeLine, say } from "../terminal.js";
+import { uploadReports } from "../upload.js";
 import { resultText } from "../wait.js";
 
 interface ImportOptions extends RemoteOptions, GateOptions {
@@ -47,8 +48,10 @@ async function importReports(paths: string[], options: ImportOptions): Promise<v
   const { target, scope, revision, preview } = options;
   const files = await readFiles(paths, options);
   const result = parseReports(files);
-  await callServer(options, async ({ client, tenant }) => {
-    const { id } = await client.findings.import.mutate({ tenant, target_id: target, scope, revision, preview, result });
+  await callServer(options, async ({ client, connection, tenant }) => {
+    const job = { tenant, target_id: target, scope, revision, preview };
+    const artifacts = await uploadReports(connection, tenant, files);
+    const { id } = await client.findings.import.mutate({ ...job, result, artifacts });
     if (!options.json) await printLines([safeLine(id)]);
     const record = await patiently(() => client.jobs.get.query({ tenant, job_id: id }));
     say(`Imported ${resultText(record)}.`);

@@ -1,0 +1,127 @@
+// Times first scans and rescans over HTTP, and measures their WAL. Usage: npm run bench:rescans [-- OTHER_CHECKOUT]
+// Another checkout, which must be built, runs the same scans in turns with this one.
+import { hash } from "node:crypto";
+import { cpus } from "node:os";
+import { join, resolve } from "node:path";
+import postgres from "postgres";
+import { startCluster } from "../src/dev/cluster.js";
+import { spawnNode } from "../test/support/cli.js";
+
+const checkouts = [resolve(import.meta.dirname, ".."), ...process.argv.slice(2).map((path) => resolve(path))];
+const rounds = Number(process.env.ROUNDS ?? 3);
+const rescanned = 20_000;
+const token = hash("sha256", String(Math.random()));
+
+/** A report of a static analyser, with ten results in each file. */
+function sarif(count: number, firstLine = 1): string {
+  const results = Array.from({ length: count }, (_, index) => ({
+    ruleId: `rule-${index % 7}`,
+    level: "error",
+    message: { text: `Unchecked input reaches a query in handler ${index}. Pass it as a parameter instead.` },
+    locations: [
+      {
+        physicalLocation: {
+          artifactLocation: { uri: `src/module-${Math.floor(index / 10)}/handlers.ts` },
+          region: { startLine: firstLine + (index % 10) * 20, snippet: { text: `db.query(text + input${index})` } },
+        },
+      },
+    ],
+  }));
+  const rules = Array.from({ length: 7 }, (_, index) => ({
+    id: `rule-${index}`,
+    shortDescription: { text: "A value from the request is joined to SQL text" },
+    help: { text: "Use a parameter, so that the database never reads the value as SQL. ".repeat(3) },
+  }));
+  return JSON.stringify({ version: "2.1.0", runs: [{ tool: { driver: { name: "lint", rules } }, results }] });
+}
+
+async function startSite(checkout: string, clusterUrl: string, name: string) {
+  const admin = postgres(clusterUrl, { max: 1 });
+  await admin`create database ${admin(name)}`;
+  await admin.end();
+  const url = Object.assign(new URL(clusterUrl), { pathname: name }).href;
+  const env = { DATABASE_URL: url, WERKBANK_PORT: "0", WERKBANK_ADMIN_TOKEN: token };
+  const cli = (command: string) => spawnNode([join(checkout, "dist/cli/main.js"), command], { env });
+  await cli("migrate").exited;
+  const server = cli("serve");
+  const [, serverUrl] = await server.waitFor(/listening on (http:\S+)/);
+  const { createClient } = await import(join(checkout, "dist/client/index.js"));
+  const { parseReport } = await import(join(checkout, "dist/reports/index.js"));
+  const api = createClient({ url: serverUrl, token });
+  const sql = postgres(url, { max: 1 });
+  await api.tenants.create.mutate({ tenant: "bench" });
+
+  async function measure(work: () => Promise<unknown>): Promise<{ ms: number; mb: number }> {
+    const [{ lsn } = {}] = await sql`select pg_current_wal_insert_lsn()::text as lsn`;
+    const start = performance.now();
+    await work();
+    const ms = performance.now() - start;
+    const [{ bytes } = {}] = await sql`select pg_current_wal_insert_lsn() - ${lsn}::text::pg_lsn as bytes`;
+    return { ms, mb: Number(bytes) / 1e6 };
+  }
+
+  return {
+    checkpoint: () => sql`checkpoint`,
+    async scan(target_id: string, report: string) {
+      await api.jobs.enqueue.mutate({ tenant: "bench", target_id, type: "pentest" });
+      const lease = await api.jobs.lease.mutate({ runner_id: "bench", executor: "docker", lease_ttl_secs: 600 });
+      const held = { tenant: "bench", job_id: lease.job.id, lease_token: lease.lease_token };
+      const result = { ...parseReport(report), status: "succeeded" };
+      return measure(() => api.jobs.complete.mutate({ ...held, result }));
+    },
+    /** One statement into the same table, with its indexes and constraints. */
+    insert(target_id: string, report: string) {
+      const rows = JSON.stringify(parseReport(report).findings);
+      return measure(
+        () => sql`
+          insert into werkbank.findings (tenant, target_id, scope, status, first_seen_at, last_seen_at, last_job_id,
+            fingerprint, scanner, title, severity, description, remediation, rule_id, file_path, line_number)
+          select 'bench', ${target_id}::text, 'pentest', 'open', now(), now(), ${crypto.randomUUID()}::text, given.*
+          from json_to_recordset(${rows}::text::json) given (fingerprint text, scanner text, title text, severity text,
+            description text, remediation text, rule_id text, file_path text, line_number int)`,
+      );
+    },
+    stop: () => Promise.all([server.stop(), sql.end()]),
+  };
+}
+
+type Site = Awaited<ReturnType<typeof startSite>>;
+const [same, moved, large] = [sarif(rescanned), sarif(rescanned, 4), process.env.SMALL ? "" : sarif(100_000)];
+
+const steps: Record<string, (site: Site, round: number) => Promise<{ ms: number; mb: number }>> = {
+  "First scan of 20,000": (site, round) => site.scan(`t${round}`, same),
+  "Unchanged rescan": (site, round) => site.scan(`t${round}`, same),
+  "The same after a checkpoint": (site, round) => site.checkpoint().then(() => site.scan(`t${round}`, same)),
+  "Every line has moved": (site, round) => site.scan(`t${round}`, moved),
+  "All are fixed": (site, round) => site.scan(`t${round}`, sarif(0)),
+  ...(large && {
+    "First scan of 100,000": (site: Site, round: number) => site.scan(`large${round}`, large),
+    "Bare insert of 100,000": (site: Site, round: number) => site.insert(`bare${round}`, large),
+  }),
+};
+
+const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
+
+const cluster = await startCluster({ settings: { max_wal_size: "16GB", checkpoint_timeout: "1h" } });
+const sites: Site[] = [];
+try {
+  for (const checkout of checkouts) sites.push(await startSite(checkout, cluster.url, `bench${sites.length}`));
+  const figures: { step: string; site: Site; ms: number; mb: number }[] = [];
+  for (let round = 0; round < rounds; round++) {
+    for (const site of sites) {
+      for (const [step, run] of Object.entries(steps)) figures.push({ step, site, ...(await run(site, round)) });
+    }
+  }
+  console.log(`Medians of ${rounds} on ${cpus().length} × ${cpus()[0]?.model}, for ${checkouts.join(" and ")}`);
+  for (const step of Object.keys(steps)) {
+    const cells = sites.map((site) => {
+      const own = figures.filter((one) => one.step === step && one.site === site);
+      const [ms, mb] = [median(own.map((one) => one.ms)), median(own.map((one) => one.mb))];
+      return `${ms.toFixed(0).padStart(6)} ms ${mb.toFixed(1).padStart(6)} MB`;
+    });
+    console.log(step.padEnd(28), cells.join("    "));
+  }
+} finally {
+  await Promise.all(sites.map((site) => site.stop()));
+  await cluster.remove();
+}

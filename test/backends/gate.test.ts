@@ -1,0 +1,81 @@
+import { execFileSync, spawnSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { expect, onTestFinished, test } from "vitest";
+import { useServer } from "../cli/remote.js";
+import { runCli } from "../support/cli.js";
+
+const { env, server } = useServer();
+const page = readFileSync(new URL("../../docs/ci.md", import.meta.url), "utf8");
+const [github = ""] = [...page.matchAll(/```yaml\n(.*?)```/gs)].map(([, text]) => text!);
+
+function newFolder() {
+  const folder = mkdtempSync(join(tmpdir(), "werkbank-gate-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  return folder;
+}
+
+const functions = {
+  calculate: "def calculate(text):\n    return eval(text)\n",
+  checksum: "def checksum(data):\n    return hashlib.md5(data).hexdigest()\n",
+  setting: "def setting(name, default):\n    value = default.get(name)\n    return eval(value)\n",
+  greet: 'def greet(name):\n    return "Hello " + name\n',
+  evaluate: "def evaluate(request):\n    return eval(request.body)\n",
+};
+
+test("with git and Bandit, a branch that moves code passes, one that adds a flaw fails for that flaw, and main stays", async () => {
+  const cwd = newFolder();
+  const author = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"];
+  const git = (...args) => execFileSync("git", [...author, ...args], { cwd, encoding: "utf8", stdio: "pipe" }).trim();
+  function commit(file, ...names) {
+    writeFileSync(join(cwd, file), ["import hashlib\n", ...names.map((name) => functions[name])].join("\n\n"));
+    git("add", "*.py");
+    git("commit", "-m", "Change");
+  }
+  const mergeRequests = await server().admin.tokens.create.mutate({ role: "submitter", tenants: ["acme"], previews_only: true });
+  function scan(...flags) {
+    execFileSync("bandit", ["-q", "-r", ".", "-f", "sarif", "-o", "bandit.sarif", "--exit-zero"], { cwd, stdio: "pipe" });
+    const options = ["--target", "shop", "--source", ".", "--revision", git("rev-parse", "--short", "HEAD"), ...flags];
+    const token = flags.includes("--preview") && { WERKBANK_TOKEN: mergeRequests.token };
+    return runCli(["findings", "import", "bandit.sarif", ...options], { cwd, env: { ...env(), ...token } });
+  }
+  const gate = () => scan("--preview", "--fail-on", "medium");
+  const target = { tenant: "acme", target_id: "shop" };
+  const stored = async () => (await server().admin.findings.list.query(target)).items;
+
+  git("init", "-b", "main");
+  commit("app.py", "calculate", "checksum", "setting");
+  expect(await scan()).toMatchObject({ code: 0 });
+  const { fingerprint } = (await stored()).find(({ line_number }) => line_number === 5)!;
+  await server().admin.findings.triage.mutate({ ...target, fingerprint, status: "accepted_risk" });
+  const onMain = await stored();
+  expect(onMain).toHaveLength(3);
+
+  git("switch", "-c", "tidy");
+  git("mv", "app.py", "shop.py");
+  commit("shop.py", "greet", "setting", "checksum", "calculate");
+  expect(await gate()).toMatchObject({ code: 0, stderr: expect.stringContaining("0 new findings, and 3 already known") });
+
+  git("switch", "-c", "feature", "main");
+  commit("app.py", "evaluate", "calculate", "checksum", "setting");
+  const failed = await gate();
+  expect(failed).toMatchObject({ code: 1, stderr: expect.stringContaining("1 new finding of severity medium or above") });
+  expect(failed.stdout.match(/\S+\.py:\d+/g)).toEqual(["app.py:5"]);
+  const exported = await runCli(["findings", "export", "--job", failed.stdout.split("\n")[0]!, "--new"], { env: env() });
+  expect(JSON.parse(exported.stdout)).toMatchObject([{ line_number: 5, status: "open" }]);
+
+  git("switch", "-c", "broken", "main");
+  functions.greet = "def (:\n";
+  commit("app.py", "greet", "evaluate");
+  expect(await gate()).toMatchObject({ code: 1, stderr: expect.stringContaining("incomplete") });
+  expect(await stored()).toEqual(onMain);
+});
+
+test("actionlint accepts the manual's workflow", () => {
+  const cwd = newFolder();
+  mkdirSync(join(cwd, ".github/workflows"), { recursive: true });
+  expect(github).toContain("runs-on");
+  writeFileSync(join(cwd, ".github/workflows/scan.yml"), github);
+  expect(spawnSync("actionlint", [".github/workflows/scan.yml"], { cwd, encoding: "utf8" })).toMatchObject({ status: 0, stdout: "" });
+});
