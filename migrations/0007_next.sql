@@ -163,6 +163,8 @@ CREATE TABLE "werkbank"."sources" (
 	"last_began_at" timestamp with time zone NOT NULL,
 	"complete_began_at" timestamp with time zone,
 	"complete_job_id" text,
+	"digest" text,
+	"digest_version" uuid,
 	CONSTRAINT "sources_pkey" PRIMARY KEY("tenant","target_id","scope","source")
 );
 --> statement-breakpoint
@@ -268,6 +270,7 @@ ALTER TABLE "werkbank"."findings" ADD COLUMN "triage_until" timestamp with time 
 ALTER TABLE "werkbank"."findings" ADD COLUMN "triage_version" integer DEFAULT 0 NOT NULL;--> statement-breakpoint
 ALTER TABLE "werkbank"."findings" ADD COLUMN "locations" jsonb;--> statement-breakpoint
 ALTER TABLE "werkbank"."reported_findings" ADD COLUMN "statuses" text[];--> statement-breakpoint
+ALTER TABLE "werkbank"."reported_findings" ADD COLUMN "digest" text;--> statement-breakpoint
 ALTER TABLE "werkbank"."sbom_entries" ADD COLUMN "type" text;--> statement-breakpoint
 ALTER TABLE "werkbank"."sbom_entries" ADD COLUMN "licenses" text[];--> statement-breakpoint
 ALTER TABLE "werkbank"."sbom_entries" ADD COLUMN "scan_began_at" timestamp with time zone;--> statement-breakpoint
@@ -318,6 +321,7 @@ CREATE UNIQUE INDEX "event_log_in_order" ON "werkbank"."event_log" USING btree (
 CREATE INDEX "event_log_unpublished" ON "werkbank"."event_log" USING btree ("id") WHERE place is null;--> statement-breakpoint
 CREATE INDEX "event_log_by_tenant" ON "werkbank"."event_log" USING btree ("tenant","place");--> statement-breakpoint
 CREATE INDEX "event_log_by_age" ON "werkbank"."event_log" USING btree ("at");--> statement-breakpoint
+CREATE INDEX "finding_changes_by_time" ON "werkbank"."finding_changes" USING btree ("tenant","target_id","change","at") WHERE change in ('fixed', 'reopened') and at is not null;--> statement-breakpoint
 CREATE INDEX "dedupe_keys_by_job" ON "werkbank"."dedupe_keys" USING btree ("tenant","job_id") WHERE job_id is not null;--> statement-breakpoint
 CREATE INDEX "schedule_runs_to_check" ON "werkbank"."schedule_runs" USING btree ("check_at");--> statement-breakpoint
 CREATE INDEX "deleted_tenants_to_purge" ON "werkbank"."deleted_tenants" USING btree ("purge_at") WHERE purge_at is not null;--> statement-breakpoint
@@ -375,10 +379,11 @@ create type werkbank.matched_scan as (
   sources text[],
   complete_sources text[],
   succeeded boolean,
-  incomplete boolean
+  incomplete boolean,
+  digest text
 );
 comment on type werkbank.matched_scan is
-  'Internal. A result after matching, with the sources that speak in it and those among them that covered everything.';
+  'Internal. A result after matching, with the sources that speak in it and those among them that covered everything. A later result with the same digest need not be matched.';
 
 create type werkbank.lease_request as (
   tenants text[],
@@ -1403,10 +1408,10 @@ begin
   end if;
   perform werkbank.record_event(p_tenant, 'findings.imported', v_id, jsonb_build_object('target_id', v_target_id, 'preview', v_is_preview));
   perform werkbank.store_scan(row(p_tenant, v_id, 1, v_target_id, p_job ->> 'scope', v_now, v_now)::werkbank.scan, p_matched);
-  return json_build_object('id', v_id);
+  return json_build_object('tenant', p_tenant, 'id', v_id);
 end $$;
 comment on function werkbank.import_scan is
-  'Internal. Stores a matched result as a job that began and ended now. Answers its id, or target_busy as complete_scan does.';
+  'Internal. Stores a matched result as a job that began and ended now. Answers its tenant and id, or target_busy as complete_scan does.';
 
 create or replace function werkbank.store_preview(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
 begin
@@ -1431,6 +1436,65 @@ begin
 end $$;
 comment on function werkbank.store_preview is
   'Internal. Keeps what a preview reported, and whether the target has it. A result that has gained a location counts as new.';
+
+create or replace function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+begin
+  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
+  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
+    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
+    'overtaken', array(
+      select s.source from werkbank.sources s
+      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
+end $$;
+comment on function werkbank.describe_scan is
+  'Internal. What matching must know of a lease: its target, and the sources that have a newer scan. Or else a refusal.';
+
+create or replace function werkbank.read_sightings(p_tenant text, p_target_id text, p_kind text) returns setof json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
+as $$
+begin
+  return query
+  select json_build_array(f.fingerprint, f.triaged, f.title, s.scope, s.source, s.scanner, s.status, s.reported_as, s.digest,
+    s.match, s.rule_id, s.file_path, s.line_number, s.component, s.endpoint, s.parameter)
+  from (
+    select fingerprint, triage_status is not null as triaged, null as title from werkbank.findings
+    where p_kind = 'finding' and tenant = p_tenant and target_id = p_target_id
+    union all
+    select fingerprint, triage_status is not null, title from werkbank.dast_findings
+    where p_kind = 'dast' and tenant = p_tenant and target_id = p_target_id
+  ) f
+  left join lateral (
+    select * from werkbank.sightings s
+    where s.tenant = p_tenant and s.target_id = p_target_id and s.kind = p_kind and s.fingerprint = f.fingerprint offset 0
+  ) s on true;
+end $$;
+comment on function werkbank.read_sightings is 'Internal. What matching reads of a target: one array for each finding and source.';
+
+create or replace function werkbank.repeated_lists(p_tenant text, p_target_id text, p_scope text, p_version uuid, p_digest text, p_sources integer)
+returns json language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off
+as $$
+declare
+  v_job_id text;
+begin
+  select s.complete_job_id into v_job_id from werkbank.sources s
+  where s.tenant = p_tenant and s.target_id = p_target_id and s.scope = p_scope and s.digest = p_digest and s.digest_version = p_version
+  group by s.complete_job_id having count(*) = p_sources;
+  -- Retention may have removed that job, and another may have its id by now.
+  return (
+    select json_object_agg(r.kind, json_build_object('fingerprints', r.fingerprints, 'severities', r.severities, 'statuses', r.statuses))
+    from werkbank.reported_findings r where r.tenant = p_tenant and r.job_id = v_job_id and r.digest = p_digest
+      and (select (j.target_id, j.scope) = (p_target_id, p_scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_job_id));
+end $$;
+comment on function werkbank.repeated_lists is
+  'Internal. What the last scan of these sources reported, by kind, if it had this digest and nothing has changed since.';
 
 create or replace function werkbank.source_of(p_scanner text) returns text language sql immutable as $$
   select case when name = 'Semgrep' then 'semgrep' when length(name) > 64 then encode(sha256(convert_to(name, 'UTF8')), 'hex') else name end
@@ -1509,7 +1573,7 @@ begin
       select werkbank.source_of(scanner) from (
         select scanner from json_to_recordset(p_findings) f (scanner text)
         union select scanner from json_to_recordset(p_dast_findings) f (scanner text)) scanners),
-    v_complete, p_status = 'succeeded', false);
+    v_complete, p_status = 'succeeded', false, null);
   -- These servers do not expect the job's type after the milliseconds.
   return split_part(werkbank.complete_scan(p_tenant, p_id, p_token, p_status, p_error, p_result,
     werkbank.target_version(p_tenant, v_scan.target_id), v_matched, p_now), ' ', 1);
@@ -1531,9 +1595,13 @@ comment on function werkbank.severity_rank is 'Internal. 1 for critical, up to 5
 create or replace function werkbank.settle_findings(
   p_tenant text, p_target_id text, p_kind text, p_fingerprints text[], p_job_id text, p_now timestamptz,
   out reopened jsonb, out fixed jsonb) language plpgsql as $$
+declare
+  -- Among sources, the first of each list wins.
+  c_statuses constant text[] := '{open, accepted_risk, suppressed, false_positive, fixed}';
+  c_severities constant text[] := '{critical, high, medium, low, info}';
 begin
   execute format($settle$
-    with said as materialized (
+    with said as (
       select f.*, s.*, coalesce(f.old_status, 'fixed') = 'fixed' as was_fixed, coalesce(s.scan_status, 'fixed') = 'fixed' as is_fixed
       from (select distinct unnest($4) collate "C" as name) given
       cross join lateral (
@@ -1541,23 +1609,25 @@ begin
           severity as old_severity, scan_status as old_status
         from werkbank.%1$I where tenant = $1 and target_id = $2 and fingerprint = given.name offset 0) f
       cross join lateral (
-        select
-          (array_agg(status order by array_position('{open, accepted_risk, suppressed, false_positive, fixed}'::text[], status)))[1] as scan_status,
-          (array_agg(severity order by werkbank.severity_rank(severity)) filter (where status is not null))[1] as severity,
-          (array_agg(closed_by_job_id order by scan_began_at desc))[1] as closed_by_job_id,
-          coalesce(f.old_cve, min(cve)) as cve,
+        select ($7)[min(array_position($7, status))] as scan_status,
+          ($8)[min(array_position($8, severity)) filter (where status is not null)] as severity,
+          max(closed_by_job_id collate "C") as closed_by_job_id,
+          coalesce(min(cve) filter (where cve = f.old_cve), min(cve)) as cve,
+          bool_or(cve is not null or aliases is not null) as has_ids,
           bool_or(status is not null and scope = f.old_scope and scanner is not distinct from f.old_scanner) as keeps_source
         from werkbank.sightings where (tenant, target_id, kind, fingerprint) = ($1, $2, $3, f.fingerprint)) s
     ), completed as materialized (
-      select said.*, heir.scope, heir.source, heir.scanner, array(
+      select said.*, heir.scope, heir.source, heir.scanner, case when not has_ids then '{}' else array(
           select distinct id from werkbank.sightings s, unnest(s.aliases || s.cve) id
           where (s.tenant, s.target_id, s.kind, s.fingerprint) = ($1, $2, $3, said.fingerprint)
             and id is not null and id is distinct from said.cve
-          order by id) as aliases
+          order by id) end as aliases
       from said left join lateral (
-        select scope, source, scanner from werkbank.sightings
-        where not keeps_source and not is_fixed and (tenant, target_id, kind, fingerprint) = ($1, $2, $3, said.fingerprint) and status is not null
-        order by werkbank.severity_rank(severity) limit 1) heir on true
+        select * from (
+          select scope, source, scanner from werkbank.sightings
+          where (tenant, target_id, kind, fingerprint) = ($1, $2, $3, said.fingerprint) and status is not null
+          order by werkbank.severity_rank(severity) limit 1) worst
+        where not keeps_source and not is_fixed offset 0) heir on true
     ), inherited as (
       -- The source whose text was shown has dropped the finding. Without a digest, its heir's next scan brings its own text.
       update werkbank.sightings s set digest = null from completed c
@@ -1589,7 +1659,7 @@ begin
     -- What an overruled scan brought was never open, and is no news.
     where was_fixed <> is_fixed and coalesce(fixed_by_job_id = $5, true)
   $settle$, werkbank.findings_table(p_kind))
-  into reopened, fixed using p_tenant, p_target_id, p_kind, p_fingerprints, p_job_id, p_now;
+  into reopened, fixed using p_tenant, p_target_id, p_kind, p_fingerprints, p_job_id, p_now, c_statuses, c_severities;
 end $$;
 comment on function werkbank.settle_findings is
   'Internal. Gives findings the status and severity that follow from their sightings, and records the changes.';
@@ -1600,7 +1670,7 @@ $$;
 comment on function werkbank.findings_table is 'Internal. The table that holds one kind of finding.';
 
 create or replace function werkbank.text_columns(p_kind text) returns text language sql immutable as $$
-  select 'scanner, title, description, rule_id, cwe, remediation, cve, ' || case p_kind
+  select 'scanner, title, description, rule_id, cwe, remediation, ' || case p_kind
     when 'dast' then 'endpoint, method, parameter, evidence'
     else 'scan_type, cvss_score, file_path, line_number, locations, component, analysis_state'
   end
@@ -1626,6 +1696,7 @@ begin
   execute format($seen$
     update werkbank.%I f set last_seen_at = ($1).finished_at, last_job_id = ($1).job_id
     where f.tenant = ($1).tenant and f.target_id = ($1).target_id and f.fingerprint = any($3)
+      and (f.last_seen_at, f.last_job_id) <> (($1).finished_at, ($1).job_id)
       and not ($4 and exists(
         select from werkbank.sightings s
         where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, ($1).scope)
@@ -1645,10 +1716,10 @@ begin
       from json_populate_recordset(null::werkbank.matched_result, $3)
     ), stored as (
       insert into werkbank.%1$I (tenant, target_id, scope, fingerprint, first_seen_at, last_seen_at, first_job_id, last_job_id,
-        severity, status, scan_status, fixed_at, fixed_by_job_id, aliases, %2$s)
+        severity, status, scan_status, fixed_at, fixed_by_job_id, cve, aliases, %2$s)
       select ($1).tenant, ($1).target_id, ($1).scope, fingerprint, ($1).finished_at, ($1).finished_at, ($1).job_id, ($1).job_id,
         severity, said, said, case when said = 'fixed' then ($1).finished_at end, case when said = 'fixed' then ($1).job_id end,
-        coalesce(aliases, '{}'), %2$s
+        cve, coalesce(aliases, '{}'), %2$s
       from given
     ), sighted as (
       insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, fingerprint,
@@ -1687,9 +1758,15 @@ begin
         coalesce(excluded.match, s.match), excluded.rule_id, excluded.cve, excluded.aliases,
         excluded.file_path, excluded.line_number, excluded.component, excluded.endpoint, excluded.parameter)
     where s.scan_began_at <= excluded.scan_began_at
-    returning fingerprint
+    returning tenant, target_id, kind, fingerprint, scope, source, status, severity, cve, aliases
   )
-  select array_agg(fingerprint) into v_changed from stored;
+  -- The subquery still sees the sighting as it was. Most changes are moved lines, from which nothing else follows.
+  select array_agg(fingerprint) into v_changed from stored s where not exists(
+    select from werkbank.sightings was
+    where (was.tenant, was.target_id, was.kind, was.fingerprint, was.scope, was.source)
+        = (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+      and (was.status, was.severity, was.cve, was.aliases) is not distinct from (s.status, s.severity, s.cve, s.aliases)
+    offset 0);
 
   -- A finding shows the text of one source for as long as that source reports it, unless another rates it higher.
   -- So two sources that take turns do not rewrite it each time.
@@ -1700,7 +1777,7 @@ begin
         where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
           = (($1).tenant, ($1).target_id, $2, r.fingerprint, ($1).scope, r.source))
     ), shown as (
-      update werkbank.%1$I f set (scope, %2$s) = (($1).scope, r.%3$s)
+      update werkbank.%1$I f set (last_seen_at, last_job_id, scope, %2$s) = (($1).finished_at, ($1).job_id, ($1).scope, r.%3$s)
       from given r
       where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
         and (werkbank.severity_rank(r.severity) < werkbank.severity_rank(f.severity) or not exists(
@@ -1718,7 +1795,7 @@ begin
   return v_changed;
 end $$;
 comment on function werkbank.store_changed is
-  'Internal. Stores new and changed sightings of known findings, unless a newer scan has spoken. Answers those findings.';
+  'Internal. Stores new and changed sightings of known findings, unless a newer scan has spoken. Answers the findings that must be settled.';
 
 create or replace function werkbank.store_restated(p_scan werkbank.scan, p_kind text, p_words json) returns text[] language plpgsql as $$
 declare
@@ -1756,10 +1833,7 @@ declare
 begin
   opened := '[]';
   fixed := '[]';
-  if cardinality(p_list.fingerprints) > 0 then
-    perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints);
-    opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
-  end if;
+  if cardinality(p_list.fingerprints) > 0 then opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses); end if;
   if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
   if p_list.found is not null then
     v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
@@ -1767,8 +1841,11 @@ begin
     v_unsettled := v_unsettled || v_step.overruled;
   end if;
   if p_list.changed is not null then v_unsettled := v_unsettled || werkbank.store_changed(p_scan, p_kind, p_list.changed); end if;
+  if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
 
-  if v_unsettled is not null or p_list.found is not null then perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id); end if;
+  if v_unsettled is not null or p_list.found is not null or p_list.changed is not null then
+    perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id);
+  end if;
   if v_unsettled is not null then
     select opened || s.reopened, s.fixed into opened, fixed
     from werkbank.settle_findings(p_scan.tenant, p_scan.target_id, p_kind, v_unsettled, p_scan.job_id, p_scan.finished_at) s;
@@ -1933,45 +2010,6 @@ begin
 end $$;
 comment on function werkbank.change_target_version is 'Internal. Makes the scans that are being matched read the target again.';
 
-create or replace function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
-set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off
-as $$
-declare
-  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
-begin
-  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
-  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
-    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
-    'overtaken', array(
-      select s.source from werkbank.sources s
-      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
-end $$;
-comment on function werkbank.describe_scan is
-  'Internal. What matching must know of a lease: its target, and the sources that have a newer scan. Or else a refusal.';
-
-create or replace function werkbank.read_sightings(p_tenant text, p_target_id text, p_kind text) returns setof json language plpgsql stable
-set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
-set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
-as $$
-begin
-  return query
-  select json_build_array(f.fingerprint, f.triaged, f.title, s.scope, s.source, s.scanner, s.status, s.reported_as, s.digest,
-    s.match, s.rule_id, s.file_path, s.line_number, s.component, s.endpoint, s.parameter)
-  from (
-    select fingerprint, triage_status is not null as triaged, null as title from werkbank.findings
-    where p_kind = 'finding' and tenant = p_tenant and target_id = p_target_id
-    union all
-    select fingerprint, triage_status is not null, title from werkbank.dast_findings
-    where p_kind = 'dast' and tenant = p_tenant and target_id = p_target_id
-  ) f
-  left join lateral (
-    select * from werkbank.sightings s
-    where s.tenant = p_tenant and s.target_id = p_target_id and s.kind = p_kind and s.fingerprint = f.fingerprint offset 0
-  ) s on true;
-end $$;
-comment on function werkbank.read_sightings is 'Internal. What matching reads of a target: one array for each finding and source.';
-
 create or replace function werkbank.lock_target(p_tenant text, p_target_id text) returns boolean language sql as $$
   select pg_try_advisory_xact_lock(hashtext('werkbank.target'), hashtext(p_tenant || ' ' || p_target_id))
 $$;
@@ -2000,13 +2038,14 @@ comment on function werkbank.claim_target is 'Internal. Locks a target, and says
 
 create or replace function werkbank.store_scan(p_scan werkbank.scan, p_matched werkbank.matched_scan) returns void language plpgsql
 -- Each statement is planned for the tables as they are now, since one scan can make them a thousand times larger.
-set plan_cache_mode = force_custom_plan
+set plan_cache_mode = force_custom_plan set work_mem = '32MB'
 as $$
 declare
   v_findings record;
   v_dast record;
 begin
-  perform werkbank.store_reported(p_scan, 'finding', p_matched.findings), werkbank.store_reported(p_scan, 'dast', p_matched.dast_findings);
+  perform werkbank.store_reported(p_scan, 'finding', p_matched.findings, p_matched.digest);
+  perform werkbank.store_reported(p_scan, 'dast', p_matched.dast_findings, p_matched.digest);
   if werkbank.is_preview(p_scan) then
     perform werkbank.store_preview(p_scan, 'finding', p_matched.findings), werkbank.store_preview(p_scan, 'dast', p_matched.dast_findings);
     return;
@@ -2018,25 +2057,29 @@ begin
   perform werkbank.record_findings_event(p_scan.tenant, 'findings.fixed', p_scan.job_id, p_scan.target_id, v_findings.fixed || v_dast.fixed);
   if p_matched.sbom is not null then perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded); end if;
 
-  insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id)
+  insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id, digest, digest_version)
   select p_scan.tenant, p_scan.target_id, p_scan.scope, source, p_scan.started_at,
-    case when is_complete then p_scan.started_at end, case when is_complete then p_scan.job_id end
+    case when is_complete then p_scan.started_at end, case when is_complete then p_scan.job_id end,
+    p_matched.digest, werkbank.target_version(p_scan.tenant, p_scan.target_id)
   from unnest(p_matched.sources) source, lateral (select source = any(p_matched.complete_sources)) c (is_complete)
   on conflict on constraint sources_pkey do update
   set last_began_at = greatest(s.last_began_at, excluded.last_began_at),
     complete_began_at = greatest(s.complete_began_at, excluded.complete_began_at),
     complete_job_id = case when excluded.complete_began_at > coalesce(s.complete_began_at, '-infinity')
-      then excluded.complete_job_id else s.complete_job_id end;
+      then excluded.complete_job_id else s.complete_job_id end,
+    -- Of a late scan only a part may have been stored.
+    digest = case when excluded.last_began_at > s.last_began_at then excluded.digest end, digest_version = excluded.digest_version;
   perform werkbank.note_scan(p_scan.tenant, p_scan.target_id, p_scan.scope, p_scan.job_id, p_scan.finished_at,
     p_matched.succeeded and not p_matched.incomplete);
 end $$;
 comment on function werkbank.store_scan is 'Internal. Stores a matched result. Unless it is a preview, the caller has claimed the target.';
 
-create or replace function werkbank.store_reported(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
+create or replace function werkbank.store_reported(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list, p_digest text)
+returns void language plpgsql as $$
 begin
   if cardinality(p_list.fingerprints) > 0 then
-    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities, statuses)
-    values (p_scan.tenant, p_scan.job_id, p_scan.attempt, p_kind, p_list.fingerprints, p_list.severities, p_list.statuses);
+    insert into werkbank.reported_findings (tenant, job_id, attempt, kind, fingerprints, severities, statuses, digest)
+    values (p_scan.tenant, p_scan.job_id, p_scan.attempt, p_kind, p_list.fingerprints, p_list.severities, p_list.statuses, p_digest);
   end if;
 end $$;
 comment on function werkbank.store_reported is 'Internal. Keeps what an attempt reported, which is what a gate judges.';
@@ -4547,6 +4590,8 @@ comment on column werkbank.sources.source is 'The scanner''s name without its ed
 comment on column werkbank.sources.last_began_at is 'When its newest scan began.';
 comment on column werkbank.sources.complete_began_at is 'When its newest complete scan began. Older scans no longer count.';
 comment on column werkbank.sources.complete_job_id is 'The job of that scan.';
+comment on column werkbank.sources.digest is 'A hash of that job''s result, if it was the last to be stored and was stored whole.';
+comment on column werkbank.sources.digest_version is 'The version in which that result left the target.';
 comment on table werkbank.sbom_scans is 'Internal. The scan that last replaced the SBOM of a target and scope.';
 comment on column werkbank.sbom_scans.tenant is 'The tenant that owns the row.';
 comment on column werkbank.sbom_scans.target_id is 'What was scanned.';
@@ -4626,6 +4671,7 @@ comment on column werkbank.sbom_entries.type is 'The kind of component, such as 
 comment on column werkbank.sbom_entries.licenses is 'The parts of license, if it has several.';
 comment on column werkbank.sbom_entries.scan_began_at is 'When the newest scan that listed it began.';
 comment on column werkbank.reported_findings.statuses is 'The statuses that the attempt gave them, in the same order. Null if a version that did not record this stored them.';
+comment on column werkbank.reported_findings.digest is 'A hash of the result, if a later one that is the same may use these lists again.';
 comment on table werkbank.jobs is 'What each job asks for. A row is written once, and only set_priority changes it. For where a job stands, see job_status.';
 comment on column werkbank.jobs.step is 'The job''s name within its submission.';
 comment on column werkbank.jobs.after_jobs is 'The ids of the jobs that must end first, in any status. Null means none.';
@@ -4725,6 +4771,9 @@ end $$;
 alter table werkbank.findings set (fillfactor = 50);
 alter table werkbank.dast_findings set (fillfactor = 50);
 alter table werkbank.sbom_entries set (fillfactor = 50);
+
+-- Trying to compress hashes costs time and saves nothing.
+alter table werkbank.reported_findings alter column fingerprints set storage external;
 
 -- Until now a triage overwrote the status and kept scans from closing a finding, so nothing says whether a triaged
 -- finding is still there. It counts as reported until the next complete scan.

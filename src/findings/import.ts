@@ -18,8 +18,12 @@ function withoutStatuses(result: ParsedResult): ParsedResult {
 /** The uploads become artifacts only after the job is stored, when it would be too late to refuse it. */
 async function assertUploaded(call: Call, tenant: string, uploads: string[]): Promise<void> {
   if (uploads.length === 0) return;
-  const stored = await call.db.orm.$count(blobs, and(eq(blobs.tenant, tenant), inArray(blobs.id, uploads), blobs.stored));
-  if (stored < new Set(uploads).size) throw new WerkbankError("not_found", "artifacts: an upload is unknown to this tenant");
+  const stored = await call.db.orm.$count(
+    blobs,
+    and(eq(blobs.tenant, tenant), inArray(blobs.id, uploads), blobs.stored),
+  );
+  if (stored < new Set(uploads).size)
+    throw new WerkbankError("not_found", "artifacts: an upload is unknown to this tenant");
 }
 
 /**

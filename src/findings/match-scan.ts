@@ -45,7 +45,10 @@ export async function matchScan(call: Call, subject: ScanSubject, result: Parsed
   const scan: Scan = {
     ...result,
     suppressed: result.suppressed?.map(storedFingerprint),
-    suppressed_results: result.suppressed_results?.map((item) => ({ ...item, fingerprint: storedFingerprint(item.fingerprint) })),
+    suppressed_results: result.suppressed_results?.map((item) => ({
+      ...item,
+      fingerprint: storedFingerprint(item.fingerprint),
+    })),
   };
   const succeeded = result.status === "succeeded";
   const mayClose = succeeded && !subject.preview;
@@ -60,7 +63,11 @@ export async function matchScan(call: Call, subject: ScanSubject, result: Parsed
     const reported = listed[kind];
     const hasWork = reported.length + complete.size + partial.size > 0;
     const stored = hasWork ? await readSightings(call, subject, kind) : [];
-    const matching = matchFindings(stored, reported.map(({ item }) => item), scan);
+    const matching = matchFindings(
+      stored,
+      reported.map(({ item }) => item),
+      scan,
+    );
     if (mayClose) warnings.push(...matching.warnings);
     const own = subject.preview ? [] : stored.filter(({ sameScope }) => sameScope);
     return matchedList({ reported, own, matching, complete, mayClose });

@@ -33,9 +33,16 @@ test("with git and Bandit, a branch that moves code passes, one that adds a flaw
     git("add", "*.py");
     git("commit", "-m", "Change");
   }
-  const mergeRequests = await server().admin.tokens.create.mutate({ role: "submitter", tenants: ["acme"], previews_only: true });
+  const mergeRequests = await server().admin.tokens.create.mutate({
+    role: "submitter",
+    tenants: ["acme"],
+    previews_only: true,
+  });
   function scan(...flags) {
-    execFileSync("bandit", ["-q", "-r", ".", "-f", "sarif", "-o", "bandit.sarif", "--exit-zero"], { cwd, stdio: "pipe" });
+    execFileSync("bandit", ["-q", "-r", ".", "-f", "sarif", "-o", "bandit.sarif", "--exit-zero"], {
+      cwd,
+      stdio: "pipe",
+    });
     const options = ["--target", "shop", "--source", ".", "--revision", git("rev-parse", "--short", "HEAD"), ...flags];
     const token = flags.includes("--preview") && { WERKBANK_TOKEN: mergeRequests.token };
     return runCli(["findings", "import", "bandit.sarif", ...options], { cwd, env: { ...env(), ...token } });
@@ -55,14 +62,22 @@ test("with git and Bandit, a branch that moves code passes, one that adds a flaw
   git("switch", "-c", "tidy");
   git("mv", "app.py", "shop.py");
   commit("shop.py", "greet", "setting", "checksum", "calculate");
-  expect(await gate()).toMatchObject({ code: 0, stderr: expect.stringContaining("0 new findings, and 3 already known") });
+  expect(await gate()).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining("0 new findings, and 3 already known"),
+  });
 
   git("switch", "-c", "feature", "main");
   commit("app.py", "evaluate", "calculate", "checksum", "setting");
   const failed = await gate();
-  expect(failed).toMatchObject({ code: 1, stderr: expect.stringContaining("1 new finding of severity medium or above") });
+  expect(failed).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("1 new finding of severity medium or above"),
+  });
   expect(failed.stdout.match(/\S+\.py:\d+/g)).toEqual(["app.py:5"]);
-  const exported = await runCli(["findings", "export", "--job", failed.stdout.split("\n")[0]!, "--new"], { env: env() });
+  const exported = await runCli(["findings", "export", "--job", failed.stdout.split("\n")[0]!, "--new"], {
+    env: env(),
+  });
   expect(JSON.parse(exported.stdout)).toMatchObject([{ line_number: 5, status: "open" }]);
 
   git("switch", "-c", "broken", "main");
@@ -77,5 +92,8 @@ test("actionlint accepts the manual's workflow", () => {
   mkdirSync(join(cwd, ".github/workflows"), { recursive: true });
   expect(github).toContain("runs-on");
   writeFileSync(join(cwd, ".github/workflows/scan.yml"), github);
-  expect(spawnSync("actionlint", [".github/workflows/scan.yml"], { cwd, encoding: "utf8" })).toMatchObject({ status: 0, stdout: "" });
+  expect(spawnSync("actionlint", [".github/workflows/scan.yml"], { cwd, encoding: "utf8" })).toMatchObject({
+    status: 0,
+    stdout: "",
+  });
 });

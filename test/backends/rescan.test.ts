@@ -18,8 +18,14 @@ function useFolder(program: string, args: string) {
     write: (file, ...parts) => writeFileSync(join(cwd, file), parts.join("\n")),
     rename: (from, to) => renameSync(join(cwd, from), join(cwd, to)),
     async scan() {
-      execFileSync(program, [...args.split(" "), "-o", output, "."], { cwd, stdio: "pipe", env: { ...process.env, TRIVY_CACHE_DIR: scratch } });
-      const job_id = await target.scan(parseReport(readFileSync(output), { workingDirectory: cwd, sourceDirectory: cwd }));
+      execFileSync(program, [...args.split(" "), "-o", output, "."], {
+        cwd,
+        stdio: "pipe",
+        env: { ...process.env, TRIVY_CACHE_DIR: scratch },
+      });
+      const job_id = await target.scan(
+        parseReport(readFileSync(output), { workingDirectory: cwd, sourceDirectory: cwd }),
+      );
       return (await server().admin.jobs.get.query({ tenant: "acme", job_id })).result!.warnings;
     },
     async accept(rule: RegExp, line: number) {
@@ -66,7 +72,8 @@ test("Bandit: a triage follows its line through edits, a syntax error, a rename,
 });
 
 test("Trivy: a bucket that is added above an accepted one is open, and the accepted one is fixed when it goes", async () => {
-  const offline = "--disable-telemetry --skip-version-check --skip-check-update --skip-db-update --skip-java-db-update --offline-scan";
+  const offline =
+    "--disable-telemetry --skip-version-check --skip-check-update --skip-db-update --skip-java-db-update --offline-scan";
   const { write, scan, accept, shown } = useFolder("trivy", `fs -q --scanners misconfig -f sarif ${offline}`);
   const lacksVersioning = /AWS-0*90$/;
   const bucket = (name) => `resource "aws_s3_bucket" "${name}" {\n  bucket = "${name}"\n}\n`;

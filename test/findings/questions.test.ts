@@ -10,7 +10,12 @@ const saw = (...names) => ({ findings: names.map((name) => finding(name)), scann
 describe("findings and packages", () => {
   const packages = {
     babel: { group: "@babel", name: "core", version: "7.1.0", purl: "pkg:npm/%40babel/core@7.1.0" },
-    log4j: { group: "org.apache", name: "log4j", version: "2.14.1", purl: "pkg:maven/org.apache/log4j@2.14.1?type=jar" },
+    log4j: {
+      group: "org.apache",
+      name: "log4j",
+      version: "2.14.1",
+      purl: "pkg:maven/org.apache/log4j@2.14.1?type=jar",
+    },
     ssl: { name: "openssl", version: "1:3.0.1+deb12", purl: "pkg:deb/debian/openssl@1%3A3.0.1%2Bdeb12?arch=amd64" },
     gem: { name: "openssl", version: "2.0", purl: "pkg:gem/openssl@2.0" },
   };
@@ -19,11 +24,21 @@ describe("findings and packages", () => {
     target = newTarget();
     const findings = [
       ...Object.entries(packages).map(([name, { purl }]) => finding(name, { component: purl })),
-      finding("log4j-sarif", { component: "org.apache:log4j@2.14.1", cve: "CVE-2031-1001", aliases: ["GHSA-2222-3333-4444"] }),
+      finding("log4j-sarif", {
+        component: "org.apache:log4j@2.14.1",
+        cve: "CVE-2031-1001",
+        aliases: ["GHSA-2222-3333-4444"],
+      }),
       finding("log4j-api", { component: "org.apache:log4j-api@2.14.10" }),
-      finding("code", { title: "100% Unsafe_Query", file_path: "src/db.py", locations: [{ file_path: "src/other.py" }] }),
+      finding("code", {
+        title: "100% Unsafe_Query",
+        file_path: "src/db.py",
+        locations: [{ file_path: "src/other.py" }],
+      }),
     ];
-    const dast_findings = [dastFinding("web", { scanner: "zap", cve: "CVE-2031-1001", endpoint: "https://shop.example/login" })];
+    const dast_findings = [
+      dastFinding("web", { scanner: "zap", cve: "CVE-2031-1001", endpoint: "https://shop.example/login" }),
+    ];
     await target.scan({ findings, dast_findings, sbom: Object.values(packages) });
   });
 
@@ -59,7 +74,9 @@ describe("findings and packages", () => {
     [{ name: "ssl", version: "2.0" }, ["2.0"]],
   ])("%j finds the packages of versions %j", async (filter, expected) => {
     expect((await target.sbom(filter)).map(({ version }): string => version).sort()).toEqual(expected);
-    expect(await server().admin.sbom.count.query({ target_id: target.target_id, ...filter })).toEqual({ count: expected.length });
+    expect(await server().admin.sbom.count.query({ target_id: target.target_id, ...filter })).toEqual({
+      count: expected.length,
+    });
   });
 
   test("is_new without a job is refused", async () => {
@@ -74,7 +91,9 @@ test("the order by severity gives each finding once, the worst and then the newe
   const job_id = await target.scan({ findings: each(finding, "new"), dast_findings: each(dastFinding, "old") });
   for (const filter of [{}, { job_id }]) {
     const listed = await target.findings({ order: "severity", limit: 3, ...filter });
-    expect(listed.map(({ fingerprint }) => fingerprint)).toEqual(severities.flatMap((word) => [`${word} new`, `${word} old`]));
+    expect(listed.map(({ fingerprint }) => fingerprint)).toEqual(
+      severities.flatMap((word) => [`${word} new`, `${word} old`]),
+    );
   }
 });
 
@@ -105,17 +124,26 @@ describe("targets", () => {
   test("are stale if any scope is, or if no scan ever succeeded; other failed jobs make no target", async () => {
     const [mixed, fresh, failing, unscanned] = [newTarget(), newTarget(), newTarget(), newTarget()];
     const job_id = await mixed.scan(saw(), { scope: "old" });
-    await server().sql`update werkbank.target_scans set good_at = good_at - interval '9 days' where good_job_id = ${job_id}`;
+    await server()
+      .sql`update werkbank.target_scans set good_at = good_at - interval '9 days' where good_job_id = ${job_id}`;
     for (const target of [mixed, fresh]) await target.scan(saw());
     await failing.scan({ status: "failed" });
     await unscanned.scan({ status: "failed" }, { type: "plc-provision" });
     const stale_since = new Date(Date.now() - 7 * 86_400_000).toISOString();
-    const stale = await Promise.all([mixed, fresh, failing, unscanned].map((target) => listed(target, { stale_since })));
-    expect(stale).toMatchObject([[{ scopes: [{ scope: "old" }, { scope: "pentest" }] }], [], [{ last_good_scan_at: null }], []]);
+    const stale = await Promise.all(
+      [mixed, fresh, failing, unscanned].map((target) => listed(target, { stale_since })),
+    );
+    expect(stale).toMatchObject([
+      [{ scopes: [{ scope: "old" }, { scope: "pentest" }] }],
+      [],
+      [{ last_good_scan_at: null }],
+      [],
+    ]);
   });
 
   test("come once each across pages and tenants", async () => {
-    for (const tenant of ["acme", "globex"]) for (const target_id of ["a", "z"]) await newTarget({ tenant, target_id }).scan(saw());
+    for (const tenant of ["acme", "globex"])
+      for (const target_id of ["a", "z"]) await newTarget({ tenant, target_id }).scan(saw());
     const { list } = server().admin.targets;
     const paged = [];
     for await (const item of allPages((page) => list.query({ ...page, limit: 1 }))) paged.push(item);
@@ -126,7 +154,10 @@ describe("targets", () => {
   test("lose with a scope what only that scope reported, and never show it as fixed", async () => {
     const target = newTarget();
     await target.scan(saw("shared", "mended"), { scope: "main" });
-    const old = { findings: ["shared", "mended", "own"].map((name) => finding(name, { severity: "high" })), sbom: [{ name: "old" }] };
+    const old = {
+      findings: ["shared", "mended", "own"].map((name) => finding(name, { severity: "high" })),
+      sbom: [{ name: "old" }],
+    };
     await target.scan(old, { scope: "old" });
     await target.scan(saw("shared"), { scope: "main" });
     expect(await forget(target, "old")).toEqual({ forgotten: true, findings: 1, packages: 1 });

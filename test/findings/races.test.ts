@@ -42,7 +42,9 @@ test("a repeated report is stored anew after anything else has spoken, or once i
   await server().sql`delete from werkbank.reported_findings where job_id = ${second}`;
   for (const _ of [1, 2]) {
     const job_id = await target.scan(saw("a"));
-    expect(await target.findings({ job_id, fail_on: "medium" })).toMatchObject([{ fingerprint: "a", last_job_id: job_id }]);
+    expect(await target.findings({ job_id, fail_on: "medium" })).toMatchObject([
+      { fingerprint: "a", last_job_id: job_id },
+    ]);
   }
 });
 
@@ -59,7 +61,17 @@ test("a late scan still counts where a newer one could not see, and not where it
 test("an endpoint that only a late sample lists is not fixed while ZAP still raises its alert", async () => {
   const target = newTarget();
   const sample = (path) =>
-    read(zap([{ pluginid: "40018", name: "SQL injection", riskcode: "3", count: "40", instances: [{ uri: `https://shop.example/${path}` }] }]));
+    read(
+      zap([
+        {
+          pluginid: "40018",
+          name: "SQL injection",
+          riskcode: "3",
+          count: "40",
+          instances: [{ uri: `https://shop.example/${path}` }],
+        },
+      ]),
+    );
   const older = await target.begin();
   await target.scan(sample("a"));
   await older.complete(sample("b"));

@@ -32,7 +32,9 @@ describe("a triage", () => {
   test("ends by itself on its end date, which must lie ahead", async () => {
     const target = newTarget();
     await target.scan(saw(finding("a")));
-    await expect(target.triage("a", "accepted_risk", { until: inSecs(-1) })).rejects.toMatchObject(refused(400, "until"));
+    await expect(target.triage("a", "accepted_risk", { until: inSecs(-1) })).rejects.toMatchObject(
+      refused(400, "until"),
+    );
     await target.triage("a", "accepted_risk", { until: inSecs(3600) });
     await server().sql`update werkbank.findings set triage_until = now() where target_id = ${target.target_id}`;
     await expect.poll(() => target.statuses(), { timeout: 20_000 }).toEqual({ a: "open" });
@@ -68,7 +70,8 @@ describe("a triage", () => {
     await target.scan(saw(finding("a")));
     await target.triage("a", "accepted_risk", { until: inSecs(3600) });
     await target.scan(saw());
-    await server().sql`update werkbank.findings set status = 'false_positive', note = null, triaged_by = 'old', triaged_at = now()
+    await server()
+      .sql`update werkbank.findings set status = 'false_positive', note = null, triaged_by = 'old', triaged_at = now()
       where target_id = ${target.target_id}`;
     expect(await target.findings()).toMatchObject([{ status: "fixed", triage_until: null, triage_version: 2 }]);
     await target.scan(saw(finding("a")));
@@ -82,7 +85,10 @@ describe("a triage in bulk", () => {
   test("changes what matches, of both kinds, and nothing of another tenant", async () => {
     const target = newTarget();
     const other = newTarget({ tenant: "globex", target_id: target.target_id });
-    const result = { findings: [finding("a", { severity: "low" }), finding("b")], dast_findings: [dastFinding("c", { severity: "low" })] };
+    const result = {
+      findings: [finding("a", { severity: "low" }), finding("b")],
+      dast_findings: [dastFinding("c", { severity: "low" })],
+    };
     for (const each of [target, other]) await each.scan(result);
     const [where, until] = [{ tenant: "acme", target_id: target.target_id, severity: "low" }, inSecs(3600)];
     await expect(triageMany({ where, expected_count: 1 })).rejects.toMatchObject(refused(409, "2 findings match"));
@@ -95,7 +101,9 @@ describe("a triage in bulk", () => {
 
   test("refuses a misspelt filter, which would otherwise match everything, and a preview's findings", async () => {
     const job_id = await newTarget().import(saw(finding("a")), { preview: true });
-    await expect(triageMany({ tenant: "acme", where: { target: "shop" } })).rejects.toMatchObject(refused(400, "target_id"));
+    await expect(triageMany({ tenant: "acme", where: { target: "shop" } })).rejects.toMatchObject(
+      refused(400, "target_id"),
+    );
     await expect(triageMany({ tenant: "acme", where: { job_id } })).rejects.toMatchObject(refused(400, "preview"));
   });
 });

@@ -11,14 +11,21 @@ import { completeAsReleased, finding, useServer } from "./scans.js";
 const { newTarget, server } = useServer();
 
 /** Look-alikes, which a fingerprint tells apart only by their order. */
-const report = (...lines) => read(sarif(lines.map((startLine) => ({ ruleId: "R", message: { text: "Open" }, ...at("main.tf", { startLine }) }))));
+const report = (...lines) =>
+  read(sarif(lines.map((startLine) => ({ ruleId: "R", message: { text: "Open" }, ...at("main.tf", { startLine }) }))));
 const byLine = (findings) => Object.fromEntries(findings.map(({ line_number, status }) => [line_number, status]));
 
 test("findings that version 0.1 stored keep their names and triages, and follow the new rules from the next scan on", async () => {
   const database = await createDatabase({ migrated: false });
   onTestFinished(() => database.drop());
   await restoreFixture(database.url, readFileSync(new URL("0.1.0.sql", fixtures), "utf8"));
-  const states = [["accepted_risk", "Ada"], ["open", "Ada"], ["fixed", "Ada"], ["fixed", null], ["open", null]];
+  const states = [
+    ["accepted_risk", "Ada"],
+    ["open", "Ada"],
+    ["fixed", "Ada"],
+    ["fixed", null],
+    ["open", null],
+  ];
   const old = report(10, 20, 30, 40, 50).findings;
   for (const [index, { fingerprint, line_number, title }] of old.entries()) {
     const [status, by] = states[index]!;
@@ -36,7 +43,9 @@ test("findings that version 0.1 stored keep their names and triages, and follow 
   const scan = (...lines) => admin.findings.import.mutate({ ...target, scope: "main", result: report(...lines) });
 
   expect(byLine(await stored())).toEqual({ 10: "accepted_risk", 20: "open", 30: "fixed", 40: "fixed", 50: "open" });
-  expect((await admin.targets.list.query(target)).items).toMatchObject([{ open: { medium: 2 }, last_good_job_id: "removed" }]);
+  expect((await admin.targets.list.query(target)).items).toMatchObject([
+    { open: { medium: 2 }, last_good_job_id: "removed" },
+  ]);
   await scan(10, 20, 30, 40, 50);
   await scan(13, 23, 33, 43, 53);
   expect(byLine(await stored())).toEqual({ 13: "accepted_risk", 23: "open", 33: "open", 43: "open", 53: "open" });
@@ -45,7 +54,11 @@ test("findings that version 0.1 stored keep their names and triages, and follow 
     new Set(old.map(({ fingerprint }) => `${fingerprint} fixed`)),
   );
   const { items } = await admin.findings.history.query({ ...target, fingerprint: old[0]!.fingerprint });
-  expect(items).toMatchObject([{ change: "fixed" }, { change: "triaged", actor: "Ada", note: "Seen" }, { change: "found" }]);
+  expect(items).toMatchObject([
+    { change: "fixed" },
+    { change: "triaged", actor: "Ada", note: "Seen" },
+    { change: "found" },
+  ]);
 });
 
 test("a released server makes no twin of a finding whose fingerprint has changed, nor takes its name for another", async () => {

@@ -18,7 +18,11 @@ async function afterBoth(first, second) {
 
 test("of two real Trivy scans, exactly what the second no longer lists is fixed", async () => {
   const listed = (name) =>
-    new Set(JSON.parse(read(name)).runs[0].results.map(({ ruleId, message }) => `${ruleId} ${/^Package: (.*)/.exec(message.text)?.[1]}`));
+    new Set(
+      JSON.parse(read(name)).runs[0].results.map(
+        ({ ruleId, message }) => `${ruleId} ${/^Package: (.*)/.exec(message.text)?.[1]}`,
+      ),
+    );
   const keyOf = ({ rule_id, description }) => `${rule_id} ${/^Package: (.*)/m.exec(description)?.[1]}`;
   const [first, second] = [listed("trivy-1.sarif"), listed("trivy-2.sarif")];
   const { after } = await afterBoth("trivy-1.sarif", "trivy-2.sarif");
@@ -29,12 +33,17 @@ test("of two real Trivy scans, exactly what the second no longer lists is fixed"
 
 test("of two real ZAP scans, no sampled alert loses a finding or grows past its sample", async () => {
   const alertsOf = (name) => JSON.parse(read(name)).site.flatMap(({ alerts }) => alerts);
-  const sampled = alertsOf("zap-2.json").filter(({ systemic, instances, count }) => systemic || instances.length >= 10 || count > instances.length);
+  const sampled = alertsOf("zap-2.json").filter(
+    ({ systemic, instances, count }) => systemic || instances.length >= 10 || count > instances.length,
+  );
   expect(sampled).not.toEqual([]);
   const { before, after } = await afterBoth("zap-1.json", "zap-2.json");
   for (const { name, instances } of sampled) {
     const [earlier, later] = [before, after].map((findings) => findings.filter(({ title }) => title === name));
-    expect(later!.filter(({ status }) => status === "fixed"), name).toEqual([]);
+    expect(
+      later!.filter(({ status }) => status === "fixed"),
+      name,
+    ).toEqual([]);
     expect(later!.length, name).toBeLessThanOrEqual(Math.max(earlier!.length, instances.length));
   }
 });
