@@ -10,8 +10,19 @@ export interface SbomOptions {
 }
 
 const componentTypes = [
-  ...["application", "framework", "library", "container", "platform", "operating-system", "device", "device-driver"],
-  ...["firmware", "file", "machine-learning-model", "data", "cryptographic-asset"],
+  "application",
+  "framework",
+  "library",
+  "container",
+  "platform",
+  "operating-system",
+  "device",
+  "device-driver",
+  "firmware",
+  "file",
+  "machine-learning-model",
+  "data",
+  "cryptographic-asset",
 ];
 
 function licensesOf({ license, licenses }: SbomRecord): object[] | null {

@@ -33,7 +33,7 @@ export function nessusItem({ pluginID = 1001, port = 443, severity = 4, more = "
 <synopsis>It is old.</synopsis><solution>Upgrade.</solution><cve>CVE-2031-1001</cve><cve>CVE-2031-2002</cve><cwe>20</cwe>
 <plugin_output>Installed : 1.0\n  Password : hunter2\nGET /a HTTP/1.1\nX-Key: hunter2</plugin_output>${more}</ReportItem>`;
 }
-export function nessus(itemsByHost) {
+export function nessus(itemsByHost: Record<string, string>) {
   const hosts = Object.entries(itemsByHost).map(([name, items]) => `<ReportHost name="${name}">${items}</ReportHost>`);
   return `<?xml version="1.0" ?>\n<NessusClientData_v2><Report>${hosts.join("\n")}</Report></NessusClientData_v2>`;
 }

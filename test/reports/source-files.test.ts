@@ -30,7 +30,7 @@ execFileSync("mkfifo", [join(sourceDirectory, "pipe")]);
 const reportOn = (uri, region = {}) => read(sarif([at(uri, { startLine: 1, ...region })]), { sourceDirectory });
 const wasRead = (report) => readEvidence(report.findings[0].match).text !== "";
 
-test.each(["a.py", "alias.py", "/a.py", `file://${sourceDirectory}/a.py`, "/builds/7/a.py", "c.py"])(
+test.each(["a.py", "alias.py", "source/a.py", "/a.py", `file://${sourceDirectory}/a.py`, "/builds/7/a.py", "c.py"])(
   "%s is read, and only hashes are kept",
   (uri) => {
     expect(wasRead(reportOn(uri))).toBe(true);
@@ -39,15 +39,19 @@ test.each(["a.py", "alias.py", "/a.py", `file://${sourceDirectory}/a.py`, "/buil
 );
 
 test.each([
-  ...[
-    "../outside.py",
-    "%2e%2e/outside.py",
-    "..\\outside.py",
-    "inputs/../../outside.py",
-    "../source2/b.py",
-    join(outer, "outside.py"),
-  ],
-  ...["link.py", "linked/b.py", "pipe", "inputs", "d.py", "a.py%00", "missing.py"],
+  "../outside.py",
+  "%2e%2e/outside.py",
+  "..\\outside.py",
+  "inputs/../../outside.py",
+  "../source2/b.py",
+  join(outer, "outside.py"),
+  "link.py",
+  "linked/b.py",
+  "pipe",
+  "inputs",
+  "d.py",
+  "a.py%00",
+  "missing.py",
 ])("%s is not read", (uri) => {
   expect(wasRead(reportOn(uri))).toBe(false);
 });

@@ -1,5 +1,5 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, readFileSync, realpathSync } from "node:fs";
-import { isAbsolute, join, relative, sep } from "node:path";
+import { basename, isAbsolute, join, relative, sep } from "node:path";
 import { decodeText } from "../../contract/decode.js";
 
 const maxFileBytes = 8 * 2 ** 20;
@@ -58,7 +58,12 @@ export class SourceFiles {
   }
 
   #find(path: string, base: string | undefined): string | undefined {
-    const direct = (base === undefined ? undefined : this.#inside(join(base, path))) ?? this.#inside(path);
+    // A scanner that was given this very folder may have kept its name in front.
+    const own = `${basename(this.#root ?? "")}/`;
+    const direct =
+      (base === undefined ? undefined : this.#inside(join(base, path))) ??
+      this.#inside(path) ??
+      (path.startsWith(own) ? this.#inside(path.slice(own.length)) : undefined);
     if (direct !== undefined || this.#failedSearches >= maxFailedSearches) return direct;
     const found = /^(?:[a-z]:)?\//i.test(path)
       ? (this.#byEnding(path) ?? this.#inSubfolder(path))

@@ -7,7 +7,7 @@ import { matchFindings } from "../../../src/findings/match/index.js";
 import { at, sarif } from "../../reports/samples.js";
 import { Ledger, resultOf, withoutEvidence } from "./ledger.js";
 
-function hit(line, text = undefined, { file = "a.py", ...fields } = {}) {
+function hit(line, text?, { file = "a.py", ...fields } = {}) {
   return {
     ruleId: "R1",
     message: { text: "Bad" },

@@ -10,7 +10,7 @@ export function resultOf(documents, options = {}) {
 
 /** What a released runner or server keeps of a result. */
 export function withoutEvidence({ findings, dast_findings, sbom, scanned, suppressed }) {
-  const plain = (items) => items.map(({ match: _, ...item }) => item);
+  const plain = (items) => items.map((item) => ({ ...item, match: undefined }));
   return { findings: plain(findings), dast_findings: plain(dast_findings), sbom, scanned, suppressed };
 }
 
@@ -71,7 +71,7 @@ export class Ledger {
   }
 
   /** Accepts each finding that has these field values, with a note that `noteOf` makes from it. */
-  accept(where = {}, noteOf = (_) => "accepted") {
+  accept(where = {}, noteOf = (_finding) => "accepted") {
     for (const finding of this.findings.values()) {
       if (Object.entries(where).every(([key, value]) => finding.item[key] === value))
         finding.note = noteOf(finding.item);
