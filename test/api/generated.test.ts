@@ -33,6 +33,7 @@ beforeAll(async () => {
     await api.ok("jobs.complete", { ...started, result: { ...result, sbom: [{ name: "a" }, { name: "b" }] } });
     await api.ok("jobs.lease", { ...lease, runner_id: id });
     await api.ok("schedules.put", { ...samples["schedules.put"], name: id });
+    await api.ok("findings.triage", { ...samples["findings.triage"], note: id });
     await api.ok("findings.import", { ...samples["findings.import"], target_id: id });
     known.TOKEN_ID = (await api.ok("tokens.create", samples["tokens.create"])).id;
     known.WEBHOOK_ID = (await api.ok("webhooks.create", await filled(samples["webhooks.create"]))).id;
