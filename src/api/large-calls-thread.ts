@@ -29,7 +29,9 @@ const observer: QueueObserver = {
   leaseLost: (...args) => void observations.push({ name: "leaseLost", args }),
 };
 
-const services = createServices(openDatabase(settings.database), settings.services, { logger, observer });
+// On a busy database the largest result can need more than the usual time, and no heartbeat waits behind it here.
+const db = openDatabase(settings.database, 90);
+const services = createServices(db, settings.services, { logger, observer });
 // No connection is kept back, since heartbeats have theirs on the main thread.
 services.queue.poolShare = new PoolShares(settings.database.poolSize, 0);
 // No wake-up would reach a long poll here, so a call that comes in a large body does not wait.

@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import { setImmediate as nextLoop } from "node:timers/promises";
+import { setImmediate as nextLoop, setTimeout as sleep } from "node:timers/promises";
 import type { Authenticator } from "../auth/authenticate.js";
 import { authorise, holdsRole } from "../auth/credential.js";
 import { WerkbankError } from "../contract/errors.js";
@@ -42,17 +42,35 @@ export interface ApiRoutes {
 
 /** From this size on, parsing and checking a body takes milliseconds. */
 const slowBodyBytes = 64 * 1024;
+const maxRestMs = 100;
+
+/**
+ * Lets slow bodies go one at a time, and after each leaves the event loop free for as long as that one held it.
+ * A heartbeat needs several rounds of the loop, and would otherwise wait for a body in each.
+ */
+function createPacer(): () => Promise<void> {
+  let rested = Promise.resolve();
+  async function rest(): Promise<void> {
+    const startedAt = performance.now();
+    await nextLoop();
+    await sleep(Math.min(performance.now() - startedAt, maxRestMs));
+  }
+  return () => {
+    const turn = rested;
+    rested = turn.then(rest);
+    return turn;
+  };
+}
 
 export function createApiRoutes(services: Services, auth: Authenticator, largeCalls?: LargeCalls): ApiRoutes {
   const budget = new BodyBudget();
-  let lastSlowBody = Promise.resolve();
+  const turnOfSlowBody = createPacer();
 
   /** Reads the body and answers, in a way that leaves the event loop free for heartbeats. */
   function answerWithBody(call: ApiRequest, rule: BodyRule, { request, signal }: Incoming): Promise<Reply> {
     return budget.withBody(request, rule, partyOf(call.actor), async (pieces, bytes) => {
       if (largeCalls && bytes > limits.bodyBytes) return largeCalls.answer(call, pieces, rule.badText, signal);
-      // One in each round of the event loop, however many have arrived together.
-      if (bytes > slowBodyBytes) await (lastSlowBody = lastSlowBody.then(() => nextLoop()));
+      if (bytes > slowBodyBytes) await turnOfSlowBody();
       return answer(services, call, decodeBody(pieces, rule.badText), signal);
     });
   }

@@ -116,14 +116,15 @@ async function rowsIn(tx: Transaction, query: SQL): Promise<unknown[]> {
   return rows as unknown[]; // Array.isArray narrows to any[].
 }
 
-export function openDatabase({ databaseUrl, poolSize = defaultPoolSize, pooler }: DatabaseOptions): Database {
+/** Only the timeout ends a statement on a silent network, so by default it does that well within a lease's usual 60 s. */
+export function openDatabase(options: DatabaseOptions, queryTimeoutSecs = 30): Database {
+  const { databaseUrl, poolSize = defaultPoolSize, pooler } = options;
   const prepare = pooler === undefined;
   const client = openClient(
     databaseUrl,
     // A pipelined heartbeat would wait behind whatever slow statement has its connection.
     { max: poolSize, prepare, max_pipeline: 1 },
-    // Only the timeout ends a statement on a silent network, and must do so well within a lease's default 60 s.
-    { queue_timeout: 10, query_timeout: 30 },
+    { queue_timeout: 10, query_timeout: queryTimeoutSecs },
   );
   const onFault = badConnectionDropper(client);
   const runForOrm: RemoteCallback = async (text, params, method) => {
