@@ -338,12 +338,13 @@ CREATE INDEX "findings_triaged_as_fixed" ON "werkbank"."findings" USING btree ("
 CREATE INDEX "findings_by_triage_end" ON "werkbank"."findings" USING btree ("triage_until") WHERE triage_until is not null;--> statement-breakpoint
 CREATE INDEX "sbom_entries_by_target" ON "werkbank"."sbom_entries" USING btree ("tenant","target_id","first_seen_at","scope","fingerprint");--> statement-breakpoint
 CREATE INDEX "finished_jobs_unsuccessful_by_age" ON "werkbank"."finished_jobs" USING btree ("tenant","status","created_at","seq") WHERE status <> 'succeeded';--> statement-breakpoint
-CREATE INDEX "finished_jobs_by_end" ON "werkbank"."finished_jobs" USING btree ("tenant","status","finished_at") WHERE attempts >= 0;--> statement-breakpoint
+CREATE INDEX "finished_jobs_successful_by_end" ON "werkbank"."finished_jobs" USING btree ("tenant","finished_at") WHERE status = 'succeeded';--> statement-breakpoint
+CREATE INDEX "finished_jobs_unsuccessful_by_end" ON "werkbank"."finished_jobs" USING btree ("tenant","status","finished_at") WHERE status <> 'succeeded';--> statement-breakpoint
 CREATE INDEX "jobs_by_target" ON "werkbank"."jobs" USING btree ("tenant","target_id","created_at","seq") WHERE seq > 0;--> statement-breakpoint
 CREATE INDEX "jobs_by_retry_of" ON "werkbank"."jobs" USING btree ("tenant","retry_of","seq") WHERE retry_of is not null;--> statement-breakpoint
 CREATE INDEX "lane_marks_by_label" ON "werkbank"."lane_marks" USING btree ("label","executor","tenant","lane") WHERE executor <> '';--> statement-breakpoint
 CREATE INDEX "live_jobs_queued_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is null;--> statement-breakpoint
-CREATE INDEX "live_jobs_active_by_age" ON "werkbank"."live_jobs" USING btree ("tenant","created_at","seq") WHERE leased_at is not null;--> statement-breakpoint
+CREATE INDEX "live_jobs_active_by_tenant" ON "werkbank"."live_jobs" USING btree ("tenant","leased_at") WHERE leased_at is not null;--> statement-breakpoint
 CREATE INDEX "live_jobs_by_chain" ON "werkbank"."live_jobs" USING btree ("tenant","chain","seq") WHERE chain is not null;--> statement-breakpoint
 CREATE INDEX "schedules_next_slot" ON "werkbank"."schedules" USING btree (coalesce(next_run_at, jobs_next_run_at),"tenant","name");--> statement-breakpoint
 CREATE INDEX "dast_findings_by_age" ON "werkbank"."dast_findings" USING btree ("tenant","first_seen_at","target_id","fingerprint") WHERE first_seen_at is not null;--> statement-breakpoint
@@ -2520,10 +2521,10 @@ end $$;
 
 create or replace function werkbank.active_count(p_tenant text) returns integer language plpgsql stable as $$
 begin
-  -- Only live_jobs_active_by_age supplies this order, which keeps the planner off the primary key.
+  -- Only live_jobs_active_by_tenant supplies this order, which keeps the planner off the primary key.
   return (
     select count(*) from (
-      select from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is not null order by l.created_at, l.seq
+      select from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is not null order by l.leased_at
     ) active);
 end $$;
 comment on function werkbank.active_count is 'Internal. How many jobs of a tenant are leased or running.';
@@ -2924,17 +2925,26 @@ declare
   v_now timestamptz := coalesce(p_now, clock_timestamp());
   v_leases werkbank.lease[] := werkbank.grant_leases(p_request, p_record_runner, v_now);
 begin
+  if cardinality(v_leases) = 0 then return '{"id": []}'; end if;
+  -- A list for each field costs far less than an object for each job, which made a drain 10% dearer for Postgres.
   return (
-    select coalesce(json_agg(leased), '[]') from (
-      select encode(lease.token, 'hex') as secret, lease.attempt,
-        (1000 * date_part('epoch', v_now - lease.ready_at))::bigint as waited_ms,
-        j.tenant, j.id, j.type, j.target_id, j.scope, j.timeout_secs, j.max_attempts, j.priority, j.run_at, j.retry_delay_secs,
-        j.concurrency_key, j.step, j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.details, j.trace,
-        nullif(j.labels, '{}') as labels, nullif(j.needs, '{}') as needs
+    select to_json(fields) from (
+      select array_agg(encode(lease.token, 'hex')) as secret, array_agg(lease.attempt) as attempt,
+        array_agg((1000 * date_part('epoch', v_now - lease.ready_at))::bigint) as waited_ms,
+        array_agg(j.tenant) as tenant, array_agg(j.id) as id, array_agg(j.type) as type,
+        array_agg(j.target_id) as target_id, array_agg(j.scope) as scope, array_agg(j.timeout_secs) as timeout_secs,
+        array_agg(j.max_attempts) as max_attempts, array_agg(j.priority) as priority,
+        array_agg(j.concurrency_key) as concurrency_key, array_agg(j.details) as details,
+        -- The fields that most jobs leave out, as one object for each job that has any.
+        array_agg(case when cardinality(j.labels || j.needs) > 0 or num_nonnulls(j.run_at, j.retry_delay_secs, j.step,
+            j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.trace) > 0
+          then json_build_object('labels', j.labels, 'needs', j.needs, 'run_at', j.run_at, 'retry_delay_secs', j.retry_delay_secs,
+            'step', j.step, 'after_jobs', j.after_jobs, 'keep_key', j.keep_key, 'dedupe', j.dedupe, 'preview', j.preview,
+            'revision', j.revision, 'trace', j.trace) end) as others
       from unnest(v_leases) lease
       -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
       cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j
-    ) leased);
+    ) fields);
 end $$;
 comment on function werkbank.lease_batch is 'Internal. What a server calls to lease jobs. Answers each lease with its job.';
 

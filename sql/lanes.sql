@@ -70,10 +70,10 @@ comment on function werkbank.first_ready is 'Internal. The place of the first re
 
 create function werkbank.active_count(p_tenant text) returns integer language plpgsql stable as $$
 begin
-  -- Only live_jobs_active_by_age supplies this order, which keeps the planner off the primary key.
+  -- Only live_jobs_active_by_tenant supplies this order, which keeps the planner off the primary key.
   return (
     select count(*) from (
-      select from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is not null order by l.created_at, l.seq
+      select from werkbank.live_jobs l where l.tenant = p_tenant and l.leased_at is not null order by l.leased_at
     ) active);
 end $$;
 comment on function werkbank.active_count is 'Internal. How many jobs of a tenant are leased or running.';

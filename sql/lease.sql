@@ -190,16 +190,25 @@ declare
   v_now timestamptz := coalesce(p_now, clock_timestamp());
   v_leases werkbank.lease[] := werkbank.grant_leases(p_request, p_record_runner, v_now);
 begin
+  if cardinality(v_leases) = 0 then return '{"id": []}'; end if;
+  -- A list for each field costs far less than an object for each job, which made a drain 10% dearer for Postgres.
   return (
-    select coalesce(json_agg(leased), '[]') from (
-      select encode(lease.token, 'hex') as secret, lease.attempt,
-        (1000 * date_part('epoch', v_now - lease.ready_at))::bigint as waited_ms,
-        j.tenant, j.id, j.type, j.target_id, j.scope, j.timeout_secs, j.max_attempts, j.priority, j.run_at, j.retry_delay_secs,
-        j.concurrency_key, j.step, j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.details, j.trace,
-        nullif(j.labels, '{}') as labels, nullif(j.needs, '{}') as needs
+    select to_json(fields) from (
+      select array_agg(encode(lease.token, 'hex')) as secret, array_agg(lease.attempt) as attempt,
+        array_agg((1000 * date_part('epoch', v_now - lease.ready_at))::bigint) as waited_ms,
+        array_agg(j.tenant) as tenant, array_agg(j.id) as id, array_agg(j.type) as type,
+        array_agg(j.target_id) as target_id, array_agg(j.scope) as scope, array_agg(j.timeout_secs) as timeout_secs,
+        array_agg(j.max_attempts) as max_attempts, array_agg(j.priority) as priority,
+        array_agg(j.concurrency_key) as concurrency_key, array_agg(j.details) as details,
+        -- The fields that most jobs leave out, as one object for each job that has any.
+        array_agg(case when cardinality(j.labels || j.needs) > 0 or num_nonnulls(j.run_at, j.retry_delay_secs, j.step,
+            j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.trace) > 0
+          then json_build_object('labels', j.labels, 'needs', j.needs, 'run_at', j.run_at, 'retry_delay_secs', j.retry_delay_secs,
+            'step', j.step, 'after_jobs', j.after_jobs, 'keep_key', j.keep_key, 'dedupe', j.dedupe, 'preview', j.preview,
+            'revision', j.revision, 'trace', j.trace) end) as others
       from unnest(v_leases) lease
       -- OFFSET 0 keeps this a look-up by key for each lease, in their order.
       cross join lateral (select * from werkbank.jobs j where j.tenant = lease.tenant and j.id = lease.id offset 0) j
-    ) leased);
+    ) fields);
 end $$;
 comment on function werkbank.lease_batch is 'Internal. What a server calls to lease jobs. Answers each lease with its job.';

@@ -11,8 +11,7 @@ import { assertTenantsExist, chooseTenant } from "../tenants/reach.js";
 import { assertPreviewIfRequired } from "../tenants/submitter.js";
 import type { QueueCall } from "./context.js";
 import { type Existing, insertStatement } from "./insert.js";
-import { type JobRow, type Origin, toJobRow } from "./job-row.js";
-import type { LeasedRow } from "./waiters.js";
+import { type JobRow, type LeasedBatch, type Origin, toJobRow } from "./job-row.js";
 
 type Enqueued = OutputOf<"jobs.enqueue">;
 
@@ -65,7 +64,7 @@ async function insertAndLease(call: QueueCall, rows: JobRow[]): Promise<Existing
   if (!sleeper) return selectJson(call, insert);
 
   const lease = sleeper.prepareLease();
-  const both = selectJson<[Existing, LeasedRow[]]>(call, sql`json_build_array(${insert}, ${lease.statement})`);
+  const both = selectJson<[Existing, LeasedBatch]>(call, sql`json_build_array(${insert}, ${lease.statement})`);
   // Neither caller hears of the other's error: each tries again alone.
   sleeper.leased = both.then(
     ([, leased]) => lease.accept(leased),

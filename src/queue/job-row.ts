@@ -1,5 +1,12 @@
 import { z } from "zod";
-import { detailFields, type Job, type JobSpec, type TraceContext, withOptional } from "../contract/job.js";
+import {
+  detailFields,
+  type Executor,
+  type Job,
+  type JobSpec,
+  type TraceContext,
+  withOptional,
+} from "../contract/job.js";
 import { describeIssues, tryParse } from "../contract/parse.js";
 import { strictTable } from "../contract/strict-table.js";
 import type { jobs } from "../db/schema/jobs.js";
@@ -96,4 +103,60 @@ export function fromJobRow(row: Omit<JobRow, keyof Origin>): { job: Job; problem
     collect: details?.data?.collect,
   });
   return details?.error ? { job, problem: describeIssues(details.error.issues) } : { job };
+}
+
+type Common = Pick<
+  JobRow,
+  | "tenant"
+  | "id"
+  | "type"
+  | "target_id"
+  | "scope"
+  | "timeout_secs"
+  | "max_attempts"
+  | "priority"
+  | "concurrency_key"
+  | "details"
+>;
+type Others = Omit<JobRow, keyof Common | "executor" | "submitted_by">;
+type OfLease = { secret: string; attempt: number; waited_ms: number };
+
+/** What the SQL function `lease_batch` answers: a list for each field. With no lease, only `id` is there. */
+export type LeasedBatch = { [Field in keyof (Common & OfLease)]: (Common & OfLease)[Field][] } & {
+  others: (Others | null)[];
+};
+export type LeasedRow = Omit<JobRow, "submitted_by"> & OfLease;
+
+export function toLeasedRows(batch: LeasedBatch, executor: Executor): LeasedRow[] {
+  return batch.id.map((id, index) => {
+    const at = <Value>(list: Value[]): Value => list[index] as Value; // All the lists are equally long.
+    const others = at(batch.others);
+    return {
+      secret: at(batch.secret),
+      attempt: at(batch.attempt),
+      waited_ms: at(batch.waited_ms),
+      tenant: at(batch.tenant),
+      id,
+      type: at(batch.type),
+      target_id: at(batch.target_id),
+      scope: at(batch.scope),
+      executor,
+      timeout_secs: at(batch.timeout_secs),
+      max_attempts: at(batch.max_attempts),
+      priority: at(batch.priority),
+      concurrency_key: at(batch.concurrency_key),
+      details: at(batch.details),
+      labels: others?.labels ?? [],
+      needs: others?.needs ?? [],
+      run_at: others?.run_at,
+      retry_delay_secs: others?.retry_delay_secs,
+      step: others?.step,
+      after_jobs: others?.after_jobs,
+      keep_key: others?.keep_key,
+      dedupe: others?.dedupe,
+      preview: others?.preview,
+      revision: others?.revision,
+      trace: others?.trace,
+    };
+  });
 }

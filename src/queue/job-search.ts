@@ -45,15 +45,21 @@ function fieldsMatch(job: SQL, { type, target_id, executor }: JobFilters): SQL {
 function sourcesOf(search: Search): Source[] {
   const { filters, byEnd } = search;
   const statuses = statusesOf(search);
-  const finished = (predicate: SQL): Source[] =>
-    (statuses ?? [])
-      .filter(isFinal)
-      .map((status) => ({ table: "finished_jobs", where: sql`x.status = ${status}::text and ${predicate}` }));
+  // A partial index is used only if its predicate is spelt out.
+  const finished = (also: SQL = sql`true`): Source[] =>
+    (statuses ?? []).filter(isFinal).map((status) => ({
+      table: "finished_jobs",
+      where: allOf(
+        status === "succeeded"
+          ? sql`x.status = 'succeeded'`
+          : sql`x.status <> 'succeeded' and x.status = ${status}::text`,
+        also,
+      ),
+    }));
 
   if (filters.ids)
     return [{ table: byEnd ? "finished_jobs" : "jobs", where: sql`x.id = any(${textArrayParam(filters.ids)})` }];
-  if (byEnd)
-    return finished(allOf(sql`x.attempts >= 0`, filters.runner_id && sql`x.runner_id = ${filters.runner_id}::text`));
+  if (byEnd) return finished(allOf(filters.runner_id && sql`x.runner_id = ${filters.runner_id}::text`));
   // Most jobs succeed, so those are found among all jobs, and pay for no index of their own.
   if (filters.target_id || !statuses || statuses.includes("succeeded")) {
     const ofRunner = (table: Source["table"]): SQL =>
@@ -62,7 +68,7 @@ function sourcesOf(search: Search): Source[] {
       filters.runner_id && sql`x.id in (${ofRunner("live_jobs")} union all ${ofRunner("finished_jobs")})`;
     return [{ table: "jobs", where: allOf(sql`x.seq > 0`, fieldsMatch(sql`x`, filters), byRunner) }];
   }
-  const sources = finished(sql`x.status <> 'succeeded'`);
+  const sources = finished();
   if (statuses.includes("queued")) sources.push({ table: "live_jobs", where: sql`x.leased_at is null` });
   if (statuses.includes("leased") || statuses.includes("running"))
     sources.push({ table: "live_jobs", where: sql`x.leased_at is not null` });

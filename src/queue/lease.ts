@@ -11,10 +11,10 @@ import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
 import { completeJobs, completeStatement } from "./complete.js";
 import type { QueueCall } from "./context.js";
 import { withinShare } from "./pool-shares.js";
-import { fromJobRow } from "./job-row.js";
+import { fromJobRow, type LeasedBatch, type LeasedRow, toLeasedRows } from "./job-row.js";
 import { formatLeaseToken, newSecretsParam, storedToken } from "./lease-token.js";
 import { releaseJob } from "./held-leases.js";
-import type { LeasedRow, LeaseQuery, RunnerFilter } from "./waiters.js";
+import type { LeaseQuery, RunnerFilter } from "./waiters.js";
 
 async function filterOf(call: QueueCall, request: LeaseRequest): Promise<RunnerFilter> {
   const tenants = await someTenants(call, request.tenant);
@@ -53,7 +53,8 @@ function prepareLease(call: QueueCall, request: LeaseRequest, filter: RunnerFilt
     ${textArrayParam(filter.features)}, ${request.max}::integer, ${ttlSecs}::integer, ${requestHash(call, request)}::text::bigint,
     ${newSecretsParam(request.max)})::werkbank.lease_request, ${record}::boolean, ${nowParam(call)})`;
 
-  async function accept(rows: LeasedRow[]): Promise<Lease[]> {
+  async function accept(batch: LeasedBatch): Promise<Lease[]> {
+    const rows = toLeasedRows(batch, filter.executor);
     if (record && isPlain) runners.recorded(request.runner_id, filterKey);
     const last = rows.at(-1);
     if (last) runners.served(filterKey, last.tenant);
@@ -61,9 +62,7 @@ function prepareLease(call: QueueCall, request: LeaseRequest, filter: RunnerFilt
     const leases: Lease[] = [];
     const broken: CompletionRow[] = [];
     for (const row of rows) {
-      const { job, problem } = fromJobRow(
-        Object.assign(row, { executor: filter.executor, labels: row.labels ?? [], needs: row.needs ?? [] }),
-      );
+      const { job, problem } = fromJobRow(row);
       if (problem !== undefined) {
         broken.push(failure(row, problem));
         continue;
@@ -145,7 +144,7 @@ export async function exchangeJobs(
     const complete = completeStatement(call, rows);
     // Results that were busy come here again, alone.
     if (leases) return selectJson(call, complete);
-    const [answers, leased] = await selectJson<[CompletionAnswer[], LeasedRow[]]>(
+    const [answers, leased] = await selectJson<[CompletionAnswer[], LeasedBatch]>(
       call,
       sql`json_build_array(${complete}, ${query.statement})`,
     );

@@ -6,7 +6,7 @@ import type { Lease } from "../contract/leases.js";
 import { jsonParam, type Reach, selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
 import { covers } from "../tenants/reach.js";
-import type { JobRow } from "./job-row.js";
+import type { LeasedBatch } from "./job-row.js";
 
 const pollMs = 1000;
 /** Polls that notifications ask for are at least this far apart. */
@@ -34,19 +34,10 @@ export interface RunnerFilter {
   features: readonly string[];
 }
 
-/** What the SQL function `lease_batch` says of one lease. An empty list is null. */
-export interface LeasedRow extends Omit<JobRow, "executor" | "labels" | "needs" | "submitted_by"> {
-  labels: string[] | null;
-  needs: string[] | null;
-  secret: string;
-  attempt: number;
-  waited_ms: number;
-}
-
 /** One try at leasing: an expression that leases, and what to do with its value once that is committed. */
 export interface LeaseQuery {
   statement: SQL;
-  accept(leased: LeasedRow[]): Promise<Lease[]>;
+  accept(leased: LeasedBatch): Promise<Lease[]>;
 }
 
 /** One long poll. It is listed before its first try, so that no wake-up can slip by in between. */

@@ -62,7 +62,7 @@ function copyProject() {
   symlinkSync(join(root, "node_modules"), join(project, "node_modules"));
   return {
     project,
-    edit(file: string, find: string, put: string) {
+    edit: (file: string, find: string, put: string) => {
       const text = readFileSync(join(project, file), "utf8");
       expect(text).toContain(find);
       writeFileSync(join(project, file), text.replace(find, put));

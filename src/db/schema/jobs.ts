@@ -79,10 +79,12 @@ export const finishedJobs = werkbank.table(
     index("finished_jobs_unsuccessful_by_age")
       .on(table.tenant, table.status, table.created_at, table.seq)
       .where(sql`status <> 'succeeded'`),
-    // The predicate keeps look-ups by id off this index, as on `jobs`.
-    index("finished_jobs_by_end")
+    index("finished_jobs_successful_by_end")
+      .on(table.tenant, table.finished_at)
+      .where(sql`status = 'succeeded'`),
+    index("finished_jobs_unsuccessful_by_end")
       .on(table.tenant, table.status, table.finished_at)
-      .where(sql`attempts >= 0`),
+      .where(sql`status <> 'succeeded'`),
     check("finished_jobs_status_final", oneOf("status", finalStatuses)),
     check("finished_jobs_attempt_whole", sql`num_nulls(outcome, runner_id, started_at) in (0, 3)`),
   ],

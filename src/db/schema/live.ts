@@ -61,8 +61,8 @@ export const liveJobs = werkbank.table(
     index("live_jobs_queued_by_age")
       .on(table.tenant, table.created_at, table.seq)
       .where(sql`leased_at is null`),
-    index("live_jobs_active_by_age")
-      .on(table.tenant, table.created_at, table.seq)
+    index("live_jobs_active_by_tenant")
+      .on(table.tenant, table.leased_at)
       .where(sql`leased_at is not null`),
     index("live_jobs_by_chain")
       .on(table.tenant, table.chain, table.seq)
