@@ -27,6 +27,8 @@ export interface Reply {
   body?: string | Buffer;
   /** In place of `body`, for what is too large to hold. */
   stream?: AsyncIterable<Uint8Array>;
+  /** Set for a query that came as a POST. Like the answer to any GET, its answer may be dropped and asked for again. */
+  isQuery?: boolean;
   /** The body is JSON unless these say otherwise. */
   headers?: Record<string, string>;
 }
@@ -62,6 +64,10 @@ function createPacer(): () => Promise<void> {
   };
 }
 
+function isQuery(name: ProcedureName): boolean {
+  return procedures[name].type === "query";
+}
+
 export function createApiRoutes(services: Services, auth: Authenticator, largeCalls?: LargeCalls): ApiRoutes {
   const budget = new BodyBudget();
   const turnOfSlowBody = createPacer();
@@ -82,7 +88,8 @@ export function createApiRoutes(services: Services, auth: Authenticator, largeCa
     authorise(actor, procedures[name].roles, name);
     const call = { form, name, actor, path };
     if (request.method === "GET") return answer(services, call, new URLSearchParams(query).get("input") ?? "", signal);
-    return answerWithBody(call, bodyRuleOf(name), incoming);
+    const reply = await answerWithBody(call, bodyRuleOf(name), incoming);
+    return isQuery(name) ? { ...reply, isQuery: true } : reply;
   }
 
   async function callMany(names: string[], isBatch: boolean, incoming: Incoming): Promise<Reply> {
@@ -96,7 +103,7 @@ export function createApiRoutes(services: Services, auth: Authenticator, largeCa
     // A client asks for a streamed answer in either of these.
     const accept = String(request.headers["trpc-accept"] ?? request.headers.accept ?? "");
     const call: ApiRequest = { form: "adapter", actor, path, method, query, isBatch, accept };
-    return answerWithBody(call, bodyRuleOfBatch(allowed), incoming);
+    return { ...(await answerWithBody(call, bodyRuleOfBatch(allowed), incoming)), isQuery: allowed.every(isQuery) };
   }
 
   return {
@@ -105,10 +112,7 @@ export function createApiRoutes(services: Services, auth: Authenticator, largeCa
       const name = incoming.path.slice(trpcRoot.length);
       const isBatch = incoming.query !== "" && new URLSearchParams(incoming.query).get("batch") === "1";
       // A query may come as a POST too, which is what tRPC's `methodOverride` sends.
-      const isSingle =
-        isProcedureName(name) &&
-        !isBatch &&
-        (method === "POST" || (method === "GET" && procedures[name].type === "query"));
+      const isSingle = isProcedureName(name) && !isBatch && (method === "POST" || (method === "GET" && isQuery(name)));
       return isSingle ? callOne("single", name, incoming) : callMany(name.split(/,|%2C/i), isBatch, incoming);
     },
 

@@ -1,7 +1,7 @@
 import { timingSafeEqual } from "node:crypto";
 import { eq } from "drizzle-orm";
-import { WerkbankError } from "../contract/errors.js";
-import type { Database } from "../db/connection.js";
+import { errorCode, WerkbankError } from "../contract/errors.js";
+import type { Database, Gate } from "../db/connection.js";
 import { toNamedError } from "../db/errors.js";
 import { tokens } from "../db/schema/tenants.js";
 import type { Credential } from "./credential.js";
@@ -11,6 +11,8 @@ import type { OidcOptions } from "./oidc-options.js";
 
 export interface AuthenticatorOptions {
   db: Database;
+  /** Anyone can send made-up tokens, so the look-up of one that has never been accepted here waits at this gate. */
+  newTokenGate?: Gate;
   adminToken?: string;
   runnerToken?: string;
   oidc?: OidcOptions | OidcOptions[];
@@ -39,7 +41,10 @@ function bearerOf(header: string | undefined): string {
   return token;
 }
 
-export function createAuthenticator({ db, adminToken, runnerToken, oidc }: AuthenticatorOptions): Authenticator {
+const maxAccepted = 100_000;
+
+export function createAuthenticator(options: AuthenticatorOptions): Authenticator {
+  const { db, newTokenGate, adminToken, runnerToken, oidc } = options;
   if (adminToken && adminToken === runnerToken) {
     throw new WerkbankError("invalid", "the admin token and the runner token must differ");
   }
@@ -48,6 +53,21 @@ export function createAuthenticator({ db, adminToken, runnerToken, oidc }: Authe
   const verifyJwt = issuers.length > 0 ? createJwtVerifier(issuers) : undefined;
   // Tokens are never deleted, so once this is true it stays so.
   let runnersKnown = Boolean(runnerToken || verifyJwt);
+  const gatedDb = newTokenGate ? db.behind(newTokenGate) : db;
+  /** The hashes of tokens that were good when last looked up. This decides only who waits, never who is let in. */
+  const accepted = new Set<string>();
+
+  async function verifyIssued(hash: string): Promise<Credential> {
+    try {
+      const credential = await verifyIssuedToken(accepted.has(hash) ? db : gatedDb, hash);
+      if (accepted.size >= maxAccepted) accepted.clear();
+      accepted.add(hash);
+      return credential;
+    } catch (error) {
+      if (errorCode(error) === "unauthorized") accepted.delete(hash);
+      throw error;
+    }
+  }
 
   return {
     async authenticate(header) {
@@ -57,14 +77,14 @@ export function createAuthenticator({ db, adminToken, runnerToken, oidc }: Authe
       const given = Buffer.from(hash);
       const match = statics.find((known) => timingSafeEqual(known.digest, given));
       if (match) return match.credential;
-      if (issuedTokenPattern.test(token)) return verifyIssuedToken(db, hash);
+      if (issuedTokenPattern.test(token)) return verifyIssued(hash);
       if (verifyJwt && token.split(".").length === 3) return verifyJwt(token);
       throw new WerkbankError("unauthorized", "the token is not known");
     },
 
     async runnersCanSignIn() {
       if (runnersKnown) return true;
-      const rows = await db.orm
+      const rows = await gatedDb.orm
         .select({ id: tokens.id })
         .from(tokens)
         .where(eq(tokens.role, "runner"))

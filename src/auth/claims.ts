@@ -24,7 +24,8 @@ function valuesOf(claims: JWTPayload, name: string): unknown[] {
 }
 
 function translate(values: unknown[], mapping: Record<string, string>): unknown[] {
-  return values.flatMap((value) => (typeof value === "object" ? [] : (member(mapping, String(value)) ?? [])));
+  const names = values.filter((value) => typeof value === "string" || typeof value === "number");
+  return names.flatMap((name) => member(mapping, name) ?? []);
 }
 
 /** Only one, since the token's roles would otherwise hold in each, whichever they were given for. */

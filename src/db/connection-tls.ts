@@ -9,8 +9,19 @@ import type { ClientOptions } from "./connection-url.js";
 
 /** psql also reads most of these from the environment: `sslrootcert` from PGSSLROOTCERT, and so on. */
 export const tlsParameters = [
-  ...["ssl", "sslmode", "requiressl", "sslrootcert", "sslcrl", "sslcrldir", "sslsni"],
-  ...["sslcert", "sslkey", "sslpassword", "sslcertmode", "ssl_min_protocol_version", "ssl_max_protocol_version"],
+  "ssl",
+  "sslmode",
+  "requiressl",
+  "sslrootcert",
+  "sslcrl",
+  "sslcrldir",
+  "sslsni",
+  "sslcert",
+  "sslkey",
+  "sslpassword",
+  "sslcertmode",
+  "ssl_min_protocol_version",
+  "ssl_max_protocol_version",
 ];
 
 const modes = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] as const;
@@ -93,9 +104,11 @@ async function openSocket(
     await once(socket, "connect", { signal });
     if (!optionalTls) return socket;
     socket.write(sslRequest);
-    const [answer]: unknown[] = await Promise.race([once(socket, "data", { signal }), once(socket, "end")]);
-    if (!answer) throw Object.assign(new Error("the server closed the connection"), { code: "CONNECTION_CLOSED" });
-    if (String(answer) !== "S") return socket;
+    const heard: unknown[] = await Promise.race([once(socket, "data", { signal }), once(socket, "end")]);
+    const [answer] = heard;
+    if (!Buffer.isBuffer(answer))
+      throw Object.assign(new Error("the server closed the connection"), { code: "CONNECTION_CLOSED" });
+    if (answer.toString() !== "S") return socket;
     const secure = tls.connect({ socket, host, servername: net.isIP(host) ? undefined : host, ...optionalTls });
     await once(secure, "secureConnect", { signal });
     return secure;

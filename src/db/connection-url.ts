@@ -11,14 +11,29 @@ export const malformedUrl = "the database URL must look like postgres://user:pas
 
 /** Parameters of psql that change nothing here. Werkbank always speaks UTF-8, and always needs the primary. */
 const ignored = [
-  ...["keepalives_interval", "keepalives_count", "client_encoding", "fallback_application_name", "load_balance_hosts"],
-  ...["krbsrvname", "gsslib", "gssdelegation", "sslcompression", "sslkeylogfile"],
-  ...["min_protocol_version", "max_protocol_version"],
+  "keepalives_interval",
+  "keepalives_count",
+  "client_encoding",
+  "fallback_application_name",
+  "load_balance_hosts",
+  "krbsrvname",
+  "gsslib",
+  "gssdelegation",
+  "sslcompression",
+  "sslkeylogfile",
+  "min_protocol_version",
+  "max_protocol_version",
 ];
 
 /** Parameters of psql that are handled here. The driver would send them to Postgres as session settings. */
 const translated = [
-  ...["keepalives", "keepalives_idle", "gssencmode", "replication", "hostaddr", "passfile", "service"],
+  "keepalives",
+  "keepalives_idle",
+  "gssencmode",
+  "replication",
+  "hostaddr",
+  "passfile",
+  "service",
   ...tlsParameters,
 ];
 

@@ -57,7 +57,7 @@ export class PoolShares {
   #heartbeats = 0;
   #others = 0;
 
-  /** `reserved` connections are left to heartbeats and to what takes no turn: lease expiry, sign-ins and health. */
+  /** `reserved` connections are left to heartbeats and to what takes no turn: lease expiry, token checks and the probes. */
   constructor(poolSize: number, reserved: number) {
     this.#poolSize = poolSize;
     this.#reserved = reserved;

@@ -7,7 +7,7 @@ import { createAuthenticator } from "../auth/authenticate.js";
 import type { OidcOptions } from "../auth/oidc-options.js";
 import type { BlobOptions } from "../blobs/store.js";
 import { WerkbankError } from "../contract/errors.js";
-import { defaultPoolSize, openDatabase } from "../db/connection.js";
+import { defaultPoolSize, type Gate, openDatabase } from "../db/connection.js";
 import { describeFault, toNamedError } from "../db/errors.js";
 import { assertReadCommitted } from "../db/requirements.js";
 import { assertSchemaCurrent } from "../db/schema-state.js";
@@ -66,12 +66,13 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
   const stopAll = (): Promise<unknown> => Promise.all(stops.toReversed().map((stop) => stop()));
 
   try {
-    const auth = createAuthenticator({ db, adminToken, runnerToken, oidc });
-    await assertSchemaCurrent(db);
-    await assertReadCommitted(db.client);
     const metrics = createMetrics(db, poolSize);
     const services = createServices(db, serviceOptions, { logger, observer: metrics.observer });
     const { queue, faults } = services;
+    const newTokenGate: Gate = (lookUp) => queue.poolShare.run("heartbeats", "new tokens", lookUp);
+    const auth = createAuthenticator({ db, newTokenGate, adminToken, runnerToken, oidc });
+    await assertSchemaCurrent(db);
+    await assertReadCommitted(db.client);
 
     const threadSettings = { database: { databaseUrl, pooler, poolSize: forThread }, services: serviceOptions };
     const largeCalls = forThread > 0 ? new LargeCalls(threadSettings, services) : undefined;

@@ -85,7 +85,8 @@ export function createSender(faults: FaultLog): Send {
     const bytes = Buffer.byteLength(body);
     const isLarge = bytes > smallReplyBytes;
     // Only a query's answer can be dropped. A mutation's tells of what has been done.
-    if (isLarge && request.method === "GET" && unread > 0 && unread + bytes > maxUnreadBytes) {
+    const isQuery = request.method === "GET" || reply.isQuery;
+    if (isLarge && isQuery && unread > 0 && unread + bytes > maxUnreadBytes) {
       const error = new WerkbankError("too_many_requests", "too many large replies are being read; try again");
       return send(incoming, response, refusal(error, faults, path));
     }

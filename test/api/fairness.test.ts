@@ -39,7 +39,7 @@ describe("a flood of one tenant's, stuck behind a lock", () => {
     ["queries and enqueues", (i) => (i % 2 ? acme.call("sbom.list") : acme.call("jobs.enqueue", job))],
   ])("of %s leaves connections for heartbeats and for other tenants", async (_, send) => {
     const held = await admin.start();
-    let flood;
+    let flood: Promise<{ status: number; message: string }[]>;
     await server.sql.begin(async (tx) => {
       await tx`select pg_advisory_xact_lock(1)`;
       await tx`lock werkbank.sbom_entries`;
@@ -52,6 +52,18 @@ describe("a flood of one tenant's, stuck behind a lock", () => {
       expect(await stuck()).toBeLessThanOrEqual(5);
     });
     expect((await flood).filter(({ status }) => status !== 200).map(({ message }) => message)).toEqual([]);
+  });
+
+  test("of made-up tokens leaves a connection for heartbeats", async () => {
+    const held = await admin.start();
+    let flood: Promise<{ status: number }[]>;
+    await server.sql.begin(async (tx) => {
+      await tx`lock werkbank.tokens`;
+      flood = Promise.all(times(40, (i) => apiOf(server.url, `wbk_${`${i}`.padStart(43, "x")}`).call("jobs.list")));
+      await expect.poll(stuck, deadline).toBeGreaterThanOrEqual(3);
+      await admin.ok("jobs.heartbeat", held);
+    });
+    expect(new Set((await flood).map(({ status }) => status))).toEqual(new Set([401]));
   });
 
   test("a large result is not parsed on this thread, and still counts in the metrics", async () => {
@@ -74,7 +86,7 @@ describe("pool shares", () => {
   test("tenants take turns, however long one's line is", async () => {
     const shares = createPoolShares(1);
     const order = [];
-    const calls = [..."aaaabbc"].map((tenant) => shares.run("reads", tenant, async () => void order.push(tenant)));
+    const calls = "aaaabbc".split("").map((tenant) => shares.run("reads", tenant, async () => void order.push(tenant)));
     await Promise.all(calls);
     expect(order.join("")).toBe("aabcaba");
   });

@@ -110,6 +110,8 @@ test("slow senders and readers hold a bounded share, do not stop heartbeats, and
     expect(readers.push(reader)).toBeLessThan(40);
   } while (!backOff.test(readers.at(-1).heard()));
 
+  expect((await api.post("/trpc/jobs.logs", logged)).status).toBe(429);
+
   const promises = await Promise.all(times(4, () => post("jobs.complete", "{", 64 * MiB)));
   const drip = setInterval(() => promises.forEach(({ socket }) => socket.write(" ")), 200);
   promises[0]!.socket.once("close", () => clearInterval(drip));

@@ -110,7 +110,7 @@ test.each([
   const database = await createDatabase({ migrated: false });
   onTestFinished(() => database.drop());
   const host = spawnNode([outfile], { cwd: path.dirname(outfile), env: { DATABASE_URL: database.url } });
-  onTestFinished(async () => void (await host.stop()));
+  onTestFinished(() => host.stop().then(() => undefined));
   const [, url] = await host.waitFor(/mounted at (\S+)\n/);
 
   const api = apiOf(url!, "token");

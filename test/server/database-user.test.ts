@@ -11,7 +11,7 @@ test("an enqueue joins the transaction of a node-postgres client", async () => {
   await sql`insert into werkbank.tenants (tenant) values ('acme')`;
   const queue = createQueue({ databaseUrl: url });
   const tx = await new pg.Client(url).connect();
-  onTestFinished(async () => void (await Promise.all([queue.close(), tx.end()])));
+  onTestFinished(() => queue.close().then(() => tx.end()));
   for (const end of ["rollback", "commit"]) {
     await tx.query("begin");
     await queue.enqueue({ ...job, id: end, labels: ["a,b"] }, { tx });
