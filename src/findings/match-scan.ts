@@ -63,6 +63,10 @@ export async function matchScan(call: Call, subject: ScanSubject, result: Parsed
     const reported = listed[kind];
     const hasWork = reported.length + complete.size + partial.size > 0;
     const stored = hasWork ? await readSightings(call, subject, kind) : [];
+    // A preview in a scope that has no scans of its own is compared with the others as their next scan would be.
+    if (subject.preview && !stored.some(({ sameScope, source }) => sameScope && sources.has(source))) {
+      for (const sighting of stored) sighting.sameScope = true;
+    }
     const matching = matchFindings(
       stored,
       reported.map(({ item }) => item),

@@ -60,12 +60,17 @@ test("with git and Bandit, a branch that moves code passes, one that adds a flaw
   expect(onMain).toHaveLength(3);
 
   git("switch", "-c", "tidy");
-  git("mv", "app.py", "shop.py");
-  commit("shop.py", "greet", "setting", "checksum", "calculate");
+  commit("app.py", "greet", "setting", "checksum", "calculate");
   expect(await gate()).toMatchObject({
     code: 0,
     stderr: expect.stringContaining("0 new findings, and 3 already known"),
   });
+
+  git("switch", "-c", "rename", "main");
+  git("mv", "app.py", "shop.py");
+  commit("shop.py", "calculate", "checksum", "setting", "greet");
+  expect(await gate()).toMatchObject({ code: 0 });
+  expect(await scan("--preview", "--fail-on", "medium", "--scope", "merge-requests")).toMatchObject({ code: 0 });
 
   git("switch", "-c", "feature", "main");
   commit("app.py", "evaluate", "calculate", "checksum", "setting");
