@@ -3786,6 +3786,34 @@ begin
 end $$;
 comment on function werkbank.note_failed_scan is 'Internal. Lets a target whose scans fail appear among the targets.';
 
+create or replace function werkbank.count_target(p_tenant text, p_target_id text, p_since timestamptz) returns jsonb language plpgsql stable
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set enable_seqscan = off set enable_bitmapscan = off set enable_memoize = off
+as $$
+begin
+  -- The index by target has the time after status and severity, so each pair of those is counted by itself.
+  -- Of the findings that are not open, this reads only the recent ones.
+  return (
+    select jsonb_build_object(
+      'open', jsonb_object_agg(severity, counted.findings) filter (where status = 'open'),
+      'trend', jsonb_build_object(
+        'found', sum(counted.recent) + (select count(*) from werkbank.finding_changes c
+          where (c.tenant, c.target_id) = (p_tenant, p_target_id) and c.change = 'reopened' and c.at >= p_since),
+        'fixed', (select count(*) from werkbank.finding_changes c
+          where (c.tenant, c.target_id) = (p_tenant, p_target_id) and c.change = 'fixed' and c.at >= p_since)))
+    from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
+      unnest('{critical, high, medium, low, info}'::text[]) severities (severity),
+      lateral (
+        select count(*) as findings, count(*) filter (where f.first_seen_at >= p_since) as recent
+        from (
+          select tenant, target_id, status, severity, first_seen_at from werkbank.findings
+          union all select tenant, target_id, status, severity, first_seen_at from werkbank.dast_findings) f
+        where (f.tenant, f.target_id, f.status, f.severity) = (p_tenant, p_target_id, statuses.status, severities.severity)
+          and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else p_since end) counted);
+end $$;
+comment on function werkbank.count_target is
+  'Internal. A target''s open findings by severity, and how many were found or reopened, and fixed, since a time.';
+
 create or replace function werkbank.forget_target(p_tenant text, p_target_id text, p_scope text, p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_custom_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off
