@@ -90,7 +90,9 @@ export function openTransport(options: ClientOptions): Transport {
       outgoing = request({ agent, protocol: url.protocol, hostname, port, path, headers, method });
       // A reused socket would keep the shorter timeout that a Keep-Alive header asked for while it was idle.
       outgoing.setTimeout(silenceMs);
-      return readReply(outgoing.end(isQuery ? undefined : json));
+      // Node would copy a long text once more to join it to the headers, which costs a large report tens of MB.
+      const body = json?.length > 2 ** 20 ? Buffer.from(json) : json;
+      return readReply(outgoing.end(isQuery ? undefined : body));
     }
 
     async function call(): Promise<unknown> {
