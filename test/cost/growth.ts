@@ -48,7 +48,7 @@ export const mustGrow: { probes: string[]; stages: Stage[]; atMost?: number; bec
     because: "It spans all tenants, and looks once at each.",
   },
   {
-    probes: ["jobs.list, by type", "jobs.list, by runner"],
+    probes: ["jobs.list, by type"],
     stages: own(...unfinished, "history", "findings"),
     because: "It passes over the tenant's jobs that do not match. An index for each filter would slow every job.",
   },
@@ -56,6 +56,12 @@ export const mustGrow: { probes: string[]; stages: Stage[]; atMost?: number; bec
     probes: ["findings.list, by search", "findings.list, by package", "sbom.list, by name", "sbom.list, by package"],
     stages: own("findings"),
     because: "It passes over the tenant's rows that do not match. No index finds part of a text without an extension.",
+  },
+  {
+    probes: ["jobs.list, by runner"],
+    stages: anyones(...unfinished, "history", "findings", "tenants"),
+    atMost: 100_000,
+    because: "No index has the runner, since every job would pay for it, and Postgres may then read a whole table.",
   },
   {
     probes: ["findings.count", "sbom.count"],

@@ -53,8 +53,8 @@ const ofRelation =
 
 const nothing = async () => {};
 
-/** Each upkeep task, with a little work to do. What is arranged returns the time at which the task then runs. */
-export const tasks: Record<string, (scene: Scene) => Promise<Date | void>> = {
+/** Each upkeep task, with a little work to do. If arranging it gives a time, the task runs as of then. */
+export const tasks: Record<string, (scene: Scene) => Promise<unknown>> = {
   sweep: ({ active }) =>
     active({ max_attempts: 1, concurrency_key: "lost" }, { lease_ttl_secs: 1 }).then(() => soon(2)),
   schedules: ({ schedule }) => schedule("* * * * * *").then(() => soon(2)),
@@ -62,10 +62,10 @@ export const tasks: Record<string, (scene: Scene) => Promise<Date | void>> = {
     const { job_ids } = await site.call("schedules.run", await schedule());
     await site.call("jobs.cancel", { tenant, job_id: job_ids[0] });
   },
-  rechecks: async ({ active, queued }) => void (await queued({ needs: [(await active()).job_id] })),
-  lanes: async ({ ended }) => void (await ended()),
-  throughput: async ({ ended }) => void (await ended()),
-  webhooks: async ({ site }) => void (await site.call("tenants.update", { tenant, max_active: null })),
+  rechecks: async ({ active, queued }) => await queued({ needs: [(await active()).job_id] }),
+  lanes: async ({ ended }) => await ended(),
+  throughput: async ({ ended }) => await ended(),
+  webhooks: async ({ site }) => await site.call("tenants.update", { tenant, max_active: null }),
   deleted_tenants: async ({ site }) => {
     const { tenant } = await site.call("tenants.create", { tenant: newName() });
     await site.enqueue([{ ...job, tenant }]);
@@ -90,7 +90,7 @@ const ofTask =
   (name: string, arrange: (typeof tasks)[string]): Probe =>
   async (scene) => {
     const now = await arrange(scene);
-    return () => scene.site.runTask(name, now ?? undefined);
+    return () => scene.site.runTask(name, now instanceof Date ? now : undefined);
   };
 
 const ofRoute =

@@ -57,7 +57,7 @@ export function newScene(site: Site) {
     /** A scan that reports the same few findings each time. */
     scanned: (fields = {}) => ended(scanResult(5, "zlib", "critical"), fields),
     /** Stores a new file, and gives its digest. */
-    async upload() {
+    upload: async () => {
       const body = newName();
       const sha256 = hash("sha256", body);
       const address = `${site.url}/api/v1/werkbank/blobs?tenant=${tenant}&sha256=${sha256}`;
@@ -69,7 +69,7 @@ export function newScene(site: Site) {
       expect(response.ok, await response.text()).toBe(true);
       return sha256;
     },
-    async schedule(cron = "0 0 1 1 *") {
+    schedule: async (cron = "0 0 1 1 *") => {
       const ref = { tenant, name: newName() };
       await site.call("schedules.put", { ...ref, cron, job: { ...job, executor: "k8s" } });
       later("schedules.delete", ref);

@@ -14,6 +14,7 @@ const state = `select
   array(select json_build_array(tenant, job_id, attempt, runner_id, outcome,
     ${secs("started_at")}, ${secs("finished_at")}) from werkbank.job_attempts) as attempts,
   array(select json_build_array(tenant, job_id, attempt) from werkbank.job_findings) as findings,
+  array(select json_build_array(tenant, subject) from werkbank.events where type = 'job.failed') as failures,
   array(select json_build_array(tenant, id, nullif(nullif(reason, 'in_line'), 'no_matching_runner'))
     from werkbank.waiting_jobs) as waiting`;
 
@@ -36,6 +37,7 @@ export async function expectSameState(sql: postgres.Sql, { model, reported }: Tr
       .filter(({ outcome }) => outcome)
       .map((each) => [...nameOf(each), each.request.runner_id, each.outcome, each.started, each.ended]),
     findings: reported.map(nameOf),
+    failures: model.jobs.filter(({ status }) => status === "failed" || status === "expired").map(({ spec }) => [spec.tenant, spec.id]),
     waiting: model.jobs
       .filter(({ status }) => status === "queued")
       .map((job) => [job.spec.tenant, job.spec.id, model.obstacle(job)]),

@@ -14,7 +14,9 @@ test("a released server works before, through and after the migration to today's
   const { url } = await databaseForTest({ migrated: false });
   await released.migrate(url);
   const server = await released.serve(url);
-  onTestFinished(async () => void (await server.stop("SIGKILL")));
+  onTestFinished(async () => {
+await server.stop("SIGKILL");
+});
   // The first tour leaves its statements prepared, and they must outlast the migration.
   await tourReleasedApi(server.api, await newTenant(server));
   const tenant = await newTenant(server);
@@ -64,7 +66,9 @@ test.each([
       return stdout;
     }
     const runner = spawn("run", "--config", join(runnerFolder, "runner.toml"));
-    onTestFinished(async () => void (await runner.stop("SIGKILL")));
+    onTestFinished(async () => {
+await runner.stop("SIGKILL");
+});
 
     const gated = await spawn("submit", "scan.toml", "--fail-on", "high").exited;
     expect(gated.code, gated.stderr).toBe(1);
@@ -106,7 +110,7 @@ test("runners and servers of both versions share one backlog, and each job runs 
       const options = { url, token, tenant, runnerId, concurrency: 2, prefetch: 2, handlers: { "x-test": handler } };
       const runner = site.versions[library].createRunner(options);
       const running = runner.run();
-      onTestFinished(async () => void (await Promise.all([runner.stop(), running])));
+      onTestFinished(() => runner.stop().then(() => running));
     }
   }
   const jobs = Array.from({ length: 100 }, (_, index) => ({
