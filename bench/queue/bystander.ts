@@ -1,8 +1,9 @@
 // The tenant that a flood must not disturb. It runs in the worker process, so the flood's sender cannot delay it.
+import { TRPCClientError } from "@trpc/client";
 import type * as ClientLibrary from "../../src/client/index.js";
 import { built } from "./checkout.ts";
 import type { Target } from "./row.ts";
-import { timed } from "./tools.mjs";
+import { timed, until } from "./tools.mjs";
 
 export interface Timings {
   heartbeats: number[];
@@ -11,6 +12,15 @@ export interface Timings {
 
 export const bystanderJobs = 20;
 const everyMs = 10;
+
+/** A 429 or 503 is answered by asking again, as a runner would, so it counts as a slow call. */
+async function untilAnswered(call: () => Promise<unknown>): Promise<void> {
+  const onRefusal = (error: unknown): false => {
+    if (error instanceof TRPCClientError && [429, 503].includes(error.data?.httpStatus)) return false;
+    throw error;
+  };
+  await until("the bystander is answered", () => call().then(() => true, onRefusal), 100);
+}
 
 /**
  * Leases the tenant's jobs, and heartbeats them in turn until the returned function is called. Every fifth heartbeat
@@ -30,8 +40,8 @@ export async function startBystander(target: Target, readerToken: string): Promi
   const timer = setInterval(() => {
     const lease = held[heartbeats.length % held.length];
     if (!lease) throw new Error("the bystander has leased no job");
-    if (heartbeats.push(timed(() => runner.heartbeat.mutate(lease))) % 5 === 0) {
-      reads.push(timed(() => reader.get.query({ job_id: lease.job_id })));
+    if (heartbeats.push(timed(() => untilAnswered(() => runner.heartbeat.mutate(lease)))) % 5 === 0) {
+      reads.push(timed(() => untilAnswered(() => reader.get.query({ job_id: lease.job_id }))));
     }
   }, everyMs);
   return async () => {

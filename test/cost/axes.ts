@@ -6,7 +6,7 @@ interface Axis {
   /** The smaller size. The larger is ten times that. */
   size: number;
   /** Adds the items `from` up to `to` to the tenant. */
-  grow(site: Site, tenant: string, from: number, to: number): Promise<unknown>;
+  grow: (site: Site, tenant: string, from: number, to: number) => Promise<unknown>;
 }
 
 /** Jobs that the measured runner could take, were it not for their low priority or what `fieldsOf` adds. */

@@ -70,19 +70,20 @@ test("the counters see a scan", async () => {
 
 test.each(Object.entries(axes))(
   "with ten times the %s, in another tenant and then in its own, a call reads no more",
-  async (axis, { size, grow }) => {
+  async (axis, growth) => {
+    const { size } = growth;
     const site = await openSite();
     await site.call("tenants.update", { tenant, retention_days: 30 });
     await newScene(site).scanned();
     // The measurements leave some history of their own, which must not look like growth.
     await measureAll(site);
-    for (const owner of ["acme", "globex"]) await grow(site, owner, 0, size);
+    for (const owner of ["acme", "globex"]) await growth.grow(site, owner, 0, size);
     const small = await measureAll(site);
-    await grow(site, "globex", size, 10 * size);
+    await growth.grow(site, "globex", size, 10 * size);
     const besideLarge = await measureAll(site);
     const faults = faultsOf(`another's ${axis}` as Stage, small, besideLarge);
     if (axis !== "tenants") {
-      await grow(site, "acme", size, 10 * size);
+      await growth.grow(site, "acme", size, 10 * size);
       faults.push(...faultsOf(`own ${axis}` as Stage, besideLarge, await measureAll(site)));
     }
     expect(faults).toEqual([]);

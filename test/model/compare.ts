@@ -37,7 +37,9 @@ export async function expectSameState(sql: postgres.Sql, { model, reported }: Tr
       .filter(({ outcome }) => outcome)
       .map((each) => [...nameOf(each), each.request.runner_id, each.outcome, each.started, each.ended]),
     findings: reported.map(nameOf),
-    failures: model.jobs.filter(({ status }) => status === "failed" || status === "expired").map(({ spec }) => [spec.tenant, spec.id]),
+    failures: model.jobs
+      .filter(({ status }) => status === "failed" || status === "expired")
+      .map(({ spec }) => [spec.tenant, spec.id]),
     waiting: model.jobs
       .filter(({ status }) => status === "queued")
       .map((job) => [job.spec.tenant, job.spec.id, model.obstacle(job)]),

@@ -25,7 +25,7 @@ async function begin() {
     lease,
     enqueue,
     /** A runner of one version imports a report with a flaw at each of `lines`, and sends it to a server of one version. */
-    async scan({ server, runner }: { server: Name; runner: Name }, ...lines: number[]) {
+    scan: async ({ server, runner }: { server: Name; runner: Name }, ...lines: number[]) => {
       const { id } = await enqueue();
       const { createRunner, parseReport } = site.versions[runner];
       const handlers = { pentest: async () => parseReport(reportAt(...lines)) };
@@ -33,7 +33,7 @@ async function begin() {
       expect((await site.today.api.jobs.get.query({ tenant, job_id: id })).status).toBe("succeeded");
     },
     /** The status of each finding by its line, which both servers and the promised table must agree on. */
-    async statuses() {
+    statuses: async () => {
       const lists = [
         (await site.released.api.findings.list.query(target)).items,
         (await site.today.api.findings.list.query(target)).items,
@@ -42,7 +42,7 @@ async function begin() {
       expect(lists).toEqual([lists[0], lists[0], lists[0]]);
       return lists[0];
     },
-    async triage(server: Name, line: number, status: string) {
+    triage: async (server: Name, line: number, status: string) => {
       const { findings } = site[server].api;
       const { fingerprint } = (await findings.list.query(target)).items.find((it) => it.line_number === line);
       await findings.triage.mutate({ ...target, fingerprint, status, note: `by ${server}` });

@@ -15,8 +15,8 @@ test("a released server works before, through and after the migration to today's
   await released.migrate(url);
   const server = await released.serve(url);
   onTestFinished(async () => {
-await server.stop("SIGKILL");
-});
+    await server.stop("SIGKILL");
+  });
   // The first tour leaves its statements prepared, and they must outlast the migration.
   await tourReleasedApi(server.api, await newTenant(server));
   const tenant = await newTenant(server);
@@ -67,8 +67,8 @@ test.each([
     }
     const runner = spawn("run", "--config", join(runnerFolder, "runner.toml"));
     onTestFinished(async () => {
-await runner.stop("SIGKILL");
-});
+      await runner.stop("SIGKILL");
+    });
 
     const gated = await spawn("submit", "scan.toml", "--fail-on", "high").exited;
     expect(gated.code, gated.stderr).toBe(1);
