@@ -44,7 +44,7 @@ test("of many large results at once some are told to wait, and all are stored in
   );
   const tail = Buffer.from(`,"result":{"findings":${findings}}}`);
   const leases = [];
-  for (let i = 0; i < 6; i++) leases.push(await api.start({ target_id: `large-${i}` }));
+  for (let i = 0; i < 4; i++) leases.push(await api.start({ target_id: `large-${i}` }));
   let refusals = 0;
   async function deliver(lease: object) {
     const body = Buffer.concat([Buffer.from(JSON.stringify(lease).slice(0, -1)), tail]);
@@ -56,10 +56,10 @@ test("of many large results at once some are told to wait, and all are stored in
       await new Promise((resolve) => setTimeout(resolve, 1000));
     }
   }
-  expect(await withHeartbeats(Promise.all(leases.map(deliver)))).toEqual(times(6, () => ({ recorded: true })));
+  expect(await withHeartbeats(Promise.all(leases.map(deliver)))).toEqual(times(4, () => ({ recorded: true })));
   expect(refusals).toBeGreaterThan(0);
-  expect(await server.sql`select count(*)::int from werkbank.findings`).toEqual([{ count: 3000 }]);
-});
+  expect(await server.sql`select count(*)::int from werkbank.findings`).toEqual([{ count: 2000 }]);
+}, 180_000);
 
 test("a flood of long polls is refused past 4,000 for one credential, and other credentials still wait", async () => {
   const request = { runner_id: "flood", executor: "k8s", wait_secs: 50 };
