@@ -26,14 +26,17 @@ interface Attempt {
   fields: object;
 }
 
-/** If `findProblem` finds one, the failure is the runner's own: the job goes back, and the runner waits for a repair. */
-async function putBackIfUnfit(
-  { job, context }: Attempt,
-  findProblem: () => Promise<string | undefined>,
-): Promise<void> {
-  const problem = await findProblem();
-  if (problem === undefined || context.attempt >= job.max_attempts + maxExtraAttempts) return;
+type FindProblem = () => Promise<string | undefined>;
+
+/** For a fault of the runner's own: the job goes back, and the runner waits until `findProblem` finds none. */
+function putBack({ job, context }: Attempt, problem: string, findProblem: FindProblem): void {
+  if (context.attempt >= job.max_attempts + maxExtraAttempts) return;
   throw new ReleaseJob(problem, { pauseUntil: async () => (await findProblem()) === undefined });
+}
+
+async function putBackIfUnfit(attempt: Attempt, findProblem: FindProblem): Promise<void> {
+  const problem = await findProblem();
+  if (problem !== undefined) putBack(attempt, problem, findProblem);
 }
 
 /** Decides whose fault a failure was. The workspace is gone by now, so its files no longer fill the disk. */
@@ -48,6 +51,9 @@ async function judge(performance: Performance, attempt: Attempt): Promise<Result
       await putBackIfUnfit(attempt, () => lastingDiskProblem(folders, cache));
       // Another runner may have more room, or the disk may have been filled by a job beside this one.
       return { ...performance.result, retry: true };
+    case "executor":
+      putBack(attempt, (await backendProblem(backend)) ?? "the executor broke off", () => backendProblem(backend));
+      return performance.result;
     case "done":
       if (performance.result.status === "failed") await putBackIfUnfit(attempt, () => backendProblem(backend));
       return performance.result;

@@ -26,6 +26,8 @@ export interface Exit {
   code: number | undefined;
   /** Set when the command did not end of its own accord. The job then fails, whatever the code. */
   problem?: string;
+  /** The executor broke under the command. It may be back by the time that anyone checks. */
+  executorBroke?: boolean;
 }
 
 /** One executor. */

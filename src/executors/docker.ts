@@ -104,7 +104,8 @@ async function run(engine: Engine, task: Task): Promise<Exit> {
       cli.kill("SIGKILL");
     };
     await once(cli, "exit", { signal: task.signal });
-    return await exitOf(engine.call, task);
+    const broke = (error: unknown): Exit => ({ code: undefined, problem: messageOf(error), executorBroke: true });
+    return await exitOf(engine.call, task).catch(broke);
   } finally {
     await removeAll(engine.call, `name=${name}`).catch((error: unknown) => {
       engine.leftovers.add(name);

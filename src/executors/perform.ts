@@ -30,8 +30,9 @@ export interface Bench {
  * - `stopped`: the job's signal ended it.
  * - `interrupted`: the SIGTERM that stops the runner reached the command too.
  * - `disk`: the disk was unfit, so nothing that the command left can be trusted.
+ * - `executor`: the executor broke while the command ran.
  */
-export type Performance = { is: "done" | "disk"; result: Result } | { is: "stopped" | "interrupted" };
+export type Performance = { is: "done" | "disk" | "executor"; result: Result } | { is: "stopped" | "interrupted" };
 
 interface Ran {
   exit: Exit;
@@ -86,5 +87,5 @@ export async function perform(task: Task, bench: Bench): Promise<Performance> {
   if (hasOutput) await keepArtifacts(task, files);
   const result = buildResult(exit, plan.successExitCodes, collected);
   result.revision ??= revision;
-  return { is: unfitDisk ? "disk" : "done", result };
+  return { is: unfitDisk ? "disk" : exit.executorBroke ? "executor" : "done", result };
 }

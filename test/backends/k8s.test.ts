@@ -157,7 +157,7 @@ test("in a cluster it uses the pod's service account, and puts jobs back while t
   expect(await runner.run()).toMatchObject(saidHello);
   write(join(dir, "token"), "replaced");
   const job = await runner.submit();
-  await runner.process.waitFor(/Kubernetes answered 401/);
+  await job.logged(/Kubernetes answered 401/);
   write(join(dir, "token"), cluster.runnerToken);
   expect(await job.ended()).toMatchObject({ status: "succeeded", attempts: 2 });
 });
