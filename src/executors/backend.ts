@@ -37,7 +37,7 @@ export interface Backend {
   /** Settles only when nothing of the command runs any more. Rejects if it could not start, or on `signal`. */
   run(task: Task): Promise<Exit>;
   /** Rejects if no job at all could run now, as when the Docker daemon is down. */
-  check?(): Promise<void>;
+  check?(): Promise<unknown>;
   /** Where the command sees the workspace, if not at its path on this machine. */
   workspacePath?: string;
 }

@@ -35,7 +35,10 @@ export class ShutdownWatch {
     this.#witness.on("error", () => undefined);
     this.#witness.once("exit", () => {
       this.#witnessEnded = true;
-      const replace = (): void => void (this.#witness && !this.#stopping.aborted && this.#startWitness());
+      // If the runner is not told to stop as well, the signal was for the witness alone.
+      const replace = (): void => {
+        if (this.#witness && !this.#stopping.aborted) this.#startWitness();
+      };
       setTimeout(replace, 4 * togetherMs).unref();
     });
   }

@@ -128,13 +128,13 @@ test.runIf(process.platform === "linux")(
         `(${way} sh -c 'echo $$ > ${n}; exec sleep 120' ${quiet(way)} &); until [ -s ${n} ]; do sleep 0.02; done`,
     );
     const runner = queue.configure({
-      profiles: { pentest: { command: sh(`${starts.join("; ")}; echo $(cat [0-9]) up; $WERKBANK_PARAM_THEN`) } },
+      profiles: { pentest: { command: sh(`${starts.join("; ")}; echo $(cat [0-9]) up; $WERKBANK_PARAM_NEXT`) } },
     });
     const running = queue.spawn(runner.configPath);
     const pidsIn = (log: string) => log.match(/\d+/g)!.map(Number);
     expect(pidsIn((await runner.run()).log).map(isAlive)).toEqual(ways.map(() => false));
 
-    const pids = pidsIn((await (await runner.submit({ params: { then: "sleep 120" } })).logged(/.* up/))[0]);
+    const pids = pidsIn((await (await runner.submit({ params: { next: "sleep 120" } })).logged(/.* up/))[0]);
     expect(pids.map(isAlive)).toEqual(ways.map(() => true));
     await running.stop("SIGKILL");
     await expect.poll(() => pids.filter(isAlive), patiently).toEqual([]);
@@ -142,12 +142,12 @@ test.runIf(process.platform === "linux")(
 );
 
 test("a cleanup that fails or hangs fails the job, and it also runs when an input is missing", async () => {
-  const cleanup = sh('echo "cleaning after $WERKBANK_OUTCOME"; $WERKBANK_PARAM_THEN');
+  const cleanup = sh('echo "cleaning after $WERKBANK_OUTCOME"; $WERKBANK_PARAM_NEXT');
   const runner = runnerOf({ command: ["true"], cleanup, cleanup_timeout_secs: 2 });
-  expect(await runner.run({ params: { then: "exit 3" } })).toMatchObject(
+  expect(await runner.run({ params: { next: "exit 3" } })).toMatchObject(
     failedWith("cleanup failed: the command exited with code 3"),
   );
-  expect(await runner.run({ params: { then: "sleep 120" } })).toMatchObject(
+  expect(await runner.run({ params: { next: "sleep 120" } })).toMatchObject(
     failedWith("ran past cleanup_timeout_secs"),
   );
   expect((await runner.run({ inputs: { a: { blob: "none" } } })).log).toBe("cleaning after failed\n");

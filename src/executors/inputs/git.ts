@@ -62,8 +62,9 @@ async function git(folder: string, args: string[], { env, signal, onLine }: Run)
   child.stderr.setEncoding("utf8").on("data", (text: string) => (said = (said + text).slice(-1000)));
   createInterface({ input: child.stdout }).on("line", (line) => onLine?.(line));
   // The whole group, since a helper of git's does the transfer.
-  const kill = (): void =>
-    void (child.pid && child.exitCode === null && !child.signalCode && process.kill(-child.pid, "SIGKILL"));
+  function kill(): void {
+    if (child.pid && child.exitCode === null && !child.signalCode) process.kill(-child.pid, "SIGKILL");
+  }
   signal.addEventListener("abort", kill);
   try {
     await once(child, "close");

@@ -116,7 +116,7 @@ export async function k8sBackend(config: K8sConfig, runnerId: string, claimDir: 
   return {
     workspacePath: containerWorkspace,
     run: (task) => run(cluster, task),
-    check: async () => void (await listOwnJobs()),
+    check: listOwnJobs,
     removeOrphans: async () => remove(cluster, await listOwnJobs(), labelSelector, AbortSignal.timeout(cleanUpMs)),
   };
 }

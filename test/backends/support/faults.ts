@@ -49,16 +49,16 @@ export function filesAndFaults(queue: ReturnType<typeof useQueue>, subject: Subj
   });
 
   test("cleanup runs in the workspace after any end, and a job that is stopped keeps its artifacts", async () => {
-    const command = sh('echo booting > out/log; echo up; eval "$WERKBANK_PARAM_THEN"');
+    const command = sh('echo booting > out/log; echo up; eval "$WERKBANK_PARAM_NEXT"');
     const runner = launch({
       command,
       cleanup: sh('echo "cleaned: $WERKBANK_OUTCOME" | tee -a out/log'),
       artifacts: ["out/log"],
     });
-    const hang = { then: "sleep 300 & wait" };
+    const hang = { next: "sleep 300 & wait" };
     for (const [outcome, status, fields] of [
       ["succeeded", "succeeded", {}],
-      ["failed", "failed", { params: { then: "exit 1" } }],
+      ["failed", "failed", { params: { next: "exit 1" } }],
       ["cancelled", "cancelled", { params: hang }],
       ["timeout", "failed", { params: hang, timeout_secs: 6 }],
     ] as const) {
