@@ -1,4 +1,5 @@
-// `npm run demo`: a private database, a server, a runner in another process, two jobs, and their findings in SQL.
+// `npm run demo`: a private database, a server, a runner in another process, two scans, a triage and a rescan,
+// and the findings in SQL.
 import { type ChildProcess, spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
@@ -17,10 +18,10 @@ import { startShop } from "./shop.js";
 const queries = [
   `select id, type, target_id, status, leased_by
 from werkbank.job_status
-order by type;`,
-  `select severity, title, endpoint
+order by type, id;`,
+  `select severity, status, title, endpoint
 from werkbank.dast_findings
-where target_id = 'demo-shop' and status = 'open'
+where target_id = 'demo-shop'
 order by array_position(array['critical', 'high', 'medium', 'low', 'info'], severity), title;`,
   `select name, version, purl, count(*) over () as packages_in_all
 from werkbank.sbom_entries
@@ -56,18 +57,29 @@ async function runJobs(url: string, adminToken: string): Promise<void> {
   step("Starting a web app, and examples/demo/runner.ts in another process");
   const shop = await startShop();
   const runner = startNode(["--import", "tsx", "examples/demo/runner.ts"], { ...asRunner, SHOP_URL: shop.url });
-  const submitArgs = ["submit", "examples/demo/jobs.toml", "--wait"];
-  console.log(`\n== werkbank ${submitArgs.join(" ")}`);
-  const submit = startNode(["dist/cli/main.js", ...submitArgs], asOperator);
-  const exits = [once(runner, "exit"), once(submit, "exit")];
+  const runnerEnded = once(runner, "exit");
+
+  async function werkbank(...args: string[]): Promise<void> {
+    step(`werkbank ${args.map((arg) => (arg.includes(" ") ? `"${arg}"` : arg)).join(" ")}`);
+    const command = startNode(["dist/cli/main.js", ...args], asOperator);
+    const ended = once(command, "exit");
+    // Without its runner, a command that waits for a job would never end.
+    await Promise.race([ended, runnerEnded, once(interrupted.signal, "abort")]);
+    command.kill();
+    await ended;
+    if (command.exitCode !== 0) throw new Error(`werkbank ${args[0]} did not succeed`);
+  }
+
   try {
-    await Promise.race([...exits, once(interrupted.signal, "abort")]);
-    interrupted.signal.throwIfAborted();
-    if (submit.exitCode !== 0) throw new Error("the jobs did not succeed");
+    await werkbank("submit", "examples/demo/jobs.toml", "--wait");
+    const verdict = ["--status", "accepted_risk", "--note", "The proxy removes it"];
+    await werkbank("findings", "triage-many", "--search", "X-Powered-By", ...verdict, "--yes");
+    step("Mending the web app's cookie. After the rescan its finding is fixed, and the triage stays");
+    shop.mendCookie();
+    await werkbank("submit", "examples/demo/rescan.toml", "--wait");
   } finally {
     runner.kill();
-    submit.kill();
-    await Promise.all(exits);
+    await runnerEnded;
     shop.close();
   }
 }

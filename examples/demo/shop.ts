@@ -2,13 +2,21 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 
-/** A small web app with careless headers. Mend one, and its finding is gone from the next demo. */
-export async function startShop(): Promise<{ url: string; close(): void }> {
+export interface Shop {
+  url: string;
+  /** Hides the session cookie from scripts from now on. */
+  mendCookie(): void;
+  close(): void;
+}
+
+/** A small web app with careless headers. */
+export async function startShop(): Promise<Shop> {
+  let cookie = "session=demo; Path=/";
   const server = createServer((request, response) => {
     response.setHeader("Content-Type", "text/html; charset=utf-8");
     response.setHeader("X-Content-Type-Options", "nosniff");
     if (request.url === "/login") {
-      response.setHeader("Set-Cookie", "session=demo; Path=/");
+      response.setHeader("Set-Cookie", cookie);
       response.end("<h1>Sign in</h1>");
     } else {
       response.setHeader("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'");
@@ -17,5 +25,9 @@ export async function startShop(): Promise<{ url: string; close(): void }> {
     }
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, close: () => void server.close() };
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    mendCookie: () => void (cookie += "; HttpOnly"),
+    close: () => void server.close(),
+  };
 }

@@ -10,7 +10,7 @@ test.each([
   ["Postgres", {}],
   ["PGlite", { WERKBANK_PG_BIN: "none" }],
 ])(
-  "the demo on %s prints real findings with their SQL, and leaves nothing",
+  "the demo on %s shows in SQL that a rescan fixes one finding and keeps a triage, and leaves nothing",
   { timeout: 120_000 },
   async (name, env) => {
     const TMPDIR = tempFolder();
@@ -24,9 +24,11 @@ test.each([
 
     expect({ code, stderr }).toEqual({ code: 0, stderr: "" });
     expect(stdout).toMatch(new RegExp(`^${name}`, "m"));
-    expect(stdout).toMatch(
-      /from werkbank\.dast_findings[^]*^high +Scripts can read the cookie session +http:\S+\/login$/m,
-    );
+    expect(stdout).toMatch(/^headers-again +dast +demo-shop +succeeded/m);
+    const findings = stdout.slice(stdout.indexOf("from werkbank.dast_findings"));
+    expect(findings).toMatch(/^high +fixed +Scripts can read the cookie session +http:\S+\/login$/m);
+    expect(findings).toMatch(/^medium +open +No Content-Security-Policy /m);
+    expect(findings).toMatch(/^low +accepted_risk +X-Powered-By names the software /m);
     const [, packageName, version] = /^(\S+) +(\S+) +pkg:npm\//m.exec(stdout)!;
     expect(lockfile.packages[`node_modules/${packageName}`].version).toBe(version);
     expect(readdirSync(TMPDIR).filter((entry) => entry.startsWith("werkbank"))).toEqual([]);
