@@ -91,6 +91,7 @@ declare
   v_bytes_left bigint := 16 * 1024 * 1024;
   v_holds_locks boolean := false;
   v_lanes werkbank.lane_quota[];
+  v_lane werkbank.lane_quota;
   v_has_keys boolean;
   v_has_limits boolean;
   v_locked record;
@@ -100,7 +101,12 @@ begin
     -- 1. Which lanes fit, and how many jobs each may give.
     v_lanes := werkbank.open_lanes(p_request, v_exhausted, p_now);
     exit when cardinality(v_lanes) = 0;
-    select bool_or(keyed), bool_or(max_active is not null) into v_has_keys, v_has_limits from unnest(v_lanes);
+    v_has_keys := false;
+    v_has_limits := false;
+    foreach v_lane in array v_lanes loop
+      v_has_keys := v_has_keys or v_lane.keyed;
+      v_has_limits := v_has_limits or v_lane.max_active is not null;
+    end loop;
     if v_has_keys or v_has_limits then
       v_lanes := werkbank.apply_limits(v_lanes, p_may_wait => not v_holds_locks);
       v_holds_locks := true;
