@@ -2826,6 +2826,7 @@ declare
   v_bytes_left bigint := 16 * 1024 * 1024;
   v_holds_locks boolean := false;
   v_lanes werkbank.lane_quota[];
+  v_lane werkbank.lane_quota;
   v_has_keys boolean;
   v_has_limits boolean;
   v_locked record;
@@ -2835,7 +2836,12 @@ begin
     -- 1. Which lanes fit, and how many jobs each may give.
     v_lanes := werkbank.open_lanes(p_request, v_exhausted, p_now);
     exit when cardinality(v_lanes) = 0;
-    select bool_or(keyed), bool_or(max_active is not null) into v_has_keys, v_has_limits from unnest(v_lanes);
+    v_has_keys := false;
+    v_has_limits := false;
+    foreach v_lane in array v_lanes loop
+      v_has_keys := v_has_keys or v_lane.keyed;
+      v_has_limits := v_has_limits or v_lane.max_active is not null;
+    end loop;
     if v_has_keys or v_has_limits then
       v_lanes := werkbank.apply_limits(v_lanes, p_may_wait => not v_holds_locks);
       v_holds_locks := true;
@@ -4441,7 +4447,8 @@ with clock as materialized (
       when bool_or(o.takes_type and o.labels @> j.labels) then format(
         'It uses %s, which the runners that could take it, or the servers that they call, are too old to understand. Upgrade them.',
         array_to_string(j.features, ' and '))
-      when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. Start one.', j.executor)
+      when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. '
+        'Start one, or give the job the executor of a runner that you have.', j.executor)
       when not bool_or(o.takes_type) then format(
         'No %s runner seen in the last two minutes takes the type "%s". Start one that does.', j.executor, j.type)
       else format('No %s runner seen in the last two minutes%s offers %s. Start one that does.', j.executor,

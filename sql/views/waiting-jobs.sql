@@ -44,7 +44,8 @@ with clock as materialized (
       when bool_or(o.takes_type and o.labels @> j.labels) then format(
         'It uses %s, which the runners that could take it, or the servers that they call, are too old to understand. Upgrade them.',
         array_to_string(j.features, ' and '))
-      when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. Start one.', j.executor)
+      when count(*) = 0 then format('No %s runner has asked for this tenant''s jobs in the last two minutes. '
+        'Start one, or give the job the executor of a runner that you have.', j.executor)
       when not bool_or(o.takes_type) then format(
         'No %s runner seen in the last two minutes takes the type "%s". Start one that does.', j.executor, j.type)
       else format('No %s runner seen in the last two minutes%s offers %s. Start one that does.', j.executor,
