@@ -15,6 +15,11 @@ const pieceSize = 64 * 1024;
 const maxDepth = 200;
 const maxChildren = 1_000_000;
 
+/** V8 keeps a whole piece of the file in memory for as long as any text that was cut from it. A copy lets it go. */
+function copied(text: string): string {
+  return text.length < 13 ? text : Buffer.from(text).toString();
+}
+
 function decoderFor(bytes: Uint8Array): InstanceType<typeof TextDecoder> {
   const start = Buffer.from(bytes.subarray(0, 200)).toString("latin1");
   const isLatin = /^<\?xml[^>]*encoding=["'](?:iso-8859-1|latin1|windows-1252)["']/i.test(start);
@@ -65,6 +70,7 @@ export function* readXml(
   parser.on("opentag", ({ name, attributes }) => {
     if (++depth > maxDepth) refuse(`is nested more than ${maxDepth} deep`);
     const element: XmlElement = { name, attributes, children: [], text: "" };
+    for (const [key, value] of Object.entries(attributes)) attributes[key] = copied(value);
     children = open.length > 0 ? children + 1 : 0;
     if (children > maxChildren) refuse(`has an item of more than ${maxChildren} elements`);
     open.at(-1)?.children.push(element);
@@ -74,6 +80,7 @@ export function* readXml(
   parser.on("closetag", () => {
     depth -= 1;
     const element = open.pop();
+    if (element) element.text = copied(element.text);
     if (element && open.length === 0 && !fault) ready.push(element);
   });
   const addText = (text: string): void => {

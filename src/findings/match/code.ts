@@ -39,7 +39,7 @@ function matchRenamed(
     vanished.map(([, file]) => file),
     appeared.map(([, file]) => file),
   );
-  for (const [from, to] of renames) matchInFile(from, to, true);
+  for (const { from, to } of renames) matchInFile(from, to, true);
 }
 
 /** Some scanners list the locations of one result in any order, so its first can be in another file each time. */

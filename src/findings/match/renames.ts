@@ -3,57 +3,61 @@ import type { New, Old } from "./in-file.js";
 import { type Either, groupBy, keyOf, only, sharedGroups } from "./pairs.js";
 import { baseName } from "./paths.js";
 
-type File = readonly Either<CodeEvidence>[];
+type One = Either<CodeEvidence>;
 
-function pathOf(file: File): string {
-  return file[0]?.item.file_path ?? "";
+/** Something that a result takes along to another file. */
+interface Mark<Item> {
+  file: Item[];
+  one: Item;
+  key: string;
+  /** Where the source was at hand, a single equal line does not show a rename. */
+  isWeak: boolean;
 }
 
-/** What a result takes along to another file. Where the source was at hand, one equal line does not show a rename. */
-function marksOf({ item, evidence }: Either<CodeEvidence>, hasSource: boolean): string[] {
-  const { around, above, below, tool, snippet } = evidence;
-  const hashes = hasSource ? [around, above, below, tool] : [tool, snippet];
-  return hashes.filter((hash) => hash !== "").map((hash) => keyOf(item.rule_id, hash));
+interface Rename {
+  from: Old[];
+  to: New[];
 }
 
-/** Pairs files that have lost all their results with files that had none, if most of their results look the same. */
-export function findRenames(vanished: readonly Old[][], appeared: readonly New[][]): Map<Old[], New[]> {
-  const renames = new Map<Old[], New[]>();
-  const hasSource = [vanished, appeared].every((files) =>
-    files.some((file) => file.some(({ evidence }) => evidence.text)),
+function marksOf<Item extends One>(file: Item[], hasSource: boolean, withName: boolean): Mark<Item>[] {
+  return file.flatMap((one) => {
+    const { around, above, below, tool, text, snippet } = one.evidence;
+    const name = withName ? baseName(one.item.file_path ?? "") : "";
+    const hashes = hasSource ? [around, above, below, tool, text] : [tool, snippet];
+    return hashes.filter(Boolean).map((hash) => ({ file, one, key: keyOf(name, one.item.rule_id, hash), isWeak: hasSource && hash === text }));
+  });
+}
+
+/** The pairs of files that share most of their results, going by the marks that only one file on each side has. */
+function candidates(olds: readonly Mark<Old>[], news: readonly Mark<New>[]): Rename[] {
+  const votes: (Mark<Old> & { to: New[] })[] = [];
+  for (const [left, right] of sharedGroups(olds, news, ({ key }) => key)) {
+    const to = right[0]?.file;
+    if (!to || right.some(({ file }) => file !== to) || left.some(({ file }) => file !== left[0]?.file)) continue;
+    for (const mark of left.slice(0, right.length)) votes.push({ ...mark, to });
+  }
+  return [...groupBy(votes, ({ file }) => file)].flatMap(([from, own]) =>
+    [...groupBy(own, ({ to }) => to)].flatMap(([to, agreeing]) => {
+      const shared = new Set(agreeing.map(({ one }) => one)).size;
+      const isMost = shared * 2 > Math.min(from.length, to.length) && shared * 2 >= from.length;
+      const isShown = agreeing.some(({ isWeak }) => !isWeak) || new Set(agreeing.map(({ one }) => one.evidence.text)).size > 1;
+      return isMost && isShown ? { from, to } : [];
+    }),
   );
-  const taken = new Set<File>();
+}
+
+/** Pairs files that have lost all their results with files that had none. */
+export function findRenames(vanished: readonly Old[][], appeared: readonly New[][]): Rename[] {
+  const hasSource = [vanished, appeared].every((files) => files.some((file) => file.some(({ evidence }) => evidence.text)));
+  const renames: Rename[] = [];
   // Files with the same content, as after a folder was renamed, can still differ in their names.
-  for (const prefixOf of [(file: File) => baseName(pathOf(file)), () => ""]) {
-    const marked = <Files extends File>(files: readonly Files[]): { file: Files; mark: string; one: unknown }[] =>
-      files
-        .filter((file) => !taken.has(file))
-        .flatMap((file) =>
-          file.flatMap((one) =>
-            marksOf(one, hasSource).map((mark) => ({ file, one, mark: keyOf(prefixOf(file), mark) })),
-          ),
-        );
-    const votes: { from: Old[]; to: New[]; one: unknown }[] = [];
-    for (const [left, right] of sharedGroups(marked(vanished), marked(appeared), ({ mark }) => mark)) {
-      const [from, to] = [
-        only([...new Set(left.map(({ file }) => file))]),
-        only([...new Set(right.map(({ file }) => file))]),
-      ];
-      if (from && to) for (const { one } of left.slice(0, right.length)) votes.push({ from, to, one });
-    }
-    const found: { from: Old[]; to: New[] }[] = [];
-    for (const [from, own] of groupBy(votes, (vote) => vote.from)) {
-      for (const [to, agreeing] of groupBy(own, (vote) => vote.to)) {
-        const shared = new Set(agreeing.map(({ one }) => one)).size;
-        if (shared * 2 > Math.min(from.length, to.length) && shared * 2 >= from.length) found.push({ from, to });
-      }
-    }
+  for (const withName of [true, false]) {
+    const taken = new Set<unknown>(renames.flatMap(({ from, to }) => [from, to]));
+    const marksIn = <Item extends One>(files: readonly Item[][]): Mark<Item>[] =>
+      files.flatMap((file) => (taken.has(file) ? [] : marksOf(file, hasSource, withName)));
+    const found = candidates(marksIn(vanished), marksIn(appeared));
     const [bySource, byTarget] = [groupBy(found, ({ from }) => from), groupBy(found, ({ to }) => to)];
-    for (const { from, to } of found) {
-      if (!only(bySource.get(from)) || !only(byTarget.get(to))) continue;
-      renames.set(from, to);
-      taken.add(from).add(to);
-    }
+    for (const rename of found) if (only(bySource.get(rename.from)) && only(byTarget.get(rename.to))) renames.push(rename);
   }
   return renames;
 }

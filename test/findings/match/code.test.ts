@@ -225,6 +225,13 @@ describe("with the source", () => {
     expect(outcome("x = input()\neval(x)\nc()")).toEqual(["fixed", "open"]);
   });
 
+  test("two different lines show a rename, wherever they have gone", () => {
+    const ledger = new Ledger().scan(lines(1, 3), folderWith({ "a.py": "eval(x)\na()\neval(y)" })).accept({ line_number: 1 });
+    const moved = sarif([2, 4].map((line) => hit(line, undefined, { file: "z.py" })));
+    ledger.scan(moved, folderWith({ "z.py": "b()\neval(y)\nc()\neval(x)\nd()" }));
+    expect(ledger.show("line_number")).toEqual(["accepted 4", "open 2"]);
+  });
+
   test("a scan without it, and one with it again, keep the finding", () => {
     const source = folderWith({ "inputs/app/a.py": "x = run(q)" });
     const report = sarif([hit(1, "run(q)")]);
