@@ -77,6 +77,16 @@ function fateOf(line: number, hunks: Hunk[]): number | Hunk {
   return line + shift;
 }
 
+/** A diff shows a moved line as removed and added. It is known by its text, if no other line has that. */
+function movedTo(line: number, before: string, after: string): number | undefined {
+  const [olds = [], news = []] = [before, after].map((code) => code.split("\n").map((text) => text.trim()));
+  const text = olds[line - 1] ?? "";
+  const isUnique = [olds, news].every(
+    (lines) => lines.includes(text) && lines.indexOf(text) === lines.lastIndexOf(text),
+  );
+  return isUnique ? news.indexOf(text) + 1 : undefined;
+}
+
 const folder = mkdtempSync(join(tmpdir(), "werkbank-matching-"));
 
 function scan(code: string, { snippets, source }: Mode): ReturnType<typeof resultOf> {
@@ -115,7 +125,7 @@ function replay(
       .store(second);
     for (const { note, status, line_number: line } of ledger.list()) {
       if (note === undefined) continue;
-      const fate = fateOf(note, hunks);
+      const fate = movedTo(note, before, after) ?? fateOf(note, hunks);
       counts.triages += 1;
       if (typeof fate === "number") counts.stayed += 1;
       if (status === "fixed") continue;

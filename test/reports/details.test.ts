@@ -64,6 +64,25 @@ test.each([
   [sarif(null), true],
   [sarif([], { invocations: [{ executionSuccessful: false }] }), true],
   [sarif([], { invocations: [{ toolExecutionNotifications: [{ level: "error" }] }] }), true],
+  [
+    sarif([], {
+      invocations: [
+        {
+          toolExecutionNotifications: [
+            { level: "error", message: { text: "No such file or directory" }, ...at("scr") },
+          ],
+        },
+      ],
+    }),
+    true,
+  ],
+  [
+    sarif([], {
+      invocations: [{ toolExecutionNotifications: [{ level: "error", ...at("src") }] }],
+      properties: { metrics: { _totals: { loc: 0 } } },
+    }),
+    true,
+  ],
   [{ site: [] }, true],
   [sarif([], { invocations: [{ toolExecutionNotifications: [{ level: "error", ...at("a.py") }] }] }), false],
   [cycloneDx({ vulnerabilities: [] }), false],

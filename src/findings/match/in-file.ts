@@ -1,7 +1,7 @@
 // Pairs the results in one file with its findings. The strongest evidence goes first, a pair always shares its rule,
 // and a pass takes a pair only if nothing else on either side fits as well. Each pass is linear after one sort.
 import type { CodeEvidence } from "../../contract/evidence.js";
-import { followNeighbours, pairRuns } from "./neighbours.js";
+import { followNeighbours, pairGaps, pairRuns } from "./neighbours.js";
 import {
   type Current,
   type Earlier,
@@ -134,6 +134,7 @@ export function matchInFile(olds: Old[], news: New[], doubt: boolean): void {
   followNeighbours(sides);
   // A rule's only result with its only finding.
   pairUnique(sides, "all", () => "any");
+  pairGaps(sides);
   if (doubt) pairUnique(sides, "free", placeOf);
   pairUntriaged(sides);
 }

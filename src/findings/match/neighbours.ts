@@ -20,7 +20,17 @@ export function pairRuns({ olds, news, labelOf, fits }: Sides): void {
     // A run that contradicts a stronger pass has its shape by chance.
     if (pairs.every(([a, b]) => b.earlier === a || fits(a, b))) proposals.push(...pairs.filter(([a]) => isFree(a)));
   }
-  pairUndisputed(proposals);
+  // Among many results, some that stand close together have the same distances by chance. So a shift counts only if the
+  // results that share it are spread widely enough, which is less for a file that has few.
+  const needed = Math.min(16, 2 * (news.length - 2));
+  const shifts = groupBy(proposals, ([a, b]) => b.evidence.line - a.evidence.line);
+  pairUndisputed([...shifts].flatMap(([shift, pairs]) => (shift === 0 || spreadOf(pairs) >= needed ? pairs : [])));
+}
+
+/** The product of the distances between the findings' lines. */
+function spreadOf(pairs: readonly [Old, New][]): number {
+  const lines = [...new Set(pairs.map(([a]) => a.evidence.line))].sort((a, b) => a - b);
+  return [...zip(lines, lines.slice(1))].reduce((product, [line, next]) => product * (next - line), 1);
 }
 
 function pairUndisputed(proposals: readonly [Old, New][]): void {
@@ -61,4 +71,60 @@ export function followNeighbours({ olds, news, fits }: Sides): void {
     }
   }
   pairUndisputed(proposals);
+}
+
+/** The free items of one side, each with the numbers of the paired findings that stand nearest above and below it. */
+function inGaps<Item extends One>(
+  side: readonly Item[],
+  numberOf: (one: Item) => number | undefined,
+): { one: Item; gap: (number | undefined)[] }[] {
+  const nearest = (items: readonly Item[]): (number | undefined)[] => {
+    let last: number | undefined;
+    return items.map((one) => (last = numberOf(one) ?? last));
+  };
+  const [above, below] = [nearest(side), nearest(side.toReversed()).reverse()];
+  return side.flatMap((one, index) => (isFree(one) ? { one, gap: [above[index], below[index]] } : []));
+}
+
+/** Whether two pairs are at least half as far apart as they were, and at most twice. */
+function keepsDistance([a, b]: [Old, New], [c, d]: [Old, New]): boolean {
+  const distances = [c.evidence.line - a.evidence.line, d.evidence.line - b.evidence.line].map(Math.abs);
+  return Math.max(...distances) <= 2 * Math.min(...distances);
+}
+
+/**
+ * As many look-alikes as before between the same paired neighbours, in their order: all if they have roughly kept their
+ * distances, or else those that have kept their lines.
+ */
+export function pairGaps({ olds, news, labelOf, fits }: Sides): void {
+  const partners = new Map<unknown, New>(news.map((current) => [current.earlier, current]));
+  const paired = olds.flatMap((earlier): [Old, New][] => {
+    const current = partners.get(earlier);
+    return current ? [[earlier, current]] : [];
+  });
+  const numbers = new Map<One, number>(paired.flatMap((both, index) => both.map((one) => [one, index] as const)));
+  const numberOf = (one: One): number | undefined => numbers.get(one);
+  for (const [left, right] of sharedGroups(inGaps(olds, numberOf), inGaps(news, numberOf), ({ one, gap }) =>
+    keyOf(...gap, labelOf(one)),
+  )) {
+    if (left.length !== right.length) continue;
+    const pairs = [
+      ...zip(
+        left.map(({ one }) => one),
+        right.map(({ one }) => one),
+      ),
+    ];
+    // One that is on the former line of another shows that one has gone and another has come.
+    const turns = new Map(pairs.map(([a], index) => [a.evidence.line, index]));
+    if (pairs.some(([, b], index) => (turns.get(b.evidence.line) ?? index) !== index)) continue;
+    const [above, below] = left[0]?.gap.map((number) => paired[number ?? -1]) ?? [];
+    const ends = [
+      [above, pairs[0]],
+      [below, pairs.at(-1)],
+    ];
+    const isHeld =
+      pairs.length > 2 || ends.some(([neighbour, end]) => neighbour && end && keepsDistance(neighbour, end));
+    const areAll = isHeld && [...zip(pairs, pairs.slice(1))].every((next) => keepsDistance(...next));
+    for (const [a, b] of pairs) if ((areAll || a.evidence.line === b.evidence.line) && fits(a, b)) pair(a, b);
+  }
 }

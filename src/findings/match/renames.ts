@@ -24,7 +24,9 @@ function marksOf<Item extends One>(file: Item[], hasSource: boolean, withName: b
     const { around, above, below, tool, text, snippet } = one.evidence;
     const name = withName ? baseName(one.item.file_path ?? "") : "";
     const hashes = hasSource ? [around, above, below, tool, text] : [tool, snippet];
-    return hashes.filter(Boolean).map((hash) => ({ file, one, key: keyOf(name, one.item.rule_id, hash), isWeak: hasSource && hash === text }));
+    return hashes
+      .filter(Boolean)
+      .map((hash) => ({ file, one, key: keyOf(name, one.item.rule_id, hash), isWeak: hasSource && hash === text }));
   });
 }
 
@@ -40,7 +42,8 @@ function candidates(olds: readonly Mark<Old>[], news: readonly Mark<New>[]): Ren
     [...groupBy(own, ({ to }) => to)].flatMap(([to, agreeing]) => {
       const shared = new Set(agreeing.map(({ one }) => one)).size;
       const isMost = shared * 2 > Math.min(from.length, to.length) && shared * 2 >= from.length;
-      const isShown = agreeing.some(({ isWeak }) => !isWeak) || new Set(agreeing.map(({ one }) => one.evidence.text)).size > 1;
+      const isShown =
+        agreeing.some(({ isWeak }) => !isWeak) || new Set(agreeing.map(({ one }) => one.evidence.text)).size > 1;
       return isMost && isShown ? { from, to } : [];
     }),
   );
@@ -48,7 +51,9 @@ function candidates(olds: readonly Mark<Old>[], news: readonly Mark<New>[]): Ren
 
 /** Pairs files that have lost all their results with files that had none. */
 export function findRenames(vanished: readonly Old[][], appeared: readonly New[][]): Rename[] {
-  const hasSource = [vanished, appeared].every((files) => files.some((file) => file.some(({ evidence }) => evidence.text)));
+  const hasSource = [vanished, appeared].every((files) =>
+    files.some((file) => file.some(({ evidence }) => evidence.text)),
+  );
   const renames: Rename[] = [];
   // Files with the same content, as after a folder was renamed, can still differ in their names.
   for (const withName of [true, false]) {
@@ -57,7 +62,8 @@ export function findRenames(vanished: readonly Old[][], appeared: readonly New[]
       files.flatMap((file) => (taken.has(file) ? [] : marksOf(file, hasSource, withName)));
     const found = candidates(marksIn(vanished), marksIn(appeared));
     const [bySource, byTarget] = [groupBy(found, ({ from }) => from), groupBy(found, ({ to }) => to)];
-    for (const rename of found) if (only(bySource.get(rename.from)) && only(byTarget.get(rename.to))) renames.push(rename);
+    for (const rename of found)
+      if (only(bySource.get(rename.from)) && only(byTarget.get(rename.to))) renames.push(rename);
   }
   return renames;
 }

@@ -15,6 +15,12 @@ function errorsOf(run: Fields, invocations: readonly Fields[]): Fields[] {
     .filter(({ level, descriptor }) => wordOf(level ?? levels.get(fieldsOf(descriptor).id)) === "error");
 }
 
+/** A scanner that was pointed at a folder that is not there reports that as an error in one place, and nothing else. */
+function hasReadNothing(run: Fields, error: string): boolean {
+  const banditTotals = fieldsOf(fieldsOf(fieldsOf(run.properties).metrics)["_totals"]);
+  return listOf(run.results).length === 0 && (banditTotals.loc === 0 || /no such file or directory/i.test(error));
+}
+
 /** Tells the collector how much of its target a run covered. */
 export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace, collector: Collector): void {
   const invocations = listOf(run.invocations).map(fieldsOf);
@@ -29,6 +35,10 @@ export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace,
     const error = text === undefined ? "an error" : `the error ${quote(text, 200)}`;
     const paths = listOf(locations).flatMap((location) => findPlace(location).path ?? []);
     if (paths.length === 0) collector.failed(scanner, `it reports ${error}`);
+    else if (hasReadNothing(run, error)) {
+      collector.failed(scanner, `it scanned nothing, and reports ${error} for ${paths[0]}`);
+      continue;
+    }
     for (const path of paths) {
       collector.count(path, error);
       spared.add(longText(path));

@@ -36,6 +36,14 @@ describe("with line numbers only", () => {
     ["the accepted one is deleted", [10, 80], 10, [80], ["fixed 10", "open 80"]],
     ["the next one slides into its place", [10, 15], 10, [10], ["fixed 10", "fixed 15", "open 10"]],
     ["one may have been added in its place", [1], 1, [1, 5], ["fixed 1", "open 1", "open 5"]],
+    [
+      "one goes and another comes, and the rest moves",
+      [10, 80],
+      10,
+      [75, 120],
+      ["fixed 10", "fixed 80", "open 120", "open 75"],
+    ],
+    ["three move by a few lines each", [10, 30, 80], 30, [11, 35, 82], ["accepted 35", "open 11", "open 82"]],
     ["one goes and another comes", [10, 80], 10, [80, 120], ["fixed 10", "open 120", "open 80"]],
   ])("%s", (_, before, line_number, after, expected) => {
     const ledger = new Ledger()
@@ -226,7 +234,9 @@ describe("with the source", () => {
   });
 
   test("two different lines show a rename, wherever they have gone", () => {
-    const ledger = new Ledger().scan(lines(1, 3), folderWith({ "a.py": "eval(x)\na()\neval(y)" })).accept({ line_number: 1 });
+    const ledger = new Ledger()
+      .scan(lines(1, 3), folderWith({ "a.py": "eval(x)\na()\neval(y)" }))
+      .accept({ line_number: 1 });
     const moved = sarif([2, 4].map((line) => hit(line, undefined, { file: "z.py" })));
     ledger.scan(moved, folderWith({ "z.py": "b()\neval(y)\nc()\neval(x)\nd()" }));
     expect(ledger.show("line_number")).toEqual(["accepted 4", "open 2"]);
