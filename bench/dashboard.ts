@@ -79,9 +79,18 @@ const routes = [
   "/jobs?target_id=target-7&status=failed",
   "/jobs?type=pentest",
   "/jobs?executor=k8s",
+  "/jobs?runner_id=rig",
+  "/jobs?runner_id=absent",
+  "/jobs?finished_after=2020-01-01T00:00:00Z",
+  "/jobs?finished_before=2020-01-01T00:00:00Z",
   "/jobs/acme/scan-0",
   `/jobs/${tenants[(batches - 1) % 2]}/job-${batches - 1}-0`,
+  "/targets",
   "/findings",
+  "/findings?order=newest",
+  "/findings?search=module-777",
+  "/findings?search=absent",
+  "/findings?package=absent",
   "/findings?status=open",
   "/findings?severity=critical",
   "/findings?status=accepted_risk",
@@ -93,11 +102,14 @@ const routes = [
   "/sbom?name=absent",
   "/runners",
   "/schedules",
+  "/activity",
+  "/activity?topic=triage",
 ];
 
-/** Resolves, in the page, to the time since the load began, at the first frame in which nothing is loading. */
+/** Resolves, in the page, to the time since the load began, at the first frame in which nothing is loading or being counted. */
 const whenDrawn = `new Promise(function check(resolve) {
-  if (document.querySelector(".shell h1") && !document.querySelector(".loading")) resolve(performance.now());
+  const isCounting = [...document.querySelectorAll(".figure, .list-head strong")].some((it) => it.textContent.endsWith("…"));
+  if (document.querySelector(".shell h1") && !document.querySelector(".loading") && !isCounting) resolve(performance.now());
   else requestAnimationFrame(() => check(resolve));
 })`;
 

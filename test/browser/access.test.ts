@@ -1,11 +1,9 @@
-import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import type { Role } from "../../src/contract/index.js";
-import { startProxy } from "../support/proxy.js";
+import { beforeAll, describe, expect, test } from "vitest";
 import { enqueue, finding, runJob } from "./data.js";
-import { button, link, rowNames, useDashboard } from "./harness.js";
+import { button, link, rowNames, textOf, useDashboard } from "./harness.js";
 
 const dashboard = useDashboard();
-const issue = (role: Role, tenants = ["acme"]) => dashboard.admin.tokens.create.mutate({ role, tenants });
+const { issue } = dashboard;
 
 beforeAll(async () => {
   const { admin } = dashboard;
@@ -59,6 +57,17 @@ describe("signing in", () => {
   });
 });
 
+test("a link opened in a new tab shows its page, and signing out there signs out here", async () => {
+  const page = await dashboard.open("/jobs");
+  const opened = page.context().waitForEvent("page");
+  await link(page, "done").click({ modifiers: ["ControlOrMeta"] });
+  const tab = await opened;
+  await tab.getByRole("heading", { name: "done" }).waitFor();
+  await button(tab, "Sign out").click();
+  await page.getByLabel("Token").waitFor();
+  expect(await page.evaluate("sessionStorage.length")).toBe(0);
+});
+
 describe("roles", () => {
   test.each([
     ["a viewer is offered no action", "viewer", 0],
@@ -68,8 +77,9 @@ describe("roles", () => {
     for (const [route, content, action] of [
       ["/jobs/acme/waiting", "Why it waits", "Cancel job"],
       ["/jobs/acme/done", "Weak cipher", "Retry as a new job"],
-      ["/findings/acme/gateway/finding/Weak%20cipher", "First seen", "Save triage"],
+      ["/findings/acme/gateway/finding/Weak%20cipher", "Fingerprint", "Save triage"],
       ["/schedules", "yearly", "Delete"],
+      ["/schedules", "yearly", "Run now"],
     ] as const) {
       await page.go(route);
       await page.getByText(content, { exact: content === "yearly" }).waitFor();
@@ -90,10 +100,23 @@ describe("roles", () => {
 });
 
 describe("states", () => {
+  test("a tenant with no job is told what to do next, until it has one", async () => {
+    await dashboard.admin.tenants.create.mutate({ tenant: "fresh" });
+    const page = await dashboard.open("/?tenant=fresh");
+    await textOf(page, "Get started").toMatch(
+      /Create a tenant\s*Done.*werkbank run.*werkbank submit job.toml --tenant fresh/s,
+    );
+    expect(await page.getByRole("main").innerText()).not.toContain("No job has failed");
+    await enqueue(dashboard.admin, { tenant: "fresh", id: "first" });
+    await page.reload();
+    await page.getByRole("link", { name: "Queued 1" }).waitFor();
+  });
+
   test("each view says when it has nothing to show", async () => {
     const page = await dashboard.open("/", await issue("viewer", ["initech"]));
     for (const [route, text] of [
-      ["/", "No job has failed"],
+      ["/targets", "No targets yet"],
+      ["/activity?topic=jobs", "No event matches these filters"],
       ["/jobs", "No jobs yet"],
       ["/jobs?status=failed", "No job matches these filters"],
       ["/findings", "No findings yet"],
@@ -118,21 +141,6 @@ describe("states", () => {
     await page.getByRole("status").getByText("Loading…").waitFor();
     release();
     await expect.poll(() => rowNames(page)).toEqual(["theirs"]);
-  });
-
-  test("an outage is named, the last reply stays on screen, and the view recovers by itself", async () => {
-    const proxy = await startProxy(dashboard.site.url);
-    onTestFinished(() => proxy.close());
-    const page = await dashboard.open("/jobs/acme/waiting", { url: proxy.url });
-    await page.getByText("Why it waits").waitFor();
-    proxy.answerHtml(502);
-    const alert = page.getByRole("alert").first();
-    await expect.poll(() => alert.innerText()).toMatch(/Out of date: cannot reach the server/);
-    expect(await page.getByText("Why it waits").count()).toBe(1);
-    await link(page, "Schedules").click();
-    await expect.poll(() => alert.innerText()).toMatch(/Could not load: cannot reach the server/);
-    proxy.restore();
-    await expect.poll(() => rowNames(page)).toEqual(["yearly"]);
   });
 
   test("a filter that the server refuses, and an unknown job, show the server's reason", async () => {

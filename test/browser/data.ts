@@ -10,9 +10,9 @@ export async function enqueue(admin: Client, fields: JobFields) {
   const labels = [`pool=${++labelCount}`];
   const job = { tenant: "acme", type: "pentest", target_id: "gateway", labels, ...fields } as const;
   await admin.jobs.enqueue.mutate(job);
-  const lease = async (runner_id = "rig-1") => {
+  const lease = async (runner_id = "rig-1", lease_ttl_secs = 600) => {
     const { tenant, executor = "docker" } = job;
-    const request = { tenant, runner_id, executor: executor!, labels: job.labels, lease_ttl_secs: 600, wait_secs: 20 };
+    const request = { tenant, runner_id, executor: executor!, labels: job.labels, lease_ttl_secs, wait_secs: 20 };
     const granted = await admin.jobs.lease.mutate(request);
     if (granted?.job.id !== job.id) throw new Error(`leased ${granted?.job.id} in place of ${job.id}`);
     const held = { tenant, job_id: job.id, lease_token: granted.lease_token };

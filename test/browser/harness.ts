@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { Browser, BrowserContextOptions, Page } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
+import type { Role } from "../../src/contract/index.js";
 import { launchChromium } from "./chromium.js";
 import { type Site, startSite } from "./site.js";
 
@@ -11,7 +12,7 @@ interface OpenOptions extends BrowserContextOptions {
 }
 
 /** Fails the test if the page throws, breaks its content security policy, opens a dialog or calls another host. */
-async function watch(page: Page, url: string) {
+export async function watch(page: Page, ...urls: string[]) {
   const faults: string[] = [];
   page.on("pageerror", (error) => faults.push(`threw ${error.message}`));
   page.on("dialog", (dialog) => {
@@ -19,7 +20,8 @@ async function watch(page: Page, url: string) {
     void dialog.dismiss();
   });
   page.on("request", (request) => {
-    if (new URL(request.url()).origin !== new URL(url).origin) faults.push(`asked for ${request.url()}`);
+    if (!urls.some((url) => new URL(request.url()).origin === new URL(url).origin))
+      faults.push(`asked for ${request.url()}`);
   });
   await page.exposeFunction("reportViolation", (what: string) => faults.push(`violated ${what}`));
   await page.addInitScript(
@@ -42,7 +44,8 @@ export function useDashboard() {
   afterAll(() => Promise.all([browser?.close(), site?.close()]));
 
   async function open(route: string, { token = site.adminToken, url = site.url, ...options }: OpenOptions = {}) {
-    const page = await browser.newPage({ viewport: { width: 1280, height: 800 }, ...options });
+    const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, locale: "en-GB", ...options });
+    const page = await context.newPage();
     const faults = await watch(page, url);
     const go = (to: string) => page.goto(`${url.replace(/\/$/, "")}/#${to}`);
     if (token !== null) {
@@ -55,6 +58,7 @@ export function useDashboard() {
 
   return {
     open,
+    issue: (role: Role, tenants = ["acme"], name?: string) => site.admin.tokens.create.mutate({ role, tenants, name }),
     get site() {
       return site;
     },
@@ -67,6 +71,21 @@ export function useDashboard() {
 export const button = (page: Page, name: string) => page.getByRole("button", { name, exact: true });
 export const link = (page: Page, name: string) => page.getByRole("link", { name, exact: true });
 export const region = (page: Page, name: string) => page.getByRole("region", { name, exact: true });
+
+/** The page's one notice: an outage, or what the last action came to. */
+export const notice = (page: Page) => expect.poll(() => page.locator(".notices").innerText());
+export const textOf = (page: Page, name: string) => expect.poll(() => region(page, name).innerText());
+export const rows = (page: Page) => expect.poll(() => rowNames(page));
+export const focused = (page: Page) =>
+  expect.poll(() =>
+    page.evaluate("document.activeElement.getAttribute('aria-label') ?? document.activeElement.textContent"),
+  );
+
+/** Presses a button that asks first, and says yes. */
+export async function confirm(page: Page, name: string) {
+  await button(page, name).first().click();
+  await page.getByRole("dialog").getByRole("button", { name }).click();
+}
 
 /** The first line of each row's main cell. */
 export function rowNames(page: Page) {

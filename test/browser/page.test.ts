@@ -2,13 +2,21 @@ import axe from "axe-core";
 import type { Page } from "playwright-core";
 import { beforeAll, describe, expect, test } from "vitest";
 import { enqueue, finding } from "./data.js";
-import { button, link, region, rowNames, useDashboard } from "./harness.js";
+import { button, focused, link, region, rowNames, useDashboard } from "./harness.js";
 
 const dashboard = useDashboard();
 
-const markup = `<img src=x onerror=alert(1)><script>alert(2)</script>"'&amp;${"W".repeat(80)}`;
+const markup = `<img src=x onerror=alert(1)><script>alert(2)</script>"'&amp;${"W".repeat(60)}`;
 const id = `../?#%2F/${markup}`;
 const segment = encodeURIComponent(id);
+
+const urls = [
+  "javascript:alert(3)",
+  " JaVa\tScript:alert(4)",
+  "data:text/html,x",
+  "//a.example",
+  "https://a.example/1",
+];
 
 /** Every view, each of which shows `markup` somewhere. */
 const routes = [
@@ -18,6 +26,8 @@ const routes = [
   "/findings",
   `/findings/acme/${segment}/finding/${segment}`,
   `/findings/acme/${segment}/dast/script`,
+  "/targets",
+  "/activity",
   "/sbom",
   "/runners",
   "/schedules",
@@ -29,19 +39,14 @@ beforeAll(async () => {
   const attempt = await job.lease(markup);
   await attempt.log(markup);
   const texts = { description: markup, remediation: markup, rule_id: markup, scanner: markup, cwe: markup };
-  const urls = [
-    "javascript:alert(3)",
-    " JaVa\tScript:alert(4)",
-    "data:text/html,x",
-    "//a.example",
-    "https://a.example/1",
-  ];
   await attempt.complete({
     error: markup,
+    warnings: [markup],
     output: { markup },
     findings: [finding(markup, { ...texts, fingerprint: id, file_path: markup, component: markup })],
     dast_findings: [
       { ...texts, fingerprint: "script", title: markup, severity: "critical", endpoint: urls[0]!, evidence: markup },
+      ...urls.map((endpoint, n) => ({ fingerprint: `url-${n}`, title: "Link", severity: "info" as const, endpoint })),
     ],
     sbom: [{ name: markup, license: markup, known_vulnerabilities: urls.map((url, n) => ({ id: `V-${n}`, url })) }],
   });
@@ -65,11 +70,19 @@ describe("text from jobs and scanners", () => {
   test("stays text in every view, and only http and https addresses become links", async () => {
     const page = await dashboard.open("/");
     const outward = new Set<string>();
-    for await (const route of everyView(page)) {
-      expect(await page.locator("main img, main script, [role=alert]").count(), route).toBe(0);
+    const noteLinks = async () => {
       for (const anchor of await page.locator('a:not([href^="#/"])').all()) {
         outward.add(`${await anchor.getAttribute("href")} ${await anchor.getAttribute("rel")}`);
       }
+    };
+    for await (const route of everyView(page)) {
+      expect(await page.locator("main img, main script, main [role=alert]").count(), route).toBe(0);
+      await noteLinks();
+    }
+    for (const n of urls.keys()) {
+      await page.go(`/findings/acme/${segment}/dast/url-${n}`);
+      await page.getByText(`url-${n}`).waitFor();
+      await noteLinks();
     }
     expect([...outward]).toEqual(["https://a.example/1 noopener noreferrer"]);
   });
@@ -78,7 +91,7 @@ describe("text from jobs and scanners", () => {
     const page = await dashboard.open("/jobs");
     await link(page, id).click();
     await region(page, "Findings").getByRole("row", { name: "High" }).getByRole("link").first().click();
-    await expect.poll(() => region(page, "Details").locator("code").textContent()).toBe(id);
+    await expect.poll(() => region(page, "Details").locator("code").last().textContent()).toBe(id);
   });
 
   test("would not run even if it reached the page as markup", async () => {
@@ -135,7 +148,7 @@ async function tabTo(page: Page, text: string) {
   throw new Error(`Tab never reaches ${text}`);
 }
 
-test("a job is found and cancelled by keyboard alone", async () => {
+test("a job is found and cancelled by keyboard alone, and the focus stays near", async () => {
   await enqueue(dashboard.admin, { id: "by-keys" });
   const page = await dashboard.open("/");
   const press = async (text: string, key = "Enter") => {
@@ -156,4 +169,5 @@ test("a job is found and cancelled by keyboard alone", async () => {
   await page.keyboard.press("Enter");
   await press("Cancel job");
   await expect.poll(() => region(page, "State").innerText()).toContain("Cancelled");
+  await focused(page).toBe("Retry as a new job");
 });

@@ -1,60 +1,73 @@
-import { QueryClientProvider, useQuery } from "@tanstack/react-query";
-import { type ReactNode, useState } from "react";
-import { createClient } from "../../client/browser.js";
+import { QueryClientProvider, useQuery, useQueryClient } from "@tanstack/react-query";
+import { type ReactNode, useEffect, useMemo, useState } from "react";
+import { refuse, signInState } from "../sign-in/credential.js";
+import { freshToken, signOut } from "../sign-in/oidc.js";
+import { Gate, SignIn } from "../sign-in/sign-in.js";
 import { Loaded } from "../ui/states.js";
+import { connect, isOutage } from "./server.js";
 import { createQueryClient, refreshMs, type Session, SessionContext } from "./session.js";
 import { Shell } from "./shell.js";
-import { Gate, SignIn } from "./sign-in.js";
-import { refuse, signOut, useSignInState } from "./token.js";
 
-async function openSession(token: string): Promise<Session> {
-  const client = createClient({ url: new URL(".", location.href).href, token });
-  const { name, roles, tenants } = await client.tokens.whoami.query();
-  if (roles.every((role) => role === "runner")) {
-    refuse(token, "This token may only run jobs. Use a viewer, operator or admin token.");
-  }
-  return {
-    client,
-    name,
-    roles,
-    canOperate: roles.includes("operator") || roles.includes("admin"),
-    onlyTenant: tenants !== "*" && tenants.length === 1 ? tenants[0] : undefined,
-  };
-}
+const pulseWithinMs = 5000;
 
-function Identify({ token }: { token: string }): ReactNode {
-  const session = useQuery({
-    queryKey: ["session"],
-    queryFn: () => openSession(token),
-    staleTime: "static",
-    structuralSharing: false,
-    refetchInterval: ({ state }) => (state.data ? false : refreshMs.normal),
+/** Asks who the user is, again and again. So a frozen server or a revoked token shows within seconds, on any view. */
+function Identify({ credentialId }: { credentialId: string }): ReactNode {
+  const cache = useQueryClient();
+  const [server] = useState(() => connect(freshToken));
+  const pulse = useQuery({
+    queryKey: ["pulse"],
+    queryFn: async () => {
+      const identity = await server.client.tokens.whoami.query({}, { signal: AbortSignal.timeout(pulseWithinMs) });
+      if (identity.roles.every((role) => role === "runner")) {
+        refuse(credentialId, "This token may only run jobs. Use a viewer, operator or admin token.");
+      }
+      void cache.refetchQueries(
+        { type: "active", predicate: ({ state, queryKey }) => queryKey[0] !== "pulse" && isOutage(state.error) },
+        { cancelRefetch: false },
+      );
+      return identity;
+    },
+    refetchInterval: refreshMs.pulse,
   });
-  if (session.data) {
+  const { data: identity, isRefetchError } = pulse;
+  useEffect(() => {
+    if (!isRefetchError) return undefined;
+    // Once the outage is over, the calls that still hang from it are given up and made again.
+    return () => void cache.cancelQueries().then(() => cache.invalidateQueries());
+  }, [isRefetchError, cache]);
+
+  const session = useMemo((): Session | undefined => {
+    if (!identity) return undefined;
+    const { name, roles, tenants } = identity;
+    const canOperate = roles.includes("operator") || roles.includes("admin");
+    const onlyTenant = tenants !== "*" && tenants.length === 1 ? tenants[0] : undefined;
+    return { ...server, name, roles, canOperate, canDownload: canOperate || roles.includes("submitter"), onlyTenant };
+  }, [identity, server]);
+  if (session) {
     return (
-      <SessionContext value={session.data}>
+      <SessionContext value={session}>
         <Shell />
       </SessionContext>
     );
   }
   return (
     <Gate>
-      <Loaded query={session}>{() => null}</Loaded>
-      <button onClick={signOut}>Use another token</button>
+      <Loaded query={pulse}>{() => null}</Loaded>
+      <button onClick={signOut}>Sign in as someone else</button>
     </Gate>
   );
 }
 
-function SignedIn({ token }: { token: string }): ReactNode {
-  const [queryClient] = useState(() => createQueryClient(token));
+function SignedIn({ credentialId }: { credentialId: string }): ReactNode {
+  const [queryClient] = useState(() => createQueryClient(credentialId));
   return (
     <QueryClientProvider client={queryClient}>
-      <Identify token={token} />
+      <Identify credentialId={credentialId} />
     </QueryClientProvider>
   );
 }
 
 export function App(): ReactNode {
-  const { token, refusal } = useSignInState();
-  return token === null ? <SignIn refusal={refusal} /> : <SignedIn key={token} token={token} />;
+  const { credential, refusal } = signInState.use();
+  return credential ? <SignedIn key={credential.id} credentialId={credential.id} /> : <SignIn refusal={refusal} />;
 }

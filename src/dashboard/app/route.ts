@@ -1,4 +1,5 @@
-import { useMemo, useSyncExternalStore } from "react";
+import { useMemo } from "react";
+import { createStore } from "./store.js";
 
 /** Query values of an address. Those that are absent or empty are left out of it. */
 export type Params = Record<string, string | null | undefined>;
@@ -17,7 +18,7 @@ function decode(segment: string): string {
 }
 
 // The whole route lives in the fragment, where an id such as ".." is not resolved away.
-function parse(hash: string): Route {
+export function parse(hash: string): Route {
   const [, path = "", query = ""] = /^#?([^?]*)\??(.*)$/.exec(hash) ?? [];
   const filled = [...new URLSearchParams(query)].filter(([, value]) => value !== "");
   return { path: path.split("/").filter(Boolean).map(decode), params: Object.fromEntries(filled) };
@@ -29,25 +30,41 @@ export function href(path: readonly string[], params: Params = {}): string {
   return `#/${path.map(encodeURIComponent).join("/")}${query.size > 0 ? `?${query}` : ""}`;
 }
 
-/** The current address with some values changed. A cursor belongs to one set of filters, so it is not carried over. */
+export interface Visit {
+  address: string;
+  /** The reader has been here before, and came back by the browser's buttons, a reload or a link that leads back. */
+  isReturn: boolean;
+}
+
+/** Marks an entry of the browser's history as seen. One that a link has just made has no state. */
+const seen = "seen";
+
+export const visit = createStore<Visit>({ address: location.hash, isReturn: history.state === seen });
+
+/** Follows links and the browser's buttons. */
+export function readAddress(): void {
+  const isReturn = history.state === seen;
+  history.replaceState(seen, "");
+  if (location.hash !== visit.get().address) visit.set({ address: location.hash, isReturn });
+}
+
+/** Takes effect at once, so a button that is pressed right after a filter has changed acts on the new filter. */
+export function navigate(to: string, { replace = false, isReturn = false } = {}): void {
+  if (to === location.hash) return;
+  if (replace) history.replaceState(seen, "", to);
+  else history.pushState(seen, "", to);
+  visit.set({ address: location.hash, isReturn });
+}
+
+/** The current address with some values changed. A page belongs to one set of filters, so it is not carried over. */
 export function hrefWith(changes: Params): string {
   const { path, params } = parse(location.hash);
-  return href(path, { ...params, cursor: null, ...changes });
-}
-
-export function navigate(to: string, { replace = false } = {}): void {
-  if (replace) location.replace(to);
-  else location.assign(to);
-}
-
-function subscribe(listener: () => void): () => void {
-  window.addEventListener("hashchange", listener);
-  return () => window.removeEventListener("hashchange", listener);
+  return href(path, { ...params, cursor: null, page: null, ...changes });
 }
 
 export function useRoute(): Route {
-  const hash = useSyncExternalStore(subscribe, () => location.hash);
-  return useMemo(() => parse(hash), [hash]);
+  const { address } = visit.use();
+  return useMemo(() => parse(address), [address]);
 }
 
 /** Makes addresses that keep the chosen tenant. */

@@ -1,15 +1,19 @@
-import { MutationCache, QueryCache, QueryClient } from "@tanstack/react-query";
-import { createContext, useContext } from "react";
-import type { Client } from "../../client/endpoint.js";
+import { MutationCache, notifyManager, QueryCache, QueryClient, useQueryClient } from "@tanstack/react-query";
+import { createContext, useCallback, useContext, useSyncExternalStore } from "react";
+import type { Client, Endpoint } from "../../client/endpoint.js";
 import { toWerkbankError } from "../../client/errors.js";
-import { refuse } from "./token.js";
+import { refuse } from "../sign-in/credential.js";
+import { isOutage } from "./server.js";
 
 export interface Session {
   client: Client;
+  endpoint: Endpoint;
   name: string;
   roles: readonly string[];
-  /** Whether to offer cancel, retry, triage and delete. The server checks each call for itself. */
+  /** Whether to offer cancel, retry, triage and the changes to schedules. The server checks each call for itself. */
   canOperate: boolean;
+  /** Whether to offer artifacts, which a viewer may not read. */
+  canDownload: boolean;
   /** Set when the credential names exactly one tenant. */
   onlyTenant: string | undefined;
 }
@@ -23,22 +27,35 @@ export function useSession(): Session {
 }
 
 /** How often what is on screen is fetched again. A hidden tab fetches nothing. */
-export const refreshMs = { live: 1000, normal: 5000, slow: 30_000 } as const;
+export const refreshMs = { live: 1000, pulse: 2000, normal: 5000, slow: 30_000 } as const;
 
-/** One cache for each token, so that nothing read with one is shown under another. */
-export function createQueryClient(token: string): QueryClient {
+/** One cache for each sign-in, so that nothing read with one is shown under another. */
+export function createQueryClient(credentialId: string): QueryClient {
   const onError = (cause: unknown): void => {
     const { code, message } = toWerkbankError(cause);
-    if (code === "unauthorized") refuse(token, `The token was refused: ${message}`);
+    if (code === "unauthorized") refuse(credentialId, `The token was refused: ${message}`);
   };
   const queryClient: QueryClient = new QueryClient({
     queryCache: new QueryCache({ onError }),
     mutationCache: new MutationCache({ onError, onSettled: () => void queryClient.invalidateQueries() }),
     // "always", because a server on loopback answers while the browser believes it is offline.
     defaultOptions: {
-      queries: { retry: false, networkMode: "always", refetchInterval: refreshMs.normal },
+      queries: {
+        retry: false,
+        networkMode: "always",
+        refetchInterval: ({ state }) => (isOutage(state.error) ? refreshMs.pulse : refreshMs.normal),
+      },
       mutations: { networkMode: "always" },
     },
   });
   return queryClient;
+}
+
+/** Whether something on screen could not be fetched for want of an answer. */
+export function useIsOutage(): boolean {
+  const cache = useQueryClient().getQueryCache();
+  const subscribe = useCallback((listener: () => void) => cache.subscribe(notifyManager.batchCalls(listener)), [cache]);
+  return useSyncExternalStore(subscribe, () =>
+    cache.findAll({ type: "active" }).some(({ state }) => isOutage(state.error)),
+  );
 }

@@ -1,35 +1,32 @@
-import { useQuery } from "@tanstack/react-query";
-import { type ReactNode, useEffect, useRef, useState } from "react";
-import { allPages } from "../../client/pages.js";
+import { type ReactNode, useEffect, useLayoutEffect, useRef, useState } from "react";
 import logo from "../logo.svg";
+import { signOut } from "../sign-in/oidc.js";
+import { Notices } from "../ui/notices.js";
+import { timeZone } from "../ui/time.js";
+import { useTenants } from "../views/whole-lists.js";
 import { Icon } from "../ui/icon.js";
 import { View } from "../views/view.js";
+import { useFocusKeeper } from "./focus.js";
+import { usePlaces } from "./places.js";
 import { href, hrefWith, navigate, useHref, useRoute } from "./route.js";
-import { refreshMs, useSession } from "./session.js";
+import { useSession } from "./session.js";
 import { applyTheme, savedTheme, themeLabels, toTheme } from "./theme.js";
-import { signOut } from "./token.js";
 
 const sections = [
   { label: "Overview", icon: "overview", path: "" },
-  { label: "Jobs", icon: "jobs", path: "jobs" },
+  { label: "Targets", icon: "targets", path: "targets" },
   { label: "Findings", icon: "findings", path: "findings", params: { status: "open" } },
   { label: "SBOM", icon: "sbom", path: "sbom" },
-  { label: "Runners", icon: "runners", path: "runners" },
+  { label: "Jobs", icon: "jobs", path: "jobs" },
   { label: "Schedules", icon: "schedules", path: "schedules" },
+  { label: "Runners", icon: "runners", path: "runners" },
+  { label: "Activity", icon: "activity", path: "activity" },
 ] as const;
 
 function TenantPicker(): ReactNode {
-  const { client, onlyTenant } = useSession();
+  const { onlyTenant } = useSession();
   const { path, params } = useRoute();
-  const { data: known = [] } = useQuery({
-    queryKey: ["tenants"],
-    queryFn: async () => {
-      const names: string[] = [];
-      for await (const { tenant } of allPages((paging) => client.tenants.list.query(paging))) names.push(tenant);
-      return names;
-    },
-    refetchInterval: refreshMs.slow,
-  });
+  const known = useTenants().data?.map(({ tenant }) => tenant) ?? [];
   const chosen = params.tenant ?? onlyTenant ?? "";
   const names = [...new Set([...known, chosen])].filter(Boolean).toSorted();
   // A job or a finding belongs to one tenant, so choosing another leads back to the list.
@@ -57,6 +54,7 @@ function Account(): ReactNode {
       <p>
         <strong>{name}</strong>
         <span className="muted">Role: {roles.join(", ")}</span>
+        <span className="muted">Times in {timeZone}</span>
       </p>
       <select aria-label="Theme" value={theme} onChange={(event) => setTheme(toTheme(event.target.value))}>
         {Object.entries(themeLabels).map(([value, label]) => (
@@ -71,20 +69,19 @@ function Account(): ReactNode {
 }
 
 export function Shell(): ReactNode {
-  const { path } = useRoute();
+  const { path, params } = useRoute();
+  const { onlyTenant } = useSession();
   const link = useHref();
+  const shell = useRef<HTMLDivElement>(null);
   const main = useRef<HTMLElement>(null);
-  const place = href(path);
-  const lastPlace = useRef(place);
-  // A new view takes the focus and starts at the top, as a new page would.
-  useEffect(() => {
-    if (lastPlace.current === place) return;
-    lastPlace.current = place;
-    main.current?.focus({ preventScroll: true });
-    window.scrollTo(0, 0);
-  }, [place]);
+  usePlaces(main);
+  useFocusKeeper(shell);
+  // The address must name the tenant, or a colleague who has several would see other rows at it.
+  useLayoutEffect(() => {
+    if (onlyTenant && !params.tenant) navigate(href(path, { tenant: onlyTenant, ...params }), { replace: true });
+  }, [onlyTenant, path, params]);
   return (
-    <div className="shell">
+    <div className="shell" ref={shell}>
       <header className="sidebar">
         <button className="skip" onClick={() => main.current?.focus()}>
           Skip to content
@@ -107,8 +104,9 @@ export function Shell(): ReactNode {
         </nav>
       </header>
       <main ref={main} tabIndex={-1}>
-        <View key={place} path={path} />
+        <View key={href(path)} path={path} />
       </main>
+      <Notices />
       <Account />
     </div>
   );

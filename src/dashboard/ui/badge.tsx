@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import type { AttemptRecord, FindingStatus, JobStatus, Severity } from "../../contract/index.js";
 import { toLabel } from "./format.js";
+import { Text } from "./text.js";
 
 export type Tone = "neutral" | "good" | "busy" | "warn" | "bad";
 
@@ -41,6 +42,9 @@ export const severityTones: Record<Severity, string> = {
   info: "neutral",
 };
 
+/** Worst first. */
+export const severities = ["critical", "high", "medium", "low", "info"] as const satisfies Severity[];
+
 export function Status({ word, tone }: { word: string; tone: Tone }): ReactNode {
   return <span className={`status ${tone}`}>{toLabel(word)}</span>;
 }
@@ -53,7 +57,9 @@ export function Tags({ values }: { values: readonly string[] }): ReactNode {
   return (
     <span className="tags">
       {values.map((value, index) => (
-        <code key={index}>{value}</code>
+        <code key={index}>
+          <Text>{value}</Text>
+        </code>
       ))}
     </span>
   );

@@ -1,14 +1,16 @@
 import { type ReactNode, useId, useRef } from "react";
+import { reveal } from "./text.js";
 
 interface ConfirmProps {
   label: string;
   question: string;
-  disabled: boolean;
+  /** The label of the harmless answer. */
+  refusal?: string;
   onConfirm: () => void;
 }
 
 /** A button for what cannot be undone. It asks first, with the focus on the harmless answer. */
-export function ConfirmButton({ label, question, disabled, onConfirm }: ConfirmProps): ReactNode {
+export function ConfirmButton({ label, question, refusal = "Keep it", onConfirm }: ConfirmProps): ReactNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const id = useId();
   const confirm = (): void => {
@@ -17,14 +19,16 @@ export function ConfirmButton({ label, question, disabled, onConfirm }: ConfirmP
   };
   return (
     <>
-      <button disabled={disabled} onClick={() => dialog.current?.showModal()}>
+      <button type="button" onClick={() => dialog.current?.showModal()}>
         {label}
       </button>
       <dialog ref={dialog} aria-labelledby={id}>
-        <p id={id}>{question}</p>
+        <p id={id}>{reveal(question)}</p>
         <div className="actions">
-          <button onClick={() => dialog.current?.close()}>Keep it</button>
-          <button className="danger" onClick={confirm}>
+          <button type="button" onClick={() => dialog.current?.close()}>
+            {refusal}
+          </button>
+          <button type="button" className="danger" onClick={confirm}>
             {label}
           </button>
         </div>

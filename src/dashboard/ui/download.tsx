@@ -1,9 +1,9 @@
-import { useMutation } from "@tanstack/react-query";
 import { type ReactNode, useEffect, useRef, useState } from "react";
 import { allPages } from "../../client/pages.js";
 import type { Page } from "../../contract/lists.js";
+import { reasonOf } from "../app/server.js";
 import { formatCount } from "./format.js";
-import { Failure } from "./states.js";
+import { useAction } from "./notices.js";
 
 export interface Format<Item> {
   label: string;
@@ -12,13 +12,14 @@ export interface Format<Item> {
 }
 
 interface DownloadProps<Item> {
+  /** Leads the buttons, and their names. */
+  verb: string;
   formats: Format<Item>[];
   list: (paging: { limit: number; cursor: string | null }, options: { signal: AbortSignal }) => Promise<Page<Item>>;
 }
 
-async function save(fileName: string, text: AsyncIterable<string>): Promise<void> {
-  const parts: string[] = [];
-  for await (const part of text) parts.push(part);
+/** The type is one that no browser shows as a page, since the content may be a scanner's. */
+export function saveFile(fileName: string, parts: BlobPart[]): void {
   const url = URL.createObjectURL(new Blob(parts, { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href: url, download: fileName }).click();
   // The browser reads the blob after the click has returned.
@@ -26,30 +27,30 @@ async function save(fileName: string, text: AsyncIterable<string>): Promise<void
 }
 
 /** Saves every page of a list as one file. If a page fails, nothing is saved: half a report would look like a whole one. */
-export function Download<Item>({ formats, list }: DownloadProps<Item>): ReactNode {
+export function Download<Item>({ verb, formats, list }: DownloadProps<Item>): ReactNode {
   const [count, setCount] = useState(0);
   const running = useRef<AbortController>(undefined);
   useEffect(() => () => running.current?.abort(), []);
-  const download = useMutation({
-    mutationFn: async ({ fileName, write }: Format<Item>) => {
-      running.current = new AbortController();
-      const { signal } = running.current;
-      setCount(0);
-      const items = allPages(async (paging) => {
-        const page = await list(paging, { signal });
-        setCount((sum) => sum + page.items.length);
-        return page;
-      });
-      try {
-        await save(fileName, write(items));
-      } catch (error) {
-        if (!signal.aborted) throw error;
-      }
-    },
+  const download = useAction("Nothing was saved", async ({ fileName, write }: Format<Item>) => {
+    running.current = new AbortController();
+    const { signal } = running.current;
+    setCount(0);
+    const items = allPages(async (paging) => {
+      const page = await list(paging, { signal });
+      setCount((sum) => sum + page.items.length);
+      return page;
+    });
+    try {
+      const parts: string[] = [];
+      for await (const part of write(items)) parts.push(part);
+      return saveFile(fileName, parts);
+    } catch (error) {
+      return signal.aborted ? undefined : { text: `Nothing was saved: ${reasonOf(error)}`, isFailure: true };
+    }
   });
+  const isGroup = formats.length > 1;
   return (
     <>
-      <Failure what="Nothing was saved" error={download.error} />
       {download.isPending && (
         <>
           <span role="status" className="muted">
@@ -58,11 +59,19 @@ export function Download<Item>({ formats, list }: DownloadProps<Item>): ReactNod
           <button onClick={() => running.current?.abort()}>Stop</button>
         </>
       )}
-      {formats.map((format) => (
-        <button key={format.label} disabled={download.isPending} onClick={() => download.mutate(format)}>
-          {format.label}
-        </button>
-      ))}
+      <span className="joined">
+        {isGroup && <span className="muted">{verb}</span>}
+        {formats.map((format) => (
+          <button
+            key={format.label}
+            aria-label={`${verb} ${format.label}`}
+            aria-disabled={download.isPending}
+            onClick={() => download.run(format)}
+          >
+            {isGroup ? format.label : `${verb} ${format.label}`}
+          </button>
+        ))}
+      </span>
     </>
   );
 }

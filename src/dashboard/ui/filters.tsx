@@ -1,50 +1,31 @@
-import { type ReactNode, useEffect, useState } from "react";
+import { type ReactNode, useRef, useState } from "react";
 import { href, hrefWith, navigate, useRoute } from "../app/route.js";
-import { toLabel } from "./format.js";
+import { type ChipsFilter, type Filter, type FilterTable, readFilters, readValue, wordsOf } from "./filter-values.js";
+import { formatCount, toLabel } from "./format.js";
+import { useKeys } from "./keys.js";
+import { Empty } from "./states.js";
+import { TextField } from "./text-field.js";
+import { reveal, shorten } from "./text.js";
+import { toLocalField } from "./time.js";
 
-type Choices<Word extends string> = Record<Word, unknown>;
+/** How many rows each choice of a filter has. */
+type Counts = Partial<Record<string, number>>;
 
-/** The words of a comma-separated address value that are among `choices`, or undefined if there is none. */
-export function chosen<Word extends string>(text: string | undefined, choices: Choices<Word>): Word[] | undefined {
-  const words = text?.split(",").filter((word): word is Word => Object.hasOwn(choices, word));
-  return words?.length ? words : undefined;
-}
-
-export function useIsFiltered(): boolean {
-  return Object.keys(useRoute().params).some((name) => name !== "tenant" && name !== "cursor");
-}
-
-export function Filters({ children }: { children: ReactNode }): ReactNode {
-  const { path, params } = useRoute();
-  const isFiltered = useIsFiltered();
-  return (
-    <div role="search" className="filters">
-      {children}
-      {isFiltered && <a href={href(path, { tenant: params.tenant })}>Clear filters</a>}
-    </div>
-  );
-}
-
-interface FilterProps {
-  label: string;
-  /** The address value that the filter shows and sets. */
-  param: string;
-}
-
-export function ChoiceFilter({ label, param, choices }: FilterProps & { choices: Choices<string> }): ReactNode {
-  const current = chosen(useRoute().params[param], choices) ?? [];
-  const words = Object.keys(choices);
+function Chips({ name, filter, counts }: { name: string; filter: ChipsFilter; counts?: Counts }): ReactNode {
+  const current = wordsOf(useRoute().params[name]);
+  const words = Object.keys(filter.choices);
   const toggle = (toggled: string): void => {
     const next = words.filter((word) => current.includes(word) !== (word === toggled));
-    navigate(hrefWith({ [param]: next.join(",") }));
+    navigate(hrefWith({ [name]: next.join(",") }));
   };
   return (
-    <div role="group" aria-label={label} className="field">
-      <span aria-hidden="true">{label}</span>
+    <div role="group" aria-label={filter.label} className="field">
+      <span aria-hidden="true">{filter.label}</span>
       <div className="chips">
         {words.map((word) => (
           <button key={word} aria-pressed={current.includes(word)} onClick={() => toggle(word)}>
             {toLabel(word)}
+            {counts && <span className="count"> {formatCount(counts[word] ?? 0)}</span>}
           </button>
         ))}
       </div>
@@ -52,50 +33,78 @@ export function ChoiceFilter({ label, param, choices }: FilterProps & { choices:
   );
 }
 
-export function SelectFilter({ label, param, choices }: FilterProps & { choices: Record<string, string> }): ReactNode {
-  const value = useRoute().params[param] ?? "";
+function Field({ name, filter, counts }: { name: string; filter: Filter; counts?: Counts }): ReactNode {
+  const value = String(readValue(filter, useRoute().params[name] ?? "") ?? "");
+  if (filter.kind === "chips") return <Chips name={name} filter={filter} counts={counts} />;
+  if (filter.kind !== "select" && filter.kind !== "time") return <TextField name={name} filter={filter} />;
+  const setTime = (text: string): void =>
+    navigate(hrefWith({ [name]: text && new Date(text).toISOString() }), { replace: value !== "" });
   return (
     <label className="field">
-      <span>{label}</span>
-      <select value={value} onChange={(event) => navigate(hrefWith({ [param]: event.target.value }))}>
-        <option value="">Any</option>
-        {Object.entries(choices).map(([word, text]) => (
-          <option key={word} value={word}>
-            {text}
-          </option>
-        ))}
-      </select>
+      <span>{filter.label}</span>
+      {filter.kind === "time" ? (
+        <input
+          type="datetime-local"
+          max="9999-12-31T23:59"
+          value={value && toLocalField(value)}
+          onChange={({ target }) => setTime(target.value)}
+        />
+      ) : (
+        <select value={value} onChange={({ target }) => navigate(hrefWith({ [name]: target.value }))}>
+          <option value="">{filter.unset ?? "Any"}</option>
+          {Object.entries(filter.choices).map(([word, text]) => (
+            <option key={word} value={word}>
+              {text}
+            </option>
+          ))}
+        </select>
+      )}
     </label>
   );
 }
 
-const typingPauseMs = 250;
+interface FilteredProps {
+  table: FilterTable;
+  counts?: Partial<Record<string, Counts>>;
+  /** The list. It is not shown while the address has a value that no field can show, since it would ignore that value. */
+  children: ReactNode;
+}
 
-/** An exact match applies on Enter or on leaving the field. A `search` also applies while the user types. */
-export function TextFilter({ label, param, search = false }: FilterProps & { search?: boolean }): ReactNode {
-  const value = useRoute().params[param] ?? "";
-  const [draft, setDraft] = useState(value);
-  useEffect(() => setDraft(value), [value]);
-  useEffect(() => {
-    if (!search || draft === value) return undefined;
-    const timer = setTimeout(() => navigate(hrefWith({ [param]: draft }), { replace: true }), typingPauseMs);
-    return () => clearTimeout(timer);
-  }, [search, draft, value, param]);
-  const apply = (): void => {
-    if (draft !== value) navigate(hrefWith({ [param]: draft }));
-  };
+export function Filtered({ table, counts, children }: FilteredProps): ReactNode {
+  const { path, params } = useRoute();
+  const { wrong, isFiltered } = readFilters(table, params);
+  const [showsAll, setShowsAll] = useState(false);
+  // A rare filter that has had a value stays, or it would vanish while its field is being cleared.
+  const [used] = useState(() => new Set<string>());
+  for (const name of Object.keys(params)) used.add(name);
+  const shown = Object.entries(table).filter(([name, { isRare }]) => showsAll || !isRare || used.has(name));
+  const bar = useRef<HTMLDivElement>(null);
+  useKeys({ "/": () => bar.current?.querySelector("input")?.focus() });
+  const [misfit] = wrong;
   return (
-    <label className="field">
-      <span>{label}</span>
-      <input
-        type="search"
-        placeholder={search ? "Part of a name" : "Exact match"}
-        spellCheck={false}
-        value={draft}
-        onChange={(event) => setDraft(event.target.value)}
-        onBlur={apply}
-        onKeyDown={(event) => event.key === "Enter" && apply()}
-      />
-    </label>
+    <>
+      <div role="search" className="filters" ref={bar}>
+        {shown.map(([name, filter]) => (
+          <Field key={name} name={name} filter={filter} counts={counts?.[name]} />
+        ))}
+        {shown.length < Object.keys(table).length && (
+          <button className="plain" onClick={() => setShowsAll(true)}>
+            More filters
+          </button>
+        )}
+        {isFiltered && <a href={href(path, { tenant: params.tenant })}>Clear filters</a>}
+      </div>
+      <div className="card">
+        {misfit ? (
+          <Empty
+            title={`The filter “${table[misfit]?.label}” cannot be “${reveal(shorten(params[misfit] ?? "", 80))}”`}
+          >
+            <a href={hrefWith({ [misfit]: null })}>Remove it from the address</a>
+          </Empty>
+        ) : (
+          children
+        )}
+      </div>
+    </>
   );
 }

@@ -1,4 +1,6 @@
-import { type ReactNode, useEffect, useId } from "react";
+import { type MouseEvent, type ReactNode, useEffect, useId } from "react";
+import { navigate } from "../app/route.js";
+import { asText, reveal, shorten, Text } from "./text.js";
 
 interface FrameProps {
   title: string;
@@ -6,21 +8,41 @@ interface FrameProps {
   children: ReactNode;
 }
 
+/** A longer title is cut, so that it leaves room for the page. */
+export const headingChars = 140;
+
 export function Page({ title, above, actions, children }: FrameProps & { above?: ReactNode }): ReactNode {
+  const heading = shorten(title, headingChars);
   useEffect(() => {
-    document.title = `${title} · Werkbank`;
-  }, [title]);
+    document.title = `${reveal(heading)} · Werkbank`;
+  }, [heading]);
   return (
     <>
       <div className="page-head">
         <div>
           {above && <p className="above">{above}</p>}
-          <h1>{title}</h1>
+          <h1>
+            <Text>{heading}</Text>
+          </h1>
         </div>
         <div className="actions">{actions}</div>
       </div>
       {children}
     </>
+  );
+}
+
+/** Leads back to a list as the reader left it. */
+export function BackLink({ to, children }: { to: string; children: string }): ReactNode {
+  const goBack = (event: MouseEvent): void => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    navigate(to, { isReturn: true });
+  };
+  return (
+    <a href={to} className="back" onClick={goBack}>
+      {children}
+    </a>
   );
 }
 
@@ -45,7 +67,7 @@ export function Facts({ facts }: { facts: Record<string, ReactNode> }): ReactNod
       {present.map(([name, value]) => (
         <div key={name}>
           <dt>{name}</dt>
-          <dd>{value}</dd>
+          <dd>{asText(value)}</dd>
         </div>
       ))}
     </dl>
@@ -56,13 +78,13 @@ export function Facts({ facts }: { facts: Record<string, ReactNode> }): ReactNod
 export function Verbatim({ text }: { text: string }): ReactNode {
   return (
     <pre className="verbatim" tabIndex={0}>
-      {text}
+      {reveal(text)}
     </pre>
   );
 }
 
 /** A scanner's address becomes a link only if it is http or https. */
-export function ExternalLink({ url, children }: { url: string | null | undefined; children: string }): ReactNode {
+export function ExternalLink({ url, children }: { url: string | null | undefined; children: ReactNode }): ReactNode {
   const parsed = url && URL.canParse(url) ? new URL(url) : undefined;
   if (parsed?.protocol !== "http:" && parsed?.protocol !== "https:") return children;
   return (

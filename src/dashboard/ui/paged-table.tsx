@@ -1,60 +1,103 @@
-import { useQuery } from "@tanstack/react-query";
+import { useQuery, type UseQueryResult } from "@tanstack/react-query";
 import { type ReactNode, useRef } from "react";
 import type { Page } from "../../contract/lists.js";
 import { hrefWith, navigate, useRoute } from "../app/route.js";
 import { refreshMs } from "../app/session.js";
+import { tabMemory } from "../app/tab-memory.js";
+import { useKeys } from "./keys.js";
 import { Loaded } from "./states.js";
 import { Table, type TableProps } from "./table.js";
 
-const pageSize = 50;
+export const pageSize = 50;
 
-/** Cursors only lead forward, so the way back is remembered for the pages that this tab has seen. */
-const cursorBefore = new Map<string, string | undefined>();
+/** Cursors only lead forward, so each page's address is remembered under that of the page after it. */
+const pageBefore = tabMemory<string>("pages", 200);
 
 interface Paging {
   limit: number;
   cursor: string | undefined;
 }
 
-interface PagedTableProps<Row, Filter> extends TableProps<Row> {
-  filter: Filter;
-  list: (input: Filter & Paging, options: { signal: AbortSignal }) => Promise<Page<Row>>;
-  empty: ReactNode;
-  refresh?: keyof typeof refreshMs;
-}
-
-/** One page of a list procedure. It never counts, so it costs the same however long the list is. */
-export function PagedTable<Row, Filter extends object>(props: PagedTableProps<Row, Filter>): ReactNode {
-  const { filter, list, empty, refresh = "normal", ...table } = props;
+/** The page of a list procedure that the address names. It costs the same however long the list is. */
+export function usePage<Row, Filter extends object>(
+  name: string,
+  filter: Filter,
+  list: (input: Filter & Paging, options: { signal: AbortSignal }) => Promise<Page<Row>>,
+  refresh: keyof typeof refreshMs = "normal",
+): UseQueryResult<Page<Row>> {
   const { cursor } = useRoute().params;
-  const frame = useRef<HTMLDivElement>(null);
-  const query = useQuery({
-    queryKey: [table.label, filter, cursor],
+  return useQuery({
+    queryKey: [name, filter, cursor],
     queryFn: ({ signal }) => list({ ...filter, limit: pageSize, cursor }, { signal }),
     refetchInterval: refreshMs[refresh],
   });
-  const next = query.data?.next_cursor;
-  const turnTo = (to: string | undefined): void => {
-    navigate(hrefWith({ cursor: to }));
+}
+
+interface RowsProps<Row> extends TableProps<Row> {
+  empty: ReactNode;
+}
+
+function Rows<Row>({ page, empty, ...table }: RowsProps<Row> & { page: Page<Row> }): ReactNode {
+  return page.items.length > 0 ? <Table {...table} rows={page.items} /> : empty;
+}
+
+/** The frame of a list: its buttons for pages, and the keys that move between its rows. */
+function Paged({ next, children }: { next: string | null | undefined; children: ReactNode }): ReactNode {
+  const { cursor, page = "1" } = useRoute().params;
+  const frame = useRef<HTMLDivElement>(null);
+  const number = Number(page) || 1;
+  const turnTo = (address: string): void => {
+    navigate(address);
     frame.current?.focus({ preventScroll: true });
     frame.current?.scrollIntoView();
   };
-  const forward = (to: string): void => {
-    cursorBefore.set(to, cursor);
-    turnTo(to);
+  const forward = (): void => {
+    const address = hrefWith({ cursor: next, page: String(number + 1) });
+    pageBefore.set(address, location.hash);
+    turnTo(address);
   };
+  const move = (step: number): void => {
+    const rows = [...(frame.current?.querySelectorAll("tbody tr") ?? [])];
+    const index = rows.findIndex((row) => row.contains(document.activeElement));
+    rows[Math.max(0, index + step)]?.querySelector<HTMLElement>(".main a")?.focus();
+  };
+  useKeys({
+    j: () => move(1),
+    k: () => move(-1),
+    x: () => document.activeElement?.closest("tr")?.querySelector<HTMLElement>(".check input")?.click(),
+  });
+  const previous = number === 2 ? hrefWith({}) : pageBefore.get(location.hash);
   return (
     <div className="paged" ref={frame} tabIndex={-1}>
-      <Loaded query={query}>{({ items }) => (items.length > 0 ? <Table {...table} rows={items} /> : empty)}</Loaded>
+      {children}
       {(cursor || next) && (
         <nav className="pager" aria-label="Pages">
-          {cursor && <button onClick={() => turnTo(undefined)}>First</button>}
-          {cursor && cursorBefore.has(cursor) && (
-            <button onClick={() => turnTo(cursorBefore.get(cursor))}>Previous</button>
-          )}
-          {next && <button onClick={() => forward(next)}>Next</button>}
+          <span className="muted">Page {number}</span>
+          {cursor && number !== 2 && <button onClick={() => turnTo(hrefWith({}))}>First</button>}
+          {cursor && previous && <button onClick={() => turnTo(previous)}>Previous</button>}
+          {next && <button onClick={forward}>Next</button>}
         </nav>
       )}
     </div>
+  );
+}
+
+export function PagedTable<Row>({ query, ...rows }: RowsProps<Row> & { query: UseQueryResult<Page<Row>> }): ReactNode {
+  return (
+    <Paged next={query.data?.next_cursor}>
+      <Loaded query={query}>{(page) => <Rows {...rows} page={page} />}</Loaded>
+    </Paged>
+  );
+}
+
+/** Pages through a list that was fetched whole, so that it could be sorted or searched here. */
+export function WholeTable<Row>({ all, ...rows }: RowsProps<Row> & { all: Row[] }): ReactNode {
+  const start = Number(useRoute().params.cursor) || 0;
+  const end = start + pageSize;
+  const page = { items: all.slice(start, end), next_cursor: end < all.length ? String(end) : null };
+  return (
+    <Paged next={page.next_cursor}>
+      <Rows {...rows} page={page} />
+    </Paged>
   );
 }

@@ -1,6 +1,7 @@
 import type { UseQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import { toWerkbankError } from "../../client/errors.js";
+import { isOutage, reasonOf } from "../app/server.js";
+import { reveal } from "./text.js";
 
 export function Empty({ title, children }: { title: string; children?: ReactNode }): ReactNode {
   return (
@@ -11,36 +12,33 @@ export function Empty({ title, children }: { title: string; children?: ReactNode
   );
 }
 
-export function Failure({ what, error, retry }: { what: string; error: unknown; retry?: () => unknown }): ReactNode {
-  if (!error) return null;
-  return (
-    <div role="alert" className="notice bad">
-      <p>
-        <strong>{what}:</strong> {toWerkbankError(error).message}
-      </p>
-      {retry && <button onClick={() => void retry()}>Try again</button>}
-    </div>
-  );
-}
-
 interface LoadedProps<Data> {
   query: UseQueryResult<Data>;
   children: (data: Data) => ReactNode;
 }
 
-/** A query's data, or why there is none. When a refresh fails, the last reply stays on screen under a warning. */
+/**
+ * A query's data, or why there is none. When a refresh fails, the last reply stays on screen.
+ * An outage concerns the whole page, so `Notices` tells of it once.
+ */
 export function Loaded<Data>({ query, children }: LoadedProps<Data>): ReactNode {
-  const { data, error, refetch } = query;
-  if (data === undefined && !error) {
-    return (
-      <div role="status" className="loading">
-        Loading…
-      </div>
-    );
-  }
+  const { data, error, errorUpdateCount, refetch } = query;
+  const isRefused = error !== null && !isOutage(error);
   return (
     <>
-      <Failure what={data === undefined ? "Could not load" : "Out of date"} error={error} retry={refetch} />
+      {isRefused && (
+        <div role="alert" className="notice bad">
+          <p>
+            <strong>{data === undefined ? "Could not load" : "Out of date"}:</strong> {reveal(reasonOf(error))}
+          </p>
+          <button onClick={() => void refetch()}>Try again</button>
+        </div>
+      )}
+      {data === undefined && !isRefused && (
+        <div role="status" className="loading">
+          {errorUpdateCount > 0 ? "Waiting for the server…" : "Loading…"}
+        </div>
+      )}
       {data !== undefined && children(data)}
     </>
   );

@@ -1,10 +1,16 @@
 import type { ReactNode } from "react";
+import { asText } from "./text.js";
 
 export interface Column<Row> {
   name: string;
   cell: (row: Row) => ReactNode;
-  /** `main` takes the spare width, and heads the row on a narrow screen. `tight` and `number` never wrap. */
-  kind?: "main" | "tight" | "number";
+  /**
+   * `main` takes the spare width, and heads the row on a narrow screen. `tight`, `number` and `tally` never wrap.
+   * On a narrow screen, `wide` has a line of its own.
+   */
+  kind?: "main" | "tight" | "number" | "check" | "tally" | "wide";
+  /** Shown in place of the name. */
+  head?: ReactNode;
   hidden?: boolean;
 }
 
@@ -20,9 +26,9 @@ export function Table<Row>({ label, columns, keyOf, rows }: TableProps<Row> & { 
     <table aria-label={label}>
       <thead>
         <tr>
-          {shown.map(({ name, kind }) => (
+          {shown.map(({ name, kind, head }) => (
             <th key={name} scope="col" className={kind}>
-              {name}
+              {head ?? name}
             </th>
           ))}
         </tr>
@@ -32,7 +38,7 @@ export function Table<Row>({ label, columns, keyOf, rows }: TableProps<Row> & { 
           <tr key={JSON.stringify(keyOf(row))}>
             {shown.map(({ name, kind, cell }) => (
               <td key={name} className={kind} data-label={name}>
-                {cell(row)}
+                {asText(cell(row))}
               </td>
             ))}
           </tr>
@@ -44,5 +50,5 @@ export function Table<Row>({ label, columns, keyOf, rows }: TableProps<Row> & { 
 
 /** A second, quieter line in a cell. */
 export function Note({ children }: { children: ReactNode }): ReactNode {
-  return children ? <span className="note">{children}</span> : null;
+  return children ? <span className="note">{asText(children)}</span> : null;
 }

@@ -1,4 +1,5 @@
 import { type ReactNode, useSyncExternalStore } from "react";
+import { serverNow } from "../app/server.js";
 import { formatDuration, secondsBetween } from "./format.js";
 
 function subscribe(listener: () => void): () => void {
@@ -6,18 +7,60 @@ function subscribe(listener: () => void): () => void {
   return () => clearInterval(timer);
 }
 
-/** The time, to the second. It moves on even while the server's replies stay the same. */
-export function useNow(): number {
-  return useSyncExternalStore(subscribe, () => Math.floor(Date.now() / 1000) * 1000);
+/** The server's time, rounded down to `stepMs`. It moves on even while the server's replies stay the same. */
+export function useNow(stepMs = 1000): number {
+  return useSyncExternalStore(subscribe, () => Math.floor(serverNow() / stepMs) * stepMs);
 }
 
-export function Time({ at }: { at: string }): ReactNode {
+const minutes = { hour: "numeric", minute: "2-digit" } as const;
+const formats = {
+  clock: new Intl.DateTimeFormat(undefined, minutes),
+  thisYear: new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...minutes }),
+  otherYear: new Intl.DateTimeFormat(undefined, { year: "numeric", month: "short", day: "numeric", ...minutes }),
+  exact: new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" }),
+};
+
+export const { timeZone } = formats.clock.resolvedOptions();
+
+/** As a `datetime-local` field writes it. Its first ten characters suit a `date` field. */
+export function toLocalField(at: string | number): string {
+  const date = new Date(at);
+  const pad = (part: number, digits = 2): string => String(part).padStart(digits, "0");
+  const day = `${pad(date.getFullYear(), 4)}-${pad(date.getMonth() + 1)}-${pad(date.getDate())}`;
+  return `${day}T${pad(date.getHours())}:${pad(date.getMinutes())}`;
+}
+
+const nearDays: Partial<Record<number, string>> = { [-1]: "Yesterday", 0: "Today", 1: "Tomorrow" };
+
+function clockTime(at: string, now: number): string {
+  const dayOf = (time: string | number): number => Date.parse(toLocalField(time).slice(0, 10)) / 86_400_000;
+  const date = new Date(at);
+  const day = nearDays[dayOf(at) - dayOf(now)];
+  if (day) return `${day} ${formats.clock.format(date)}`;
+  return formats[date.getFullYear() === new Date(now).getFullYear() ? "thisYear" : "otherYear"].format(date);
+}
+
+/** A clock time in the reader's zone. An `exact` one also has the date, the seconds and the zone's name. */
+export function Time({ at, exact = false }: { at: string; exact?: boolean }): ReactNode {
+  const now = useNow(60_000);
+  return <time dateTime={at}>{exact ? formats.exact.format(new Date(at)) : clockTime(at, now)}</time>;
+}
+
+/** Such as "in 1 d 22 h". */
+export function Distance({ at }: { at: string }): ReactNode {
   const ago = secondsBetween(at, useNow());
-  const span = formatDuration(Math.abs(ago), 1);
-  const text = Math.abs(ago) < 5 ? "now" : ago > 0 ? `${span} ago` : `in ${span}`;
+  const span = formatDuration(Math.abs(ago), Math.abs(ago) < 3600 ? 1 : 2);
+  return Math.abs(ago) < 5 ? "just now" : ago > 0 ? `${span} ago` : `in ${span}`;
+}
+
+/** A clock time, and below it how far off that is. */
+export function TimeAndDistance({ at }: { at: string }): ReactNode {
   return (
-    <time dateTime={at} title={at}>
-      {text}
-    </time>
+    <>
+      <Time at={at} />
+      <span className="note">
+        <Distance at={at} />
+      </span>
+    </>
   );
 }

@@ -1,20 +1,49 @@
 import type { ReactNode } from "react";
 import type { FindingRecord } from "../../contract/index.js";
-import { useHref, useRoute } from "../app/route.js";
+import { type href, useHref, useRoute } from "../app/route.js";
 import { useSession } from "../app/session.js";
 import type { Column } from "../ui/table.js";
+import { shorten, Text } from "../ui/text.js";
 
-export function JobLink({ tenant, id }: { tenant: string; id: string }): ReactNode {
-  return <a href={useHref()(["jobs", tenant, id])}>{id}</a>;
+export type FindingRef = Pick<FindingRecord, "tenant" | "target_id" | "kind" | "fingerprint">;
+
+export function refOf({ tenant, target_id, kind, fingerprint }: FindingRef): FindingRef {
+  return { tenant, target_id, kind, fingerprint };
 }
 
-export function FindingLink({ finding }: { finding: FindingRecord }): ReactNode {
-  const { tenant, target_id, kind, fingerprint, title } = finding;
-  return <a href={useHref()(["findings", tenant, target_id, kind, fingerprint])}>{title}</a>;
+export function keyOfFinding({ tenant, target_id, kind, fingerprint }: FindingRef): string[] {
+  return [tenant, target_id, kind, fingerprint];
+}
+
+/** `preview` is the id of a preview, whose findings are its own and not the target's. */
+export function findingHref(link: typeof href, finding: FindingRef, preview?: string): string {
+  return link(["findings", ...keyOfFinding(finding)], { preview });
+}
+
+export function JobLink({ tenant, id, children }: { tenant: string; id: string; children?: ReactNode }): ReactNode {
+  return <a href={useHref()(["jobs", tenant, id])}>{children ?? <Text>{id}</Text>}</a>;
+}
+
+export function FindingLink({
+  finding,
+  preview,
+}: {
+  finding: FindingRef & { title: string };
+  preview?: string;
+}): ReactNode {
+  return (
+    <a href={findingHref(useHref(), finding, preview)}>
+      <Text>{shorten(finding.title, 140)}</Text>
+    </a>
+  );
 }
 
 export function TargetLink({ tenant, target_id }: { tenant: string; target_id: string }): ReactNode {
-  return <a href={useHref()(["findings"], { tenant, target_id, status: "open" })}>{target_id}</a>;
+  return (
+    <a href={useHref()(["findings"], { tenant, target_id, status: "open" })}>
+      <Text>{target_id}</Text>
+    </a>
+  );
 }
 
 /** The one tenant that the view is about, if it is about one. */
@@ -24,6 +53,6 @@ export function useTenant(): string | undefined {
 }
 
 /** A column that is shown only where rows may come from several tenants. */
-export function useTenantColumn<Row>(cell: (row: Row) => string): Column<Row> {
+export function useTenantColumn<Row>(cell: (row: Row) => string | null): Column<Row> {
   return { name: "Tenant", cell, hidden: useTenant() !== undefined };
 }

@@ -1,82 +1,125 @@
-import type { ReactNode } from "react";
+import { type ReactNode, useState } from "react";
+import { allPages } from "../../client/pages.js";
 import type { SbomRecord } from "../../contract/index.js";
 import { exportSbom } from "../../exports/index.js";
-import { useRoute } from "../app/route.js";
+import { useHref, useRoute } from "../app/route.js";
 import { useSession } from "../app/session.js";
+import { SeverityBadge, severities } from "../ui/badge.js";
 import { Download } from "../ui/download.js";
-import { Filters, TextFilter, useIsFiltered } from "../ui/filters.js";
+import { type FilterTable, fold, readFilters } from "../ui/filter-values.js";
+import { Filtered } from "../ui/filters.js";
 import { formatCount } from "../ui/format.js";
-import { ExternalLink, Page } from "../ui/layout.js";
-import { PagedTable } from "../ui/paged-table.js";
+import { Page } from "../ui/layout.js";
+import { PagedTable, usePage } from "../ui/paged-table.js";
 import { Empty } from "../ui/states.js";
 import { type Column, Note } from "../ui/table.js";
+import { Text } from "../ui/text.js";
 import { TargetLink, useTenant, useTenantColumn } from "./links.js";
+import { useScopeNames, useTargetNames } from "./whole-lists.js";
 
-const vulnerabilitiesShown = 6;
+const shownAtFirst = 3;
+
+const nameOf = ({ group, name }: SbomRecord): string => (group ? `${group}/${name}` : name);
+
+/** A report may give any word as a severity. One that is unknown sorts last. */
+function rankOf(severity: string | null | undefined): number {
+  const rank = severities.findIndex((known) => known === fold(severity ?? ""));
+  return rank < 0 ? severities.length : rank;
+}
 
 function Vulnerabilities({ entry }: { entry: SbomRecord }): ReactNode {
-  const known = entry.known_vulnerabilities;
-  const rest = known.length - vulnerabilitiesShown;
+  const link = useHref();
+  const [showsAll, setShowsAll] = useState(false);
+  const { tenant, target_id, version } = entry;
+  const known = entry.known_vulnerabilities.toSorted((a, b) => rankOf(a.severity) - rankOf(b.severity));
+  const critical = known.filter(({ severity }) => rankOf(severity) === 0).length;
+  const shown = showsAll ? known : known.slice(0, Math.max(shownAtFirst, critical));
+  const about = { tenant, target_id, package: version ? `${nameOf(entry)}@${version}` : nameOf(entry) };
   return (
-    <span className="tags">
-      {known.slice(0, vulnerabilitiesShown).map(({ id, url }, index) => (
-        <code key={index}>
-          <ExternalLink url={url}>{id}</ExternalLink>
-        </code>
-      ))}
-      {rest > 0 && <span className="muted">and {formatCount(rest)} more in the export</span>}
-    </span>
+    <ul className="vulnerabilities">
+      {shown.map(({ id, severity }, index) => {
+        const word = severities[rankOf(severity)];
+        return (
+          <li key={index}>
+            {word ? <SeverityBadge severity={word} /> : <span className="badge neutral">Unrated</span>}
+            <a href={link(["findings"], { ...about, search: id })}>
+              <Text>{id}</Text>
+            </a>
+          </li>
+        );
+      })}
+      {shown.length < known.length && (
+        <li>
+          <button className="plain" onClick={() => setShowsAll(true)}>
+            Show {formatCount(known.length - shown.length)} more
+          </button>
+        </li>
+      )}
+    </ul>
   );
 }
 
+const filters = {
+  name: { kind: "search", label: "Package", hint: "Part of a name" },
+  version: { kind: "text", label: "Version" },
+  target_id: { kind: "text", label: "Target", useNames: useTargetNames },
+  scope: { kind: "text", label: "Scope", useNames: useScopeNames },
+} satisfies FilterTable;
+
 export function SbomPage(): ReactNode {
   const { client } = useSession();
-  const { name, target_id, scope } = useRoute().params;
-  const filter = { tenant: useTenant(), name, target_id, scope };
+  const { values, isFiltered } = readFilters(filters, useRoute().params);
+  const filter = { tenant: useTenant(), ...values };
+  const query = usePage("sbom", filter, (input, options) => client.sbom.list.query(input, options), "slow");
   const columns: Column<SbomRecord>[] = [
     {
       name: "Package",
       kind: "main",
       cell: (entry) => (
         <>
-          <strong>{entry.group ? `${entry.group}/${entry.name}` : entry.name}</strong>
+          <strong>
+            <Text>{nameOf(entry)}</Text>
+          </strong>
           <Note>{entry.purl}</Note>
         </>
       ),
     },
     { name: "Version", cell: ({ version }) => version },
-    { name: "Licence", cell: ({ license }) => license },
     {
       name: "Vulnerabilities",
+      kind: "wide",
       cell: (entry) => entry.known_vulnerabilities.length > 0 && <Vulnerabilities entry={entry} />,
     },
+    { name: "Licence", cell: ({ license }) => license },
     useTenantColumn(({ tenant }) => tenant),
     { name: "Target", cell: (entry) => <TargetLink tenant={entry.tenant} target_id={entry.target_id} /> },
     { name: "Scope", cell: (entry) => entry.scope },
   ];
-  const empty = useIsFiltered() ? (
+  const empty = isFiltered ? (
     <Empty title="No package matches these filters" />
   ) : (
     <Empty title="No packages yet">They appear when a job reports an SBOM.</Empty>
   );
+  const write = (entries: AsyncIterable<SbomRecord>): AsyncIterable<string> => {
+    const { tenant, target_id, scope } = filter;
+    const findings = allPages((paging) =>
+      client.findings.list.query({ tenant, target_id, scope, kind: "finding", ...paging }),
+    );
+    return exportSbom(entries, { target: target_id, findings });
+  };
   const download = (
     <Download
-      formats={[{ label: "Export CycloneDX", fileName: "sbom.cdx.json", write: exportSbom }]}
+      verb="Export"
+      formats={[{ label: "CycloneDX", fileName: "sbom.cdx.json", write }]}
       list={(paging, options) => client.sbom.list.query({ ...filter, ...paging }, options)}
     />
   );
   return (
     <Page title="SBOM" actions={download}>
-      <Filters>
-        <TextFilter label="Package" param="name" search />
-        <TextFilter label="Target" param="target_id" />
-        <TextFilter label="Scope" param="scope" />
-      </Filters>
-      <div className="card">
+      <Filtered table={filters}>
         <PagedTable
           label="Packages"
-          filter={filter}
-          list={(input, options) => client.sbom.list.query(input, options)}
+          query={query}
           columns={columns}
           keyOf={(row) => [
             row.tenant,
@@ -84,14 +127,12 @@ export function SbomPage(): ReactNode {
             row.scope,
             row.purl,
             row.package_manager,
-            row.group,
-            row.name,
+            nameOf(row),
             row.version,
           ]}
           empty={empty}
-          refresh="slow"
         />
-      </div>
+      </Filtered>
     </Page>
   );
 }

@@ -1,85 +1,153 @@
-import { useMutation } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import type { ScheduleRecord } from "../../contract/index.js";
+import { useHref, useRoute } from "../app/route.js";
 import { useSession } from "../app/session.js";
-import { Status } from "../ui/badge.js";
+import { jobTones, Status } from "../ui/badge.js";
 import { ConfirmButton } from "../ui/confirm.js";
+import { type FilterTable, readFilters } from "../ui/filter-values.js";
+import { Filtered } from "../ui/filters.js";
+import { plural } from "../ui/format.js";
 import { Page } from "../ui/layout.js";
-import { PagedTable } from "../ui/paged-table.js";
-import { Empty, Failure } from "../ui/states.js";
+import { useAction } from "../ui/notices.js";
+import { WholeTable } from "../ui/paged-table.js";
+import { Empty, Loaded } from "../ui/states.js";
 import { type Column, Note } from "../ui/table.js";
-import { Time } from "../ui/time.js";
-import { JobLink, useTenant, useTenantColumn } from "./links.js";
+import { Text } from "../ui/text.js";
+import { Time, TimeAndDistance } from "../ui/time.js";
+import { JobLink, useTenantColumn } from "./links.js";
+import { useSchedules } from "./whole-lists.js";
+
+/** What is wrong with a schedule, if anything is. */
+export function troubleOf(schedule: ScheduleRecord): string | undefined {
+  const { paused, error, last_status, last_run_at, last_skipped_at, skipped_slots } = schedule;
+  if (paused) return undefined;
+  if (error) return `It cannot fire: ${error}`;
+  if (last_status === "failed" || last_status === "expired") return `Its last run ${last_status}`;
+  if (last_status === "succeeded" || last_status === "cancelled") return undefined;
+  const isSkipping =
+    last_skipped_at !== null && Date.parse(last_skipped_at) >= Date.parse(last_run_at ?? last_skipped_at);
+  return isSkipping
+    ? `It is skipping, since its last run has not ended (${plural(skipped_slots, "slot")} in all)`
+    : undefined;
+}
+
+function Name({ schedule }: { schedule: ScheduleRecord }): ReactNode {
+  const { name, job, jobs } = schedule;
+  const trouble = troubleOf(schedule);
+  return (
+    <>
+      <strong>
+        <Text>{name}</Text>
+      </strong>
+      <Note>{`${jobs.length > 1 ? `A chain of ${jobs.length} jobs` : job.type} on ${job.target_id}`}</Note>
+      {trouble && (
+        <span className="note whole bad">
+          <Text>{trouble}</Text>
+        </span>
+      )}
+    </>
+  );
+}
+
+function LastRun({ schedule }: { schedule: ScheduleRecord }): ReactNode {
+  const { tenant, last_job_id, last_status, last_run_at } = schedule;
+  if (!last_job_id) return <span className="muted">None yet</span>;
+  return (
+    <>
+      {last_status && (
+        <JobLink tenant={tenant} id={last_job_id}>
+          <Status word={last_status} tone={jobTones[last_status]} />
+        </JobLink>
+      )}
+      <Note>{last_run_at && <Time at={last_run_at} />}</Note>
+    </>
+  );
+}
 
 // There is no button to pause: that takes the whole job, and a listed one lacks its secrets.
-export function SchedulesPage(): ReactNode {
-  const { client, canOperate } = useSession();
-  const remove = useMutation({
-    mutationFn: ({ tenant, name }: ScheduleRecord) => client.schedules.delete.mutate({ tenant, name }),
+function Actions({ schedule: { tenant, name } }: { schedule: ScheduleRecord }): ReactNode {
+  const { client } = useSession();
+  const link = useHref();
+  const run = useAction("Could not run it", async () => {
+    const { job_ids } = await client.schedules.run.mutate({ tenant, name });
+    const [first] = job_ids;
+    const made = `${name} made ${plural(job_ids.length, "job")}.`;
+    return { text: made, link: first === undefined ? undefined : { to: link(["jobs", tenant, first]), label: "Open" } };
   });
+  const remove = useAction("Could not delete", async () => {
+    await client.schedules.delete.mutate({ tenant, name });
+    return { text: `Deleted the schedule ${name}.` };
+  });
+  return (
+    <div className="actions unbroken">
+      <button aria-disabled={run.isPending} onClick={() => run.run()}>
+        Run now
+      </button>
+      <ConfirmButton
+        label="Delete"
+        question={`Delete the schedule ${name}? The jobs it has made stay.`}
+        onConfirm={remove.run}
+      />
+    </div>
+  );
+}
+
+const filters = {
+  show: { kind: "select", label: "Show", unset: "All schedules", choices: { troubled: "Failing or skipping" } },
+} satisfies FilterTable;
+
+export function SchedulesPage(): ReactNode {
+  const { canOperate } = useSession();
+  const query = useSchedules();
+  const { isFiltered } = readFilters(filters, useRoute().params);
   const columns: Column<ScheduleRecord>[] = [
-    {
-      name: "Schedule",
-      kind: "main",
-      cell: ({ name, job }) => (
-        <>
-          <strong>{name}</strong>
-          <Note>{`${job.type} of ${job.target_id}`}</Note>
-        </>
-      ),
-    },
+    { name: "Schedule", kind: "main", cell: (schedule) => <Name schedule={schedule} /> },
     useTenantColumn(({ tenant }) => tenant),
     {
       name: "When",
       cell: ({ cron, timezone }) => (
-        <span>
+        <>
           <code>{cron}</code>
           <Note>{timezone}</Note>
-        </span>
+        </>
       ),
     },
-    { name: "Overlap", kind: "tight", cell: ({ overlap }) => overlap },
     {
       name: "Next run",
       kind: "tight",
       cell: ({ paused, next_run_at }) =>
-        paused ? <Status word="paused" tone="warn" /> : next_run_at && <Time at={next_run_at} />,
+        paused ? <Status word="paused" tone="warn" /> : next_run_at && <TimeAndDistance at={next_run_at} />,
     },
+    { name: "Last run", kind: "tight", cell: (schedule) => <LastRun schedule={schedule} /> },
     {
-      name: "Last job",
-      cell: ({ tenant, last_job_id }) => last_job_id && <JobLink tenant={tenant} id={last_job_id} />,
+      name: "Last success",
+      kind: "tight",
+      cell: ({ last_success_at: at }) => (at ? <TimeAndDistance at={at} /> : <span className="muted">Never</span>),
     },
-    {
-      name: "Actions",
-      kind: "number",
-      hidden: !canOperate,
-      cell: (schedule) => (
-        <ConfirmButton
-          label="Delete"
-          question={`Delete the schedule ${schedule.name}? The jobs it has made stay.`}
-          disabled={remove.isPending}
-          onConfirm={() => remove.mutate(schedule)}
-        />
-      ),
-    },
+    { name: "Actions", kind: "wide", hidden: !canOperate, cell: (schedule) => <Actions schedule={schedule} /> },
   ];
+  const empty = isFiltered ? (
+    <Empty title="No schedule is failing or skipping" />
+  ) : (
+    <Empty title="No schedules yet">
+      Add one with <code>werkbank schedules put</code>.
+    </Empty>
+  );
   return (
     <Page title="Schedules">
-      <Failure what="Could not delete" error={remove.error} />
-      <div className="card">
-        <PagedTable
-          label="Schedules"
-          filter={{ tenant: useTenant() }}
-          list={(input, options) => client.schedules.list.query(input, options)}
-          columns={columns}
-          keyOf={({ tenant, name }) => [tenant, name]}
-          empty={
-            <Empty title="No schedules yet">
-              Add one with <code>werkbank schedules put</code>.
-            </Empty>
-          }
-        />
-      </div>
+      <Filtered table={filters}>
+        <Loaded query={query}>
+          {(schedules) => (
+            <WholeTable
+              label="Schedules"
+              all={isFiltered ? schedules.filter(troubleOf) : schedules}
+              columns={columns}
+              keyOf={({ tenant, name }) => [tenant, name]}
+              empty={empty}
+            />
+          )}
+        </Loaded>
+      </Filtered>
     </Page>
   );
 }

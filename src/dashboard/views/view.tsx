@@ -1,6 +1,7 @@
 import type { ReactNode } from "react";
 import { Page } from "../ui/layout.js";
 import { Empty } from "../ui/states.js";
+import { ActivityPage } from "./activity.js";
 import { FindingPage } from "./findings/finding.js";
 import { FindingsPage } from "./findings/findings.js";
 import { JobPage } from "./jobs/job.js";
@@ -9,6 +10,7 @@ import { OverviewPage } from "./overview/overview.js";
 import { RunnersPage } from "./runners.js";
 import { SbomPage } from "./sbom.js";
 import { SchedulesPage } from "./schedules.js";
+import { TargetsPage } from "./targets.js";
 
 /** The view at an address. `links.tsx` makes the addresses of the two detail views. */
 export function View({ path }: { path: string[] }): ReactNode {
@@ -17,6 +19,8 @@ export function View({ path }: { path: string[] }): ReactNode {
   if (tenant === undefined) {
     if (section === "jobs") return <JobsPage />;
     if (section === "findings") return <FindingsPage />;
+    if (section === "targets") return <TargetsPage />;
+    if (section === "activity") return <ActivityPage />;
     if (section === "sbom") return <SbomPage />;
     if (section === "runners") return <RunnersPage />;
     if (section === "schedules") return <SchedulesPage />;

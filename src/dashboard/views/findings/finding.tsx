@@ -1,52 +1,71 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import type { FindingRecord } from "../../../contract/index.js";
-import { useHref } from "../../app/route.js";
-import { refreshMs, useSession } from "../../app/session.js";
+import { navigate, useHref, useRoute } from "../../app/route.js";
+import { useSession } from "../../app/session.js";
 import { findingTones, SeverityBadge, Status } from "../../ui/badge.js";
-import { Card, ExternalLink, Facts, Page, Verbatim } from "../../ui/layout.js";
+import { useKeys } from "../../ui/keys.js";
+import { BackLink, Card, headingChars, Page, Verbatim } from "../../ui/layout.js";
+import { useAction } from "../../ui/notices.js";
 import { Empty, Loaded } from "../../ui/states.js";
+import { Prose, Text } from "../../ui/text.js";
 import { Time } from "../../ui/time.js";
-import { JobLink, TargetLink } from "../links.js";
+import { findingHref, type FindingRef, JobLink, refOf } from "../links.js";
+import { FindingFacts, Sources } from "./facts.js";
+import { History } from "./history.js";
 import { Triage } from "./triage.js";
+import { statusWords } from "./verdict.js";
+import { findingAt, type Walk, walkAt } from "./walk.js";
 
-type FindingRef = Pick<FindingRecord, "tenant" | "target_id" | "kind" | "fingerprint">;
-
-function placeFacts(finding: FindingRecord): Record<string, ReactNode> {
-  if (finding.kind === "dast") {
-    const { endpoint, method, parameter } = finding;
-    return { Endpoint: <ExternalLink url={endpoint}>{endpoint}</ExternalLink>, Method: method, Parameter: parameter };
-  }
-  return {
-    File: finding.file_path,
-    Line: finding.line_number,
-    Component: finding.component,
-    CVE: finding.cve,
-    "CVSS score": finding.cvss_score,
-    "Scan type": finding.scan_type,
-    Analysis: finding.analysis_state,
-  };
+interface BodyProps {
+  finding: FindingRecord;
+  /** The id of the preview that reported it, if it is shown as that preview's. */
+  preview: string | undefined;
 }
 
-function Body({ finding }: { finding: FindingRecord }): ReactNode {
+function State({ finding, preview }: BodyProps): ReactNode {
+  const { tenant, status, triaged_at, triaged_by, triage_status, triage_until, note, is_new } = finding;
+  const link = useHref();
+  return (
+    <section className="card state" aria-label="State">
+      <SeverityBadge severity={finding.severity} />
+      <Status word={status} tone={findingTones[status]} />
+      {preview && (
+        <p>
+          {is_new ? "New in" : "Reported by"} the preview <JobLink tenant={tenant} id={preview} />.{" "}
+          {!is_new && <a href={findingHref(link, finding)}>The target already has it.</a>}
+        </p>
+      )}
+      {triaged_at && triage_status && (
+        <p className="muted">
+          Triaged as {statusWords(triage_status)} by <Text>{triaged_by ?? ""}</Text> · <Time at={triaged_at} />
+          {triage_until && (
+            <>
+              , until <Time at={triage_until} />
+            </>
+          )}
+        </p>
+      )}
+      {note && <Prose className="quoted" text={note} />}
+    </section>
+  );
+}
+
+function Body({ finding, preview }: BodyProps): ReactNode {
   const { canOperate } = useSession();
-  const { tenant, target_id, status, description, remediation, triaged_at, note } = finding;
+  const { title, description, remediation } = finding;
   return (
     <>
-      <section className="card state" aria-label="State">
-        <SeverityBadge severity={finding.severity} />
-        <Status word={status} tone={findingTones[status]} />
-        {triaged_at && (
-          <p className="muted">
-            Triaged <Time at={triaged_at} /> by <bdi>{finding.triaged_by}</bdi>
-          </p>
-        )}
-        {note && <p className="quoted">{note}</p>}
-      </section>
+      <State finding={finding} preview={preview} />
       <div className="split">
         <div className="stack">
+          {title.length > headingChars && (
+            <Card title="Full title">
+              <Prose text={title} />
+            </Card>
+          )}
           <Card title="Description">
-            {description ? <p className="prose">{description}</p> : <Empty title="The scanner gave none" />}
+            {description ? <Prose text={description} /> : <p className="prose muted">The scanner gave none.</p>}
           </Card>
           {finding.kind === "dast" && finding.evidence && (
             <Card title="Evidence">
@@ -55,45 +74,70 @@ function Body({ finding }: { finding: FindingRecord }): ReactNode {
           )}
           {remediation && (
             <Card title="Remediation">
-              <p className="prose">{remediation}</p>
+              <Prose text={remediation} />
             </Card>
           )}
-          {canOperate && <Triage finding={finding} />}
+          {canOperate && !preview && <Triage finding={finding} />}
+          {!preview && <History findingRef={refOf(finding)} />}
         </div>
-        <Card title="Details">
-          <Facts
-            facts={{
-              Tenant: tenant,
-              Target: <TargetLink tenant={tenant} target_id={target_id} />,
-              ...placeFacts(finding),
-              Scanner: finding.scanner,
-              Rule: finding.rule_id,
-              CWE: finding.cwe,
-              Scope: finding.scope,
-              "First seen": <Time at={finding.first_seen_at} />,
-              "Last seen": <Time at={finding.last_seen_at} />,
-              "Last job": <JobLink tenant={tenant} id={finding.last_job_id} />,
-              Fingerprint: <code>{finding.fingerprint}</code>,
-            }}
-          />
-        </Card>
+        <div className="stack">
+          <FindingFacts finding={finding} />
+          <Sources finding={finding} />
+        </div>
       </div>
     </>
   );
 }
 
-export function FindingPage({ findingRef }: { findingRef: FindingRef }): ReactNode {
+function Steps({ walk, index, preview }: { walk: Walk; index: number; preview: string | undefined }): ReactNode {
   const { client } = useSession();
   const link = useHref();
-  const query = useQuery({
-    queryKey: ["finding", findingRef],
-    queryFn: async ({ signal }) => (await client.findings.list.query(findingRef, { signal })).items[0] ?? null,
-    refetchInterval: refreshMs.slow,
+  // The entry is replaced, so that Back still leads to the list.
+  const open = (ref: FindingRef): void => navigate(findingHref(link, ref, preview), { replace: true });
+  const beyond = useAction("Could not load the next finding", async (to: number) => {
+    const ref = await findingAt(client, walk, to);
+    if (ref) return open(ref);
+    return { text: `This is the ${to < 0 ? "first finding of the page" : "last finding of the list"}.` };
   });
+  // A step within the page is no action, so the offer to undo the last triage stays.
+  const run = (to: number): void => {
+    const ref = walk.refs[to];
+    return ref ? open(ref) : beyond.run(to);
+  };
+  useKeys({ j: () => run(index + 1), k: () => run(index - 1), u: () => navigate(walk.address, { isReturn: true }) });
   return (
-    <Page title={query.data?.title ?? "Finding"} above={<a href={link(["findings"], { status: "open" })}>Findings</a>}>
+    <span className="joined">
+      <button aria-label="Previous finding" aria-keyshortcuts="k" onClick={() => run(index - 1)}>
+        Previous <kbd>k</kbd>
+      </button>
+      <button aria-label="Next finding" aria-keyshortcuts="j" onClick={() => run(index + 1)}>
+        Next <kbd>j</kbd>
+      </button>
+    </span>
+  );
+}
+
+export function FindingPage({ findingRef }: { findingRef: FindingRef }): ReactNode {
+  const { client } = useSession();
+  const { preview } = useRoute().params;
+  const link = useHref();
+  const query = useQuery({
+    queryKey: ["finding", findingRef, preview],
+    queryFn: async ({ signal }) =>
+      (await client.findings.list.query({ ...findingRef, job_id: preview }, { signal })).items[0] ?? null,
+  });
+  const place = walkAt(findingRef);
+  const back = place?.walk.address ?? link(["findings"], { status: "open" });
+  return (
+    <Page
+      title={query.data?.title ?? "Finding"}
+      above={<BackLink to={back}>{place?.walk.query.job_id ? "Job" : "Findings"}</BackLink>}
+      actions={place && <Steps {...place} preview={preview} />}
+    >
       <Loaded query={query}>
-        {(finding) => (finding ? <Body finding={finding} /> : <Empty title="There is no such finding" />)}
+        {(finding) =>
+          finding ? <Body finding={finding} preview={preview} /> : <Empty title="There is no such finding" />
+        }
       </Loaded>
     </Page>
   );

@@ -1,105 +1,88 @@
+import { keepPreviousData, useQuery, type UseQueryResult } from "@tanstack/react-query";
 import type { ReactNode } from "react";
-import type { FindingRecord, InputOf } from "../../../contract/index.js";
-import { exportFindings, exportFormats } from "../../../exports/index.js";
+import type { FindingCounts } from "../../../contract/finding-records.js";
+import type { FindingRecord } from "../../../contract/index.js";
+import { type ExportFormat, exportFindings, exportFormats } from "../../../exports/index.js";
 import { useRoute } from "../../app/route.js";
-import { useSession } from "../../app/session.js";
-import { findingTones, SeverityBadge, severityTones, Status } from "../../ui/badge.js";
+import { refreshMs, useSession } from "../../app/session.js";
+import { findingTones, severities, severityTones } from "../../ui/badge.js";
 import { Download, type Format } from "../../ui/download.js";
-import { ChoiceFilter, chosen, Filters, TextFilter, useIsFiltered } from "../../ui/filters.js";
+import { type FilterTable, readFilters } from "../../ui/filter-values.js";
+import { Filtered } from "../../ui/filters.js";
 import { Page } from "../../ui/layout.js";
-import { PagedTable } from "../../ui/paged-table.js";
 import { Empty } from "../../ui/states.js";
-import { type Column, Note } from "../../ui/table.js";
-import { Time } from "../../ui/time.js";
-import { FindingLink, TargetLink, useTenant } from "../links.js";
+import { useTenant } from "../links.js";
+import { useScopeNames, useTargetNames } from "../whole-lists.js";
+import { FindingsTable } from "./table.js";
+import type { Where } from "./walk.js";
 
-type Filter = NonNullable<InputOf<"findings.list">>;
+const files: Record<ExportFormat, Omit<Format<FindingRecord>, "write">> = {
+  sarif: { label: "SARIF", fileName: "findings.sarif" },
+  csv: { label: "CSV", fileName: "findings.csv" },
+  json: { label: "JSON", fileName: "findings.json" },
+  "code-scanning": { label: "Code scanning", fileName: "findings.code-scanning.sarif" },
+};
 
 const formats = exportFormats.map((format): Format<FindingRecord> => ({
-  label: `Export ${format.toUpperCase()}`,
-  fileName: `findings.${format}`,
+  ...files[format],
   write: (findings) => exportFindings(format, findings),
 }));
 
-export function keyOfFinding({ tenant, target_id, kind, fingerprint }: FindingRecord): string[] {
-  return [tenant, target_id, kind, fingerprint];
-}
-
-function placeOf(finding: FindingRecord): string | null {
-  if (finding.kind === "dast") return `${finding.method ?? ""} ${finding.endpoint}`.trim();
-  const { file_path, line_number, component } = finding;
-  if (file_path === null) return component;
-  return line_number === null ? file_path : `${file_path}:${line_number}`;
-}
-
-export function FindingsExport({ filter }: { filter: Filter }): ReactNode {
+export function FindingsExport({ where }: { where: Where }): ReactNode {
   const { client } = useSession();
   return (
     <Download
+      verb="Export"
       formats={formats}
-      list={(paging, options) => client.findings.list.query({ ...filter, ...paging }, options)}
+      list={(paging, options) => client.findings.list.query({ ...where, ...paging }, options)}
     />
   );
 }
 
-export function FindingsTable({ filter, empty }: { filter: Filter; empty: ReactNode }): ReactNode {
+/** While other filters are being counted, the last counts stay, so that buttons which show them do not jump about. */
+export function useCounts(where: Where): UseQueryResult<FindingCounts> {
   const { client } = useSession();
-  const columns: Column<FindingRecord>[] = [
-    { name: "Severity", kind: "tight", cell: ({ severity }) => <SeverityBadge severity={severity} /> },
-    {
-      name: "Finding",
-      kind: "main",
-      cell: (finding) => (
-        <>
-          <FindingLink finding={finding} />
-          <Note>{placeOf(finding)}</Note>
-        </>
-      ),
-    },
-    { name: "Status", kind: "tight", cell: ({ status }) => <Status word={status} tone={findingTones[status]} /> },
-    { name: "Tenant", cell: ({ tenant }) => tenant, hidden: filter.tenant != null },
-    { name: "Target", cell: ({ tenant, target_id }) => <TargetLink tenant={tenant} target_id={target_id} /> },
-    { name: "Scanner", cell: ({ scanner }) => scanner },
-    { name: "Last seen", kind: "number", cell: ({ last_seen_at }) => <Time at={last_seen_at} /> },
-  ];
-  return (
-    <PagedTable
-      label="Findings"
-      filter={filter}
-      list={(input, options) => client.findings.list.query(input, options)}
-      columns={columns}
-      keyOf={keyOfFinding}
-      empty={empty}
-      refresh="slow"
-    />
-  );
+  return useQuery({
+    queryKey: ["counts", where],
+    queryFn: ({ signal }) => client.findings.count.query(where, { signal }),
+    placeholderData: keepPreviousData,
+    refetchInterval: refreshMs.slow,
+  });
 }
+
+const filters = {
+  search: { kind: "search", label: "Search", hint: "CVE, title, package or path" },
+  target_id: { kind: "text", label: "Target", useNames: useTargetNames },
+  order: { kind: "select", label: "Order", unset: "Worst first", choices: { newest: "Newest first" } },
+  severity: { kind: "chips", label: "Severity", choices: severityTones },
+  status: { kind: "chips", label: "Status", choices: findingTones },
+  scanner: { kind: "text", label: "Scanner", isRare: true },
+  scope: { kind: "text", label: "Scope", useNames: useScopeNames, isRare: true },
+  package: { kind: "text", label: "Package", isRare: true },
+  since: { kind: "time", label: "First seen since", isRare: true },
+} satisfies FilterTable;
 
 export function FindingsPage(): ReactNode {
-  const { params } = useRoute();
-  const filter: Filter = {
-    tenant: useTenant(),
-    severity: chosen(params.severity, severityTones),
-    status: chosen(params.status, findingTones),
-    target_id: params.target_id,
-    scanner: params.scanner,
-  };
-  const empty = useIsFiltered() ? (
+  const { values, wrong, isFiltered } = readFilters(filters, useRoute().params);
+  const { order = "severity", ...chosen } = values;
+  const where = { tenant: useTenant(), ...chosen };
+  // Each severity's button shows what it would add, so the count leaves that filter out.
+  const { data: counts, isPlaceholderData } = useCounts({ ...where, severity: undefined });
+  const counted = where.severity?.length ? [...new Set(where.severity)] : severities;
+  const total =
+    counts && !isPlaceholderData ? counted.reduce((sum, one) => sum + counts.severities[one], 0) : undefined;
+  const empty = isFiltered ? (
     <Empty title="No finding matches these filters" />
   ) : (
-    <Empty title="No findings yet">They appear when a job reports them.</Empty>
+    <Empty title="No findings yet">
+      They appear when a job reports them, or after <code>werkbank findings import</code>.
+    </Empty>
   );
   return (
-    <Page title="Findings" actions={<FindingsExport filter={filter} />}>
-      <Filters>
-        <ChoiceFilter label="Severity" param="severity" choices={severityTones} />
-        <ChoiceFilter label="Status" param="status" choices={findingTones} />
-        <TextFilter label="Target" param="target_id" />
-        <TextFilter label="Scanner" param="scanner" />
-      </Filters>
-      <div className="card">
-        <FindingsTable filter={filter} empty={empty} />
-      </div>
+    <Page title="Findings" actions={wrong.length === 0 && <FindingsExport where={where} />}>
+      <Filtered table={filters} counts={{ severity: counts?.severities }}>
+        <FindingsTable where={where} order={order} total={total} empty={empty} />
+      </Filtered>
     </Page>
   );
 }

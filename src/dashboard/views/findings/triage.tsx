@@ -1,63 +1,100 @@
-import { useMutation } from "@tanstack/react-query";
+import { useQueryClient } from "@tanstack/react-query";
 import { type ReactNode, useState } from "react";
-import type { FindingRecord, FindingStatus } from "../../../contract/index.js";
+import type { FindingRecord } from "../../../contract/index.js";
 import { useSession } from "../../app/session.js";
-import { findingTones } from "../../ui/badge.js";
-import { chosen } from "../../ui/filters.js";
-import { toLabel } from "../../ui/format.js";
+import { tabMemory } from "../../app/tab-memory.js";
 import { Card } from "../../ui/layout.js";
-import { Failure } from "../../ui/states.js";
+import { useAction } from "../../ui/notices.js";
+import { shorten, Text } from "../../ui/text.js";
+import { keyOfFinding } from "../links.js";
+import { saveVerdicts, statusWords, type Verdict, VerdictFields, verdictOf } from "./verdict.js";
 
-interface Verdict {
-  status: FindingStatus;
-  note: string;
+interface Draft {
+  verdict: Verdict;
+  /** The finding's `triage_version` when the user began to type. */
+  version: number;
+}
+
+/** What is typed outlives a reload, a visit to another view and a new sign-in. */
+const drafts = tabMemory<Draft>("drafts", 20);
+
+function Conflict({ finding }: { finding: FindingRecord }): ReactNode {
+  const { triage_status, triaged_by, note } = finding;
+  return (
+    <p role="alert" className="notice warn">
+      <span>
+        <strong>This triage changed while you were editing.</strong>{" "}
+        {triage_status ? (
+          <>
+            <Text>{triaged_by ?? "Someone"}</Text> set it to {statusWords(triage_status)}
+            {note ? <>: “{<Text>{shorten(note, 300)}</Text>}”</> : "."}
+          </>
+        ) : (
+          "It has been taken back, or has ended."
+        )}
+      </span>
+    </p>
+  );
 }
 
 export function Triage({ finding }: { finding: FindingRecord }): ReactNode {
   const { client } = useSession();
-  const { tenant, target_id, kind, fingerprint } = finding;
-  // A field that was not edited follows the server, so that saving does not undo a colleague's triage.
-  const [edits, setEdits] = useState<Partial<Verdict>>({});
-  const { status = finding.status, note = finding.note ?? "" } = edits;
-  const triage = useMutation({
-    mutationFn: () =>
-      client.findings.triage.mutate({ tenant, target_id, kind, fingerprint, status, note: note || null }),
-  });
-  const edit = (change: Partial<Verdict>): void => {
-    triage.reset();
-    setEdits({ ...edits, ...change });
+  const cache = useQueryClient();
+  const key = JSON.stringify(keyOfFinding(finding));
+  const [draft, setDraft] = useState(() => drafts.get(key));
+  const keep = (next: Draft | undefined): void => {
+    drafts.set(key, next);
+    setDraft(next);
   };
+  // Starting from the status that scans gave would turn a note on a fixed finding into a verdict on its return.
+  const verdict = draft?.verdict ?? verdictOf(finding) ?? { status: "open", note: null, until: null };
+  const version = draft?.version ?? finding.triage_version;
+
+  const save = useAction("Not saved", async (next: Verdict | null) => {
+    const done = next ? `Saved as ${statusWords(next.status)}` : "The triage was taken back";
+    const outcome = await saveVerdicts(client, [[finding, next]], () => done);
+    // The form must not go back to the old triage, or the next edit would start from it.
+    await cache.invalidateQueries({ queryKey: ["finding"] });
+    if (!outcome.isFailure) keep(undefined);
+    else if (next) {
+      // The form now shows what the colleague wrote.
+      keep({ verdict: next, version });
+      return undefined;
+    }
+    return outcome;
+  });
+  const isConflict = version !== finding.triage_version && !save.isPending;
   return (
     <Card title="Triage">
       <form
         className="stack padded"
         onSubmit={(event) => {
           event.preventDefault();
-          triage.mutate();
+          if (!isConflict) save.run(verdict);
         }}
       >
-        <label className="field">
-          <span>Status</span>
-          <select value={status} onChange={(event) => edit({ status: chosen(event.target.value, findingTones)?.[0] })}>
-            {Object.keys(findingTones).map((word) => (
-              <option key={word} value={word}>
-                {toLabel(word)}
-              </option>
-            ))}
-          </select>
-        </label>
-        <label className="field">
-          <span>Note</span>
-          <textarea rows={3} value={note} onChange={(event) => edit({ note: event.target.value })} />
-        </label>
-        <Failure what="Not saved" error={triage.error} />
+        <VerdictFields verdict={verdict} onChange={(next) => keep({ verdict: next, version })} />
+        {isConflict && <Conflict finding={finding} />}
         <div className="actions">
-          <button className="primary" disabled={triage.isPending}>
+          {/* It stays in its place and does nothing, so that a click which was already under way overwrites nobody. */}
+          <button className="primary" aria-disabled={save.isPending || isConflict}>
             Save triage
           </button>
-          <span role="status" className="muted">
-            {triage.isSuccess && "Saved"}
-          </span>
+          {isConflict && (
+            <button type="button" onClick={() => save.run(verdict)}>
+              Replace theirs
+            </button>
+          )}
+          {draft && (
+            <button type="button" className="plain" onClick={() => keep(undefined)}>
+              Discard my changes
+            </button>
+          )}
+          {!draft && finding.triage_status && (
+            <button type="button" onClick={() => save.run(null)}>
+              Take back
+            </button>
+          )}
         </div>
       </form>
     </Card>

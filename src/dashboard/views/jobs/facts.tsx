@@ -4,12 +4,11 @@ import { Tags } from "../../ui/badge.js";
 import { formatDuration } from "../../ui/format.js";
 import { Card, Facts, Verbatim } from "../../ui/layout.js";
 import { Time } from "../../ui/time.js";
-import { JobLink, TargetLink } from "../links.js";
+import { TargetLink } from "../links.js";
 
 export function JobFacts({ record }: { record: JobRecord }): ReactNode {
-  const { job, retry_of, result } = record;
+  const { job, result, finished_at } = record;
   const { tenant } = job;
-  const needs = job.needs.map((id, index) => <JobLink key={index} tenant={tenant} id={id} />);
   return (
     <Card title="Details">
       <Facts
@@ -18,17 +17,17 @@ export function JobFacts({ record }: { record: JobRecord }): ReactNode {
           Type: job.type,
           Target: <TargetLink tenant={tenant} target_id={job.target_id} />,
           Scope: job.scope,
+          Revision: result?.revision ?? job.revision,
           Executor: job.executor,
           Labels: job.labels.length > 0 && <Tags values={job.labels} />,
           Priority: job.priority,
           Timeout: formatDuration(job.timeout_secs),
           "Max attempts": job.max_attempts,
-          "Not before": job.run_at && <Time at={job.run_at} />,
+          "Not before": job.run_at && <Time at={job.run_at} exact />,
           "Concurrency key": job.concurrency_key,
-          Needs: needs.length > 0 && <span className="tags">{needs}</span>,
-          "Retry of": retry_of && <JobLink tenant={tenant} id={retry_of} />,
           "Exit code": result?.exit_code,
-          Created: <Time at={record.created_at} />,
+          Created: <Time at={record.created_at} exact />,
+          Ended: finished_at && <Time at={finished_at} exact />,
         }}
       />
       <details>

@@ -1,14 +1,20 @@
-import { useMutation, useQuery } from "@tanstack/react-query";
-import type { ReactNode } from "react";
+import { useQuery } from "@tanstack/react-query";
+import { type ReactNode, useState } from "react";
+import { toWerkbankError } from "../../../client/errors.js";
+import { lastListOf } from "../../app/places.js";
 import { navigate, useHref } from "../../app/route.js";
 import { refreshMs, useSession } from "../../app/session.js";
 import { ConfirmButton } from "../../ui/confirm.js";
-import { Card, Page, Verbatim } from "../../ui/layout.js";
-import { Empty, Failure, Loaded } from "../../ui/states.js";
-import { FindingsExport, FindingsTable } from "../findings/findings.js";
+import { BackLink, Card, Page, Verbatim } from "../../ui/layout.js";
+import { useAction } from "../../ui/notices.js";
+import { Loaded } from "../../ui/states.js";
+import { Text } from "../../ui/text.js";
+import { Artifacts } from "./artifacts.js";
+import { Chain } from "./chain.js";
 import { hasEnded, type JobDetail, type JobRef } from "./detail.js";
 import { JobFacts } from "./facts.js";
 import { Log } from "./log.js";
+import { Reported } from "./reported.js";
 import { JobState } from "./state.js";
 import { Timeline } from "./timeline.js";
 
@@ -20,54 +26,80 @@ interface JobProps {
 function Actions({ jobRef, record }: JobProps): ReactNode {
   const { client } = useSession();
   const link = useHref();
-  const cancel = useMutation({ mutationFn: () => client.jobs.cancel.mutate(jobRef) });
-  const retry = useMutation({ mutationFn: () => client.jobs.retry.mutate(jobRef) });
-  const open = ({ id }: { id: string }): void => navigate(link(["jobs", jobRef.tenant, id]));
+  const [hasUnmetNeed, setHasUnmetNeed] = useState(false);
+  const cancel = useAction("Could not cancel", async () => {
+    const { matched } = await client.jobs.cancel.mutate(jobRef);
+    return matched ? undefined : { text: "The job had already ended." };
+  });
+  const retry = useAction("Could not retry", async (with_needs: boolean) => {
+    const { id } = await client.jobs.retry.mutate({ ...jobRef, with_needs }).catch((error: unknown) => {
+      if (toWerkbankError(error).code === "conflict" && record.job.needs.length > 0) setHasUnmetNeed(true);
+      throw error;
+    });
+    navigate(link(["jobs", jobRef.tenant, id]));
+  });
+  if (!hasEnded(record)) {
+    const question = "Cancel this job? Jobs that need it are cancelled too.";
+    return !record.cancel_requested && <ConfirmButton label="Cancel job" question={question} onConfirm={cancel.run} />;
+  }
   return (
     <>
-      <Failure what="Could not cancel" error={cancel.error} />
-      <Failure what="Could not retry" error={retry.error} />
-      {hasEnded(record) ? (
-        <button disabled={retry.isPending} onClick={() => retry.mutate(undefined, { onSuccess: open })}>
-          Retry as a new job
-        </button>
-      ) : (
-        <ConfirmButton
-          label="Cancel job"
-          question="Cancel this job? Jobs that need it are cancelled too."
-          disabled={cancel.isPending || record.cancel_requested}
-          onConfirm={() => cancel.mutate()}
-        />
-      )}
+      <button aria-disabled={retry.isPending} onClick={() => retry.run(false)}>
+        Retry as a new job
+      </button>
+      {hasUnmetNeed && <button onClick={() => retry.run(true)}>Retry with its needs</button>}
     </>
   );
 }
 
+function Warnings({ result }: Pick<JobDetail, "result">): ReactNode {
+  const texts = [...new Set([...(result?.incomplete ?? []), ...(result?.warnings ?? [])])];
+  if (texts.length === 0) return null;
+  return (
+    <section className="notice warn warnings" aria-label="Warnings">
+      <strong>{result?.incomplete?.length ? "The scan was not complete" : "Warnings"}</strong>
+      <ul>
+        {texts.map((text) => (
+          <li key={text}>
+            <Text>{text}</Text>
+          </li>
+        ))}
+      </ul>
+    </section>
+  );
+}
+
 function Body({ jobRef, record }: JobProps): ReactNode {
-  const output = record.result?.output;
+  const { canDownload } = useSession();
+  const { result, history, job } = record;
+  // Findings arrive only when an attempt ends, so that is when they are fetched afresh.
+  const reported = (history.length > 0 || (result && result.findings + result.dast_findings > 0)) && (
+    <Reported key={history.length} jobRef={jobRef} record={record} />
+  );
   return (
     <>
       <JobState jobRef={jobRef} record={record} />
+      <Warnings result={result} />
+      <Chain jobRef={jobRef} />
+      {job.preview && reported}
       <div className="split">
         <div className="stack">
           <Card title="Attempts">
             <Timeline record={record} />
           </Card>
           {record.attempts > 0 && <Log jobRef={jobRef} record={record} />}
-          {output != null && (
+          {result?.output != null && (
             <Card title="Output">
-              <Verbatim text={JSON.stringify(output, null, 2)} />
+              <Verbatim text={JSON.stringify(result.output, null, 2)} />
             </Card>
           )}
         </div>
-        <JobFacts record={record} />
+        <div className="stack">
+          {canDownload && <Artifacts jobRef={jobRef} attempts={history.length} />}
+          <JobFacts record={record} />
+        </div>
       </div>
-      {record.history.length > 0 && (
-        <Card title="Findings" actions={<FindingsExport filter={jobRef} />}>
-          {/* Findings arrive only when an attempt ends, so that is when the table starts afresh. */}
-          <FindingsTable key={record.history.length} filter={jobRef} empty={<Empty title="No findings reported" />} />
-        </Card>
-      )}
+      {!job.preview && reported}
     </>
   );
 }
@@ -78,12 +110,12 @@ export function JobPage({ jobRef }: { jobRef: JobRef }): ReactNode {
   const query = useQuery({
     queryKey: ["job", jobRef],
     queryFn: ({ signal }) => client.jobs.get.query(jobRef, { signal }),
-    refetchInterval: ({ state: { data } }) => (data && !hasEnded(data) ? refreshMs.live : refreshMs.slow),
+    refetchInterval: ({ state: { data } }) => (data && !hasEnded(data) ? refreshMs.live : refreshMs.normal),
   });
   return (
     <Page
       title={jobRef.job_id}
-      above={<a href={link(["jobs"])}>Jobs</a>}
+      above={<BackLink to={lastListOf("jobs") ?? link(["jobs"])}>Jobs</BackLink>}
       actions={canOperate && query.data && <Actions jobRef={jobRef} record={query.data} />}
     >
       <Loaded query={query}>{(record) => <Body jobRef={jobRef} record={record} />}</Loaded>

@@ -3,15 +3,29 @@ import type { Executor, JobRecord, JobType } from "../../../contract/index.js";
 import { navigate, useHref, useRoute } from "../../app/route.js";
 import { useSession } from "../../app/session.js";
 import { jobTones, Status } from "../../ui/badge.js";
-import { ChoiceFilter, chosen, Filters, SelectFilter, TextFilter, useIsFiltered } from "../../ui/filters.js";
+import { type FilterTable, readFilters, type Values } from "../../ui/filter-values.js";
+import { Filtered } from "../../ui/filters.js";
+import { plural } from "../../ui/format.js";
 import { Page } from "../../ui/layout.js";
-import { PagedTable } from "../../ui/paged-table.js";
+import { PagedTable, usePage } from "../../ui/paged-table.js";
 import { Empty } from "../../ui/states.js";
 import { type Column, Note } from "../../ui/table.js";
 import { Time } from "../../ui/time.js";
 import { JobLink, useTenant, useTenantColumn } from "../links.js";
+import { useRunnerNames, useTargetNames } from "../whole-lists.js";
+import { hasEnded } from "./detail.js";
 
 const executors: Record<Executor, string> = { shell: "shell", docker: "docker", k8s: "k8s" };
+
+const filters = {
+  status: { kind: "chips", label: "Status", choices: jobTones },
+  target_id: { kind: "text", label: "Target", useNames: useTargetNames },
+  runner_id: { kind: "text", label: "Runner", useNames: useRunnerNames },
+  type: { kind: "text", label: "Type", isRare: true },
+  executor: { kind: "select", label: "Executor", choices: executors, isRare: true },
+  finished_after: { kind: "time", label: "Ended after", isRare: true },
+  finished_before: { kind: "time", label: "Ended before", isRare: true },
+} satisfies FilterTable;
 
 /** An id is unique only within a tenant, so this needs one. */
 function OpenById({ tenant }: { tenant: string }): ReactNode {
@@ -22,7 +36,7 @@ function OpenById({ tenant }: { tenant: string }): ReactNode {
       className="actions"
       onSubmit={(event) => {
         event.preventDefault();
-        navigate(link(["jobs", tenant, id]));
+        navigate(link(["jobs", tenant, id.trim()]));
       }}
     >
       <input
@@ -37,38 +51,56 @@ function OpenById({ tenant }: { tenant: string }): ReactNode {
   );
 }
 
-export function JobsPage(): ReactNode {
+function Name({ record: { job, error, result } }: { record: JobRecord }): ReactNode {
+  const warnings = result?.warnings.length ?? 0;
+  return (
+    <>
+      <JobLink tenant={job.tenant} id={job.id} />
+      {job.preview && <span className="badge small busy">Preview</span>}
+      {warnings > 0 && <span className="badge small warn">{plural(warnings, "warning")}</span>}
+      <Note>{error ?? (job.step && `Step ${job.step}`)}</Note>
+    </>
+  );
+}
+
+function JobsTable({ values, empty }: { values: Values<typeof filters>; empty: ReactNode }): ReactNode {
   const { client } = useSession();
-  const { params } = useRoute();
-  const tenant = useTenant();
+  const { status, finished_after, finished_before } = values;
+  // A job that was made hours ago and has failed just now is the latest failure.
+  const byEnd =
+    Boolean(finished_after ?? finished_before) ||
+    (!!status?.length && status.every((one) => hasEnded({ status: one })));
   const filter = {
-    tenant,
-    status: chosen(params.status, jobTones),
-    executor: chosen(params.executor, executors)?.[0],
+    tenant: useTenant(),
+    ...values,
     // Teams name their own types. The server checks this one, and its message says what a type looks like.
-    type: params.type as JobType | undefined,
-    target_id: params.target_id,
-  };
+    type: values.type as JobType | undefined,
+    order: byEnd ? "finished_at" : "created_at",
+  } as const;
+  const query = usePage("jobs", filter, (input, options) => client.jobs.list.query(input, options));
   const columns: Column<JobRecord>[] = [
-    {
-      name: "Job",
-      kind: "main",
-      cell: ({ job, error }) => (
-        <>
-          <JobLink tenant={job.tenant} id={job.id} />
-          <Note>{error}</Note>
-        </>
-      ),
-    },
-    { name: "Status", kind: "tight", cell: ({ status }) => <Status word={status} tone={jobTones[status]} /> },
+    { name: "Job", kind: "main", cell: (record) => <Name record={record} /> },
+    { name: "Status", kind: "tight", cell: (record) => <Status word={record.status} tone={jobTones[record.status]} /> },
     useTenantColumn(({ job }) => job.tenant),
     { name: "Type", cell: ({ job }) => job.type },
     { name: "Target", cell: ({ job }) => job.target_id },
     { name: "Runner", cell: ({ leased_by }) => leased_by },
     { name: "Attempts", kind: "number", cell: ({ attempts }) => attempts },
-    { name: "Created", kind: "number", cell: ({ created_at }) => <Time at={created_at} /> },
+    {
+      name: byEnd ? "Ended" : "Created",
+      kind: "number",
+      cell: ({ created_at, finished_at }) => <Time at={(byEnd && finished_at) || created_at} />,
+    },
   ];
-  const empty = useIsFiltered() ? (
+  return (
+    <PagedTable label="Jobs" query={query} columns={columns} keyOf={({ job }) => [job.tenant, job.id]} empty={empty} />
+  );
+}
+
+export function JobsPage(): ReactNode {
+  const tenant = useTenant();
+  const { values, isFiltered } = readFilters(filters, useRoute().params);
+  const empty = isFiltered ? (
     <Empty title="No job matches these filters" />
   ) : (
     <Empty title="No jobs yet">
@@ -77,22 +109,9 @@ export function JobsPage(): ReactNode {
   );
   return (
     <Page title="Jobs" actions={tenant && <OpenById tenant={tenant} />}>
-      <Filters>
-        <ChoiceFilter label="Status" param="status" choices={jobTones} />
-        <TextFilter label="Target" param="target_id" />
-        <TextFilter label="Type" param="type" />
-        <SelectFilter label="Executor" param="executor" choices={executors} />
-      </Filters>
-      <div className="card">
-        <PagedTable
-          label="Jobs"
-          filter={filter}
-          list={(input, options) => client.jobs.list.query(input, options)}
-          columns={columns}
-          keyOf={({ job }) => [job.tenant, job.id]}
-          empty={empty}
-        />
-      </div>
+      <Filtered table={filters}>
+        <JobsTable values={values} empty={empty} />
+      </Filtered>
     </Page>
   );
 }

@@ -1,12 +1,13 @@
 import { useQuery, type UseQueryResult } from "@tanstack/react-query";
-import { type ReactNode, useLayoutEffect, useRef } from "react";
+import { type ReactNode, useLayoutEffect, useRef, useState } from "react";
 import type { JobRecord } from "../../../contract/index.js";
 import type { LogRecord } from "../../../contract/records.js";
 import { hrefWith, navigate, useRoute } from "../../app/route.js";
-import { refreshMs, useSession } from "../../app/session.js";
+import { refreshMs, useIsOutage, useSession } from "../../app/session.js";
 import { Download } from "../../ui/download.js";
 import { Card } from "../../ui/layout.js";
 import { Empty, Loaded } from "../../ui/states.js";
+import { reveal } from "../../ui/text.js";
 import { isActive, type JobRef } from "./detail.js";
 
 /** A browser lays out megabytes of text too slowly to follow them, so only the end of a long log is shown. */
@@ -44,24 +45,31 @@ function useTail(input: JobRef & { attempt: number }, isLive: boolean): UseQuery
   });
 }
 
-/** Stays at the end as text arrives, unless the reader has scrolled up. */
+/**
+ * Stays at the end as text arrives. Once the reader scrolls up, the text stands still until they return: a long log
+ * loses its beginning as it grows, which would move the lines that they are reading.
+ */
 function Follower({ text }: { text: string }): ReactNode {
   const box = useRef<HTMLPreElement>(null);
-  const isFollowing = useRef(true);
+  const [held, setHeld] = useState<string>();
+  const shown = held ?? text;
   useLayoutEffect(() => {
-    if (isFollowing.current) box.current?.scrollTo(0, box.current.scrollHeight);
-  }, [text]);
+    if (held === undefined) box.current?.scrollTo(0, box.current.scrollHeight);
+  }, [text, held]);
   return (
-    <pre
-      ref={box}
-      className="log"
-      tabIndex={0}
-      onScroll={({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) => {
-        isFollowing.current = scrollHeight - scrollTop - clientHeight < 24;
-      }}
-    >
-      {text.replace(terminalCodes, "")}
-    </pre>
+    <div className="follower">
+      <pre
+        ref={box}
+        className="log"
+        tabIndex={0}
+        onScroll={({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) =>
+          setHeld(scrollHeight - scrollTop - clientHeight < 4 ? undefined : shown)
+        }
+      >
+        {reveal(shown.replace(terminalCodes, ""))}
+      </pre>
+      {shown !== text && <button onClick={() => setHeld(undefined)}>Show new lines</button>}
+    </div>
   );
 }
 
@@ -76,9 +84,10 @@ export function Log({ jobRef, record }: { jobRef: JobRef; record: JobRecord }): 
   const attempt = attempts.includes(asked) ? asked : record.attempts;
   const isLive = isActive(record) && attempt === record.attempts;
   const query = useTail({ ...jobRef, attempt }, isLive);
+  const isOutage = useIsOutage();
   const actions = (
     <>
-      {isLive && <span className="status busy">Live</span>}
+      {isLive && !isOutage && <span className="status busy">Live</span>}
       {attempts.length > 1 && (
         <select
           aria-label="Attempt"
@@ -94,7 +103,8 @@ export function Log({ jobRef, record }: { jobRef: JobRef; record: JobRecord }): 
       )}
       {query.data?.text && (
         <Download
-          formats={[{ label: "Download log", fileName: `attempt-${attempt}.log`, write: textOf }]}
+          verb="Download"
+          formats={[{ label: "log", fileName: `attempt-${attempt}.log`, write: textOf }]}
           list={(paging, options) => client.jobs.logs.query({ ...jobRef, attempt, ...paging }, options)}
         />
       )}

@@ -5,6 +5,8 @@ import { useSession } from "../../app/session.js";
 import { jobTones, Status } from "../../ui/badge.js";
 import { plural } from "../../ui/format.js";
 import { Loaded } from "../../ui/states.js";
+import { Text } from "../../ui/text.js";
+import { JobLink } from "../links.js";
 import { isActive, type JobRef } from "./detail.js";
 
 function WhyItWaits({ jobRef }: { jobRef: JobRef }): ReactNode {
@@ -18,7 +20,7 @@ function WhyItWaits({ jobRef }: { jobRef: JobRef }): ReactNode {
       {({ reason, detail }) =>
         reason && (
           <p>
-            <strong>Why it waits:</strong> {detail}
+            <strong>Why it waits:</strong> <Text>{detail}</Text>
           </p>
         )
       }
@@ -36,26 +38,45 @@ function ProgressBar({ progress }: { progress: Progress }): ReactNode {
           <strong>{Math.round(percent)}%</strong>
         </>
       )}
-      {message && <p>{message}</p>}
+      {message && (
+        <p>
+          <Text>{message}</Text>
+        </p>
+      )}
     </>
   );
 }
 
 /** Where the job stands, in one line. */
 export function JobState({ jobRef, record }: { jobRef: JobRef; record: JobRecord }): ReactNode {
-  const { status, progress, cancel_requested, result, error } = record;
+  const { status, progress, cancel_requested, result, error, retry_of, retried_as, job } = record;
   return (
     <section className="card state" aria-label="State">
       <span role="status">
         <Status word={status} tone={jobTones[status]} />
       </span>
+      {job.preview && <span className="badge busy">Preview</span>}
       {status === "queued" && <WhyItWaits jobRef={jobRef} />}
       {isActive(record) && progress && <ProgressBar progress={progress} />}
       {isActive(record) && cancel_requested && <span className="badge warn">Cancel requested</span>}
-      {result && error && <p className="clamped">{error}</p>}
+      {result && error && (
+        <p className="clamped">
+          <Text>{error}</Text>
+        </p>
+      )}
       {result && (
         <p className="muted">
           {plural(result.findings + result.dast_findings, "finding")} and {plural(result.sbom, "package")} reported
+        </p>
+      )}
+      {retry_of && (
+        <p>
+          Retry of <JobLink tenant={job.tenant} id={retry_of} />
+        </p>
+      )}
+      {retried_as && (
+        <p>
+          Retried as <JobLink tenant={job.tenant} id={retried_as} />
         </p>
       )}
     </section>

@@ -1,41 +1,51 @@
 import type { ReactNode } from "react";
-import { jobTones, outcomeTones, type Tone } from "../../ui/badge.js";
+import type { AttemptRecord } from "../../../contract/index.js";
+import { useHref } from "../../app/route.js";
+import { jobTones, outcomeTones } from "../../ui/badge.js";
 import { formatDuration, secondsBetween, toLabel } from "../../ui/format.js";
 import { Verbatim } from "../../ui/layout.js";
-import { Time, useNow } from "../../ui/time.js";
+import { Text } from "../../ui/text.js";
+import { Distance, useNow } from "../../ui/time.js";
+import { Step } from "../../ui/timeline.js";
 import { hasEnded, isActive, type JobDetail } from "./detail.js";
 
-function Step({
-  tone,
-  title,
-  at,
-  children,
-}: {
-  tone: Tone;
-  title: string;
-  at: string;
-  children?: ReactNode;
-}): ReactNode {
+/** What each outcome says of the runner. */
+const told: Record<AttemptRecord["outcome"], string> = {
+  succeeded: "finished it",
+  failed: "reported a failure",
+  cancelled: "was told to stop",
+  timeout: "ran out of time",
+  lease_expired: "stopped answering",
+  released: "gave it back",
+};
+
+/** The queue's own errors, which say no more than the words above. */
+const ownErrors = new Set<string | null>(["timeout", "the lease expired"]);
+
+function Runner({ id }: { id: string }): ReactNode {
   return (
-    <li className={tone}>
-      <p className="step">
-        <strong>{title}</strong>
-        <Time at={at} />
-      </p>
-      {children}
-    </li>
+    <a href={useHref()(["jobs"], { runner_id: id })}>
+      <Text>{id}</Text>
+    </a>
   );
 }
 
 function CurrentAttempt({ record, since }: { record: JobDetail; since: string }): ReactNode {
+  const { attempts, leased_by, lease_expires_at, heartbeat_at } = record;
   const now = useNow();
+  const isOverdue = lease_expires_at !== null && secondsBetween(lease_expires_at, now) > 2;
+  const title = (
+    <>
+      <Runner id={leased_by ?? ""} /> {isOverdue ? "is not answering" : "is working on it"}
+    </>
+  );
   return (
-    <Step tone="busy" title={`Attempt ${record.attempts}: ${toLabel(record.status)}`} at={since}>
+    <Step tone={isOverdue ? "warn" : "busy"} title={title} at={since}>
       <p className="muted">
-        {formatDuration(secondsBetween(since, now))} so far on <bdi>{record.leased_by}</bdi>
-        {record.heartbeat_at && (
+        Attempt {attempts}, {formatDuration(secondsBetween(since, now))} so far
+        {heartbeat_at && (
           <>
-            , last heartbeat <Time at={record.heartbeat_at} />
+            , last heard from <Distance at={heartbeat_at} />
           </>
         )}
       </p>
@@ -47,6 +57,7 @@ export function Timeline({ record }: { record: JobDetail }): ReactNode {
   const { history, status, leased_at } = record;
   // A job can end between attempts, or as something other than its last attempt did.
   const endedApart = hasEnded(record) && history.at(-1)?.outcome !== status;
+  const ending = status === "expired" ? "Expired, with no attempts left" : toLabel(status);
   return (
     <ol className="timeline">
       <Step tone="neutral" title="Enqueued" at={record.created_at} />
@@ -54,17 +65,21 @@ export function Timeline({ record }: { record: JobDetail }): ReactNode {
         <Step
           key={attempt}
           tone={outcomeTones[outcome]}
-          title={`Attempt ${attempt}: ${toLabel(outcome)}`}
-          at={started_at}
+          title={
+            <>
+              <Runner id={runner_id} /> {told[outcome]}
+            </>
+          }
+          at={finished_at}
         >
           <p className="muted">
-            {formatDuration(secondsBetween(started_at, finished_at))} on <bdi>{runner_id}</bdi>
+            Attempt {attempt}, after {formatDuration(secondsBetween(started_at, finished_at))}
           </p>
-          {error && <Verbatim text={error} />}
+          {error && !ownErrors.has(error) && <Verbatim text={error} />}
         </Step>
       ))}
       {isActive(record) && leased_at && <CurrentAttempt record={record} since={leased_at} />}
-      {endedApart && <Step tone={jobTones[status]} title={toLabel(status)} at={record.updated_at} />}
+      {endedApart && <Step tone={jobTones[status]} title={ending} at={record.finished_at ?? record.updated_at} />}
     </ol>
   );
 }

@@ -1,93 +1,81 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 import { useHref } from "../../app/route.js";
-import { refreshMs, useSession } from "../../app/session.js";
-import { SeverityBadge } from "../../ui/badge.js";
-import { Card } from "../../ui/layout.js";
-import { Empty, Loaded } from "../../ui/states.js";
-import { Note } from "../../ui/table.js";
-import { Time } from "../../ui/time.js";
-import { keyOfFinding } from "../findings/findings.js";
-import { FindingLink, JobLink, useTenant } from "../links.js";
-import { failureOutcomes } from "./summary.js";
+import { formatCount } from "../../ui/format.js";
+import { useNow } from "../../ui/time.js";
+import { useTenant } from "../links.js";
+import { troubleOf } from "../schedules.js";
+import { doubtAbout } from "../targets.js";
+import { useRunners, useSchedules, useTargets, useTenants } from "../whole-lists.js";
+import { listsOf, useStats } from "./queue.js";
+import { summarise } from "./summary.js";
+import { type Tile, Tiles } from "./tiles.js";
+import { useCounts } from "../findings/findings.js";
 
-const limit = 4;
-const severe = ["critical", "high"] as const;
-
-function SevereFindings(): ReactNode {
-  const { client } = useSession();
-  const filter = { tenant: useTenant(), status: "open", severity: severe, limit } as const;
-  const query = useQuery({
-    queryKey: ["severe findings", filter],
-    queryFn: ({ signal }) => client.findings.list.query(filter, { signal }),
-    refetchInterval: refreshMs.slow,
-  });
-  const all = useHref()(["findings"], { status: "open", severity: severe.join(",") });
+function PausedTenants(): ReactNode {
+  const chosen = useTenant();
+  const paused = useTenants().data?.filter(({ tenant, paused: is }) => is && tenant === (chosen ?? tenant)) ?? [];
+  if (paused.length === 0) return null;
   return (
-    <Card title="Newest severe findings" actions={<a href={all}>See all</a>}>
-      <Loaded query={query}>
-        {({ items }) =>
-          items.length === 0 ? (
-            <Empty title="No critical or high finding is open" />
-          ) : (
-            <ul className="digest">
-              {items.map((finding) => (
-                <li key={JSON.stringify(keyOfFinding(finding))}>
-                  <div>
-                    <FindingLink finding={finding} />
-                    <Note>{finding.target_id}</Note>
-                  </div>
-                  <SeverityBadge severity={finding.severity} />
-                </li>
-              ))}
-            </ul>
-          )
-        }
-      </Loaded>
-    </Card>
+    <p className="notice warn">Paused, so no job of theirs starts: {paused.map(({ tenant }) => tenant).join(", ")}</p>
   );
 }
 
-function FailedJobs(): ReactNode {
-  const { client } = useSession();
-  const filter = { tenant: useTenant(), status: failureOutcomes, limit };
-  const query = useQuery({
-    queryKey: ["failed jobs", filter],
-    queryFn: ({ signal }) => client.jobs.list.query(filter, { signal }),
-    refetchInterval: refreshMs.slow,
-  });
-  const all = useHref()(["jobs"], { status: failureOutcomes.join(",") });
-  return (
-    <Card title="Newest failed jobs" actions={<a href={all}>See all</a>}>
-      <Loaded query={query}>
-        {({ items }) =>
-          items.length === 0 ? (
-            <Empty title="No job has failed" />
-          ) : (
-            <ul className="digest">
-              {items.map(({ job, status, error, updated_at }) => (
-                <li key={`${job.tenant}/${job.id}`}>
-                  <div>
-                    <JobLink tenant={job.tenant} id={job.id} />
-                    <Note>{error ?? status}</Note>
-                  </div>
-                  <Time at={updated_at} />
-                </li>
-              ))}
-            </ul>
-          )
-        }
-      </Loaded>
-    </Card>
-  );
-}
-
-/** What a person should look at first. */
+/** The figures that a person should look at first. Those that call for it are coloured. */
 export function Attention(): ReactNode {
+  const link = useHref();
+  const now = useNow(60_000);
+  const counts = useCounts({ tenant: useTenant(), status: "open", severity: ["critical", "high"] });
+  const open = counts.isPlaceholderData ? undefined : counts.data?.severities;
+  const stale = useTargets().data?.filter((target) => doubtAbout(target, now)).length;
+  const troubled = useSchedules().data?.filter(troubleOf).length;
+  const runners = useRunners().data;
+  const gone = runners?.filter(({ state }) => state === "gone").length ?? 0;
+  const { data: stats } = useStats();
+  const queue = stats && summarise(stats, now);
+  const severe = (name: string, severity: "critical" | "high"): Tile => ({
+    name,
+    figure: open?.[severity],
+    meaning: "open findings",
+    to: link(["findings"], { status: "open", severity }),
+    tone: Boolean(open?.[severity]) && "bad",
+  });
+  const tiles: Tile[] = [
+    severe("Critical", "critical"),
+    severe("High", "high"),
+    {
+      name: "Stale targets",
+      figure: stale,
+      meaning: "lack a fresh scan",
+      to: link(["targets"], { show: "stale" }),
+      tone: Boolean(stale) && "warn",
+    },
+    {
+      name: "Failed jobs",
+      figure: queue?.failures,
+      meaning: "in the last hour",
+      to: link(["jobs"], queue && listsOf(queue).failures),
+      tone: Boolean(queue?.failures) && "warn",
+    },
+    {
+      name: "Schedules",
+      figure: troubled,
+      meaning: "failing or skipping",
+      to: link(["schedules"], { show: "troubled" }),
+      tone: Boolean(troubled) && "warn",
+    },
+    {
+      name: "Runners",
+      figure: runners && runners.length - gone,
+      meaning: gone > 0 ? `online, ${formatCount(gone)} gone` : "online",
+      to: link(["runners"]),
+      // Runners come and go, so only work that has none calls for attention.
+      tone: runners?.length === gone && Boolean(queue?.ready) && "bad",
+    },
+  ];
   return (
-    <div className="halves">
-      <SevereFindings />
-      <FailedJobs />
-    </div>
+    <>
+      <PausedTenants />
+      <Tiles label="Needs attention" tiles={tiles} />
+    </>
   );
 }

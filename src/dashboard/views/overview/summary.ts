@@ -12,6 +12,8 @@ export interface Minute {
 }
 
 export interface Summary {
+  /** Those that are ready, delayed or blocked. */
+  queued: number;
   ready: number;
   delayed: number;
   blocked: number;
@@ -36,7 +38,7 @@ function oldestOf(depths: QueueStats["depths"]): number {
 }
 
 function toMinutes(rows: QueueStats["throughput"], now: number): Minute[] {
-  // The server's clock may be ahead of the browser's.
+  // The clock that the page keeps may be a second or two behind the database's.
   const last = rows.reduce((latest, row) => Math.max(latest, Date.parse(row.minute)), now - (now % minuteMs));
   const first = last - (minutesShown - 1) * minuteMs;
   const minutes = Array.from({ length: minutesShown }, (_, index) => {
@@ -59,6 +61,7 @@ export function summarise(stats: QueueStats, now: number, tenant?: string): Summ
   // Taken from the server's own figure, so that a wrong clock in the browser does not show as a wait.
   const wait = (stats.oldest_wait_secs ?? NaN) - (oldestOf(depths) - oldestOf(stats.depths)) / 1000;
   return {
+    queued: depth("ready") + depth("delayed") + depth("blocked"),
     ready: depth("ready"),
     delayed: depth("delayed"),
     blocked: depth("blocked"),

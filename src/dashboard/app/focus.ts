@@ -1,0 +1,42 @@
+import { type RefObject, useEffect } from "react";
+
+/** An element's parent, and its position among that parent's children. */
+type Step = [parent: HTMLElement, index: number];
+
+const focusable = "a[href], button, input, select, textarea, summary";
+
+function stepsUp(element: HTMLElement): Step[] {
+  const parent = element.parentElement;
+  return parent ? [[parent, [...parent.children].indexOf(element)], ...stepsUp(parent)] : [];
+}
+
+function focusNear([parent, index]: Step): void {
+  const heir = parent.children[Math.min(index, parent.children.length - 1)];
+  const candidates = heir ? [heir, ...heir.querySelectorAll(focusable)] : [];
+  const control = candidates.find((element) => element.matches(focusable) && element.checkVisibility());
+  if (!control) parent.tabIndex = -1;
+  (control instanceof HTMLElement ? control : parent).focus({ preventScroll: true });
+}
+
+/** When the control that has the focus goes away, as after a cancel or a delete, what takes its place gets the focus. */
+export function useFocusKeeper(frame: RefObject<HTMLElement | null>): void {
+  useEffect(() => {
+    const root = frame.current;
+    if (!root) return undefined;
+    let focused: { element: HTMLElement; steps: Step[] } | undefined;
+    const note = ({ target }: FocusEvent): void => {
+      if (target instanceof HTMLElement) focused = { element: target, steps: stepsUp(target) };
+    };
+    const observer = new MutationObserver(() => {
+      if (!focused || focused.element.isConnected || document.activeElement !== document.body) return;
+      const step = focused.steps.find(([parent]) => parent.isConnected);
+      if (step) focusNear(step);
+    });
+    root.addEventListener("focusin", note);
+    observer.observe(root, { childList: true, subtree: true });
+    return () => {
+      root.removeEventListener("focusin", note);
+      observer.disconnect();
+    };
+  }, [frame]);
+}

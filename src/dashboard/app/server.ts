@@ -1,0 +1,43 @@
+import { createTRPCClient, httpLink } from "@trpc/client";
+import { type Client, type Endpoint, endpointOf } from "../../client/endpoint.js";
+import { toWerkbankError } from "../../client/errors.js";
+import type { AppRouter } from "../../client/router-type.js";
+import { home } from "./tab-memory.js";
+
+const replyWithinMs = 30_000;
+
+/** The `Date` header has whole seconds, so smaller differences mean nothing. */
+const toleranceMs = 2000;
+let clockOffsetMs = 0;
+
+/** The time by the server's clock. The browser's own may be minutes off. */
+export function serverNow(): number {
+  return Date.now() + clockOffsetMs;
+}
+
+/** A request to the server. It gives up if no reply begins, and sets the clock by the reply. */
+export async function ask(url: RequestInfo | URL, init?: RequestInit): Promise<Response> {
+  const patience = new AbortController();
+  const timer = setTimeout(() => patience.abort(), replyWithinMs);
+  const signal = init?.signal ? AbortSignal.any([init.signal, patience.signal]) : patience.signal;
+  const response = await fetch(url, { ...init, signal, cache: "no-store" }).finally(() => clearTimeout(timer));
+  const offset = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();
+  if (response.ok && Math.abs(offset - clockOffsetMs) > toleranceMs) clockOffsetMs = offset;
+  return response;
+}
+
+export function connect(token: () => Promise<string>): { client: Client; endpoint: Endpoint } {
+  const endpoint = endpointOf({ url: home.href, token });
+  const { url, headers } = endpoint;
+  return { endpoint, client: createTRPCClient<AppRouter>({ links: [httpLink({ url, headers, fetch: ask })] }) };
+}
+
+/** Whether a call failed because no Werkbank server answered it, or the server has lost its database. */
+export function isOutage(error: unknown): boolean {
+  return error != null && toWerkbankError(error).code === "unavailable";
+}
+
+/** Why a call failed, in words for a reader. */
+export function reasonOf(error: unknown): string {
+  return isOutage(error) ? "the server did not answer" : toWerkbankError(error).message;
+}

@@ -1,0 +1,161 @@
+import * as oauth from "oauth4webapi";
+import { messageOf, WerkbankError } from "../../contract/errors.js";
+import { navigate } from "../app/route.js";
+import { ask, serverNow } from "../app/server.js";
+import { home, ownName, tabMemory } from "../app/tab-memory.js";
+import {
+  askOtherTabs,
+  type Credential,
+  forgetSignIn,
+  type Issuer,
+  refuse,
+  renewed,
+  signIn,
+  signInState,
+} from "./credential.js";
+
+/** What this tab must still know when the issuer sends the user back. */
+interface Departure {
+  issuer: Issuer;
+  state: string;
+  verifier: string;
+  address: string;
+}
+
+const departures = tabMemory<Departure>("departure");
+
+export async function listIssuers(): Promise<Issuer[]> {
+  const response = await ask(new URL("sign-in.json", home));
+  if (!response.ok) throw new WerkbankError("unavailable", "the server did not answer");
+  // The reply is from the server that sent this page.
+  return ((await response.json()) as { issuers: Issuer[] }).issuers;
+}
+
+interface Dealings {
+  server: oauth.AuthorizationServer;
+  client: oauth.Client;
+  options: oauth.TokenEndpointRequestOptions;
+}
+
+async function discover({ issuer, client_id, resource }: Issuer): Promise<Dealings> {
+  const url = new URL(issuer);
+  const options = {
+    [oauth.allowInsecureRequests]: ["localhost", "127.0.0.1", "[::1]"].includes(url.hostname),
+    signal: () => AbortSignal.timeout(10_000),
+    additionalParameters: resource ? { resource } : undefined,
+  };
+  const server = await oauth.processDiscoveryResponse(url, await oauth.discoveryRequest(url, options));
+  return { server, options, client: { client_id, [oauth.clockSkew]: Math.round((serverNow() - Date.now()) / 1000) } };
+}
+
+export function describeFailure(error: unknown): string {
+  if (error instanceof oauth.AuthorizationResponseError || error instanceof oauth.ResponseBodyError) {
+    return `the issuer said: ${error.error_description ?? error.error}`;
+  }
+  // This is all that a browser says of a request that failed or that it blocked.
+  return error instanceof TypeError ? "the issuer did not answer, or does not allow this origin" : messageOf(error);
+}
+
+/** Sends the user to the issuer. */
+export async function beginSignIn(issuer: Issuer): Promise<void> {
+  if (!isSecureContext) throw new Error("the dashboard must be served over HTTPS");
+  const { server } = await discover(issuer);
+  const url = new URL(server.authorization_endpoint ?? "about:blank");
+  if (!/^https?:$/.test(url.protocol)) throw new Error("the issuer names no page for signing in");
+  const [state, verifier] = [oauth.generateRandomState(), oauth.generateRandomCodeVerifier()];
+  const query = {
+    response_type: "code",
+    client_id: issuer.client_id,
+    redirect_uri: home.href,
+    scope: issuer.scope,
+    resource: issuer.resource,
+    state,
+    code_challenge: await oauth.calculatePKCECodeChallenge(verifier),
+    code_challenge_method: "S256",
+    // OpenID Connect has an issuer ignore `offline_access` without this.
+    prompt: issuer.scope.split(" ").includes("offline_access") ? "consent" : undefined,
+  };
+  for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
+  departures.set("current", { issuer, state, verifier, address: location.hash });
+  location.assign(url);
+}
+
+function toCredential(issuer: Issuer, reply: oauth.TokenEndpointResponse, before?: Credential): Omit<Credential, "id"> {
+  const { access_token: token, refresh_token: refreshToken = before?.renewal?.refreshToken, expires_in = 300 } = reply;
+  if (!refreshToken) return { token };
+  // A token counts as expired a little early, since it must still be good when it reaches the server.
+  const [dueAt, expiresAt] = [Date.now() + expires_in * 600, Date.now() + expires_in * 800];
+  return { token, renewal: { issuer, refreshToken, count: (before?.renewal?.count ?? 0) + 1, dueAt, expiresAt } };
+}
+
+/** If the issuer has sent the user back, trades its code for tokens and returns to the view that was asked for. */
+export async function finishSignIn(): Promise<void> {
+  const answer = new URLSearchParams(location.search);
+  if (!answer.has("state")) return;
+  const departure = departures.get("current");
+  departures.set("current", undefined);
+  history.replaceState(null, "", home);
+  navigate(departure?.address || "#/", { replace: true });
+  try {
+    if (!departure) throw new Error("it was not begun in this tab");
+    const { issuer, state, verifier } = departure;
+    // This sets the clock, by which the id token's times are judged.
+    await listIssuers();
+    const { server, client, options } = await discover(issuer);
+    const code = oauth.validateAuthResponse(server, client, answer, state);
+    const none = oauth.None();
+    const response = await oauth.authorizationCodeGrantRequest(
+      server,
+      client,
+      none,
+      code,
+      home.href,
+      verifier,
+      options,
+    );
+    signIn(toCredential(issuer, await oauth.processAuthorizationCodeResponse(server, client, response)));
+  } catch (error) {
+    refuse(undefined, `Signing in failed: ${describeFailure(error)}`);
+  }
+}
+
+async function renewIfDue(): Promise<void> {
+  // An issuer may end the session if a refresh token is used twice, and another tab may just have used this one.
+  await askOtherTabs();
+  const { credential } = signInState.get();
+  if (!credential?.renewal || Date.now() < credential.renewal.dueAt) return;
+  const { issuer, refreshToken } = credential.renewal;
+  try {
+    const { server, client, options } = await discover(issuer);
+    const response = await oauth.refreshTokenGrantRequest(server, client, oauth.None(), refreshToken, options);
+    const reply = await oauth.processRefreshTokenResponse(server, client, response);
+    renewed({ id: credential.id, ...toCredential(issuer, reply, credential) });
+  } catch (error) {
+    // Anything but a refusal is tried again by the next call, until the server refuses the old token.
+    if (error instanceof oauth.ResponseBodyError) refuse(credential.id, "Your session has ended. Sign in again.");
+  }
+}
+
+let renewing: Promise<void> | undefined;
+
+/** The token for the next call. One that is about to expire is renewed meanwhile, and one that has is renewed first. */
+export async function freshToken(): Promise<string> {
+  const renewal = signInState.get().credential?.renewal;
+  if (renewal && Date.now() >= renewal.dueAt) {
+    renewing ??= navigator.locks.request(ownName, renewIfDue).finally(() => (renewing = undefined));
+    if (Date.now() >= renewal.expiresAt) await renewing;
+  }
+  return signInState.get().credential?.token ?? "";
+}
+
+async function revoke({ issuer, refreshToken }: NonNullable<Credential["renewal"]>): Promise<void> {
+  const { server, client, options } = await discover(issuer);
+  if (server.revocation_endpoint) await oauth.revocationRequest(server, client, oauth.None(), refreshToken, options);
+}
+
+export function signOut(): void {
+  const renewal = signInState.get().credential?.renewal;
+  forgetSignIn();
+  // The user is signed out whether or not the issuer can be told.
+  if (renewal) revoke(renewal).catch(() => {});
+}

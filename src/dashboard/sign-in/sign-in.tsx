@@ -1,0 +1,80 @@
+import { type ReactNode, useEffect, useState } from "react";
+import logo from "../logo.svg";
+import { type Issuer, refuse, signIn } from "./credential.js";
+import { beginSignIn, describeFailure, listIssuers } from "./oidc.js";
+
+/** The frame around whatever is shown before a user is known. */
+export function Gate({ children }: { children: ReactNode }): ReactNode {
+  useEffect(() => {
+    document.title = "Sign in · Werkbank";
+  }, []);
+  return (
+    <main className="gate card">
+      <h1 className="brand">
+        <img src={logo} alt="" /> Werkbank
+      </h1>
+      {children}
+    </main>
+  );
+}
+
+/** Asks until the server answers, so that an outage does not leave the page without its buttons. */
+function useIssuers(): Issuer[] {
+  const [issuers, setIssuers] = useState<Issuer[]>();
+  useEffect(() => {
+    if (issuers) return undefined;
+    const load = (): void => void listIssuers().then(setIssuers, () => {});
+    load();
+    const timer = setInterval(load, 5000);
+    return () => clearInterval(timer);
+  }, [issuers]);
+  return issuers ?? [];
+}
+
+export function SignIn({ refusal }: { refusal: string | undefined }): ReactNode {
+  const [token, setToken] = useState("");
+  const issuers = useIssuers();
+  const begin = (issuer: Issuer): void =>
+    void beginSignIn(issuer).catch((error: unknown) =>
+      refuse(undefined, `Signing in failed: ${describeFailure(error)}`),
+    );
+  return (
+    <Gate>
+      {refusal && (
+        <p role="alert" className="notice bad">
+          {refusal}
+        </p>
+      )}
+      {issuers.map((issuer, index) => (
+        <button key={index} className="primary" onClick={() => begin(issuer)}>
+          Sign in with {new URL(issuer.issuer).host}
+          {issuers.length > 1 && new URL(issuer.issuer).pathname.replace(/\/$/, "")}
+        </button>
+      ))}
+      <form
+        className="stack"
+        onSubmit={(event) => {
+          event.preventDefault();
+          signIn({ token: token.trim() });
+        }}
+      >
+        <label className="field">
+          Token
+          <input
+            type="password"
+            autoComplete="off"
+            autoFocus
+            required
+            value={token}
+            onChange={(event) => setToken(event.target.value)}
+          />
+        </label>
+        <button className={issuers.length > 0 ? undefined : "primary"}>Sign in</button>
+      </form>
+      <p className="muted">
+        An admin makes a token with <code>werkbank tokens create</code>. It is forgotten when you sign out or close the
+        last tab.
+      </p>
+    </Gate>
+  );
+}

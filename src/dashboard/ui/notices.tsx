@@ -1,0 +1,87 @@
+import { useMutation } from "@tanstack/react-query";
+import { type ReactNode, useEffect } from "react";
+import { href, useRoute } from "../app/route.js";
+import { isOutage, reasonOf } from "../app/server.js";
+import { useIsOutage } from "../app/session.js";
+import { createStore } from "../app/store.js";
+import { reveal } from "./text.js";
+
+/** What an action came to. */
+export interface Outcome {
+  text: string;
+  /** It stays until the reader dismisses it, acts again or leaves the view. */
+  isFailure?: boolean;
+  undo?: () => Promise<Outcome>;
+  link?: { to: string; label: string };
+}
+
+const shownForMs = 20_000;
+const lastOutcome = createStore<Outcome | undefined>(undefined);
+
+export interface Action<Input> {
+  /** Does nothing while the action is under way, so its button need not be disabled, which would drop the focus. */
+  run: (input: Input) => void;
+  isPending: boolean;
+}
+
+/** Something that the user asks for. What it came to, or `failure` and the reason, is shown as the page's notice. */
+export function useAction<Input = void>(
+  failure: string,
+  work: (input: Input) => Promise<Outcome | void>,
+): Action<Input> {
+  const { mutate, isPending } = useMutation({
+    mutationFn: work,
+    onMutate: () => lastOutcome.set(undefined),
+    onSuccess: (outcome) => lastOutcome.set(outcome ?? undefined),
+    onError: (error) => {
+      // A call whose reply was lost may have taken effect.
+      const text = isOutage(error) ? "No answer came, so that may not have worked." : `${failure}: ${reasonOf(error)}`;
+      lastOutcome.set({ text, isFailure: true });
+    },
+  });
+  const run = (input: Input): void => {
+    if (!isPending) mutate(input);
+  };
+  return { run, isPending };
+}
+
+/** The page's one notice: an outage, or else what the last action came to. */
+export function Notices(): ReactNode {
+  const isDown = useIsOutage();
+  const outcome = lastOutcome.use();
+  const undo = useAction("Could not undo", (work: () => Promise<Outcome>) => work());
+  const dismiss = (): void => lastOutcome.set(undefined);
+  const view = href(useRoute().path);
+  useEffect(() => dismiss, []);
+  useEffect(() => {
+    if (lastOutcome.get()?.isFailure) dismiss();
+  }, [view]);
+  useEffect(() => {
+    if (!outcome || outcome.isFailure) return undefined;
+    const timer = setTimeout(dismiss, shownForMs);
+    return () => clearTimeout(timer);
+  }, [outcome]);
+  const takeBack = outcome?.undo;
+  return (
+    <div className="notices" aria-live="polite">
+      {isDown ? (
+        <p role="alert" className="notice warn">
+          <span>
+            <strong>Werkbank is not answering.</strong> What you see may be out of date. Trying again…
+          </span>
+        </p>
+      ) : (
+        outcome && (
+          <div role={outcome.isFailure ? "alert" : "status"} className={`notice ${outcome.isFailure ? "bad" : "done"}`}>
+            <p>{reveal(outcome.text)}</p>
+            {outcome.link && <a href={outcome.link.to}>{outcome.link.label}</a>}
+            {takeBack && <button onClick={() => undo.run(takeBack)}>Undo</button>}
+            <button aria-label="Dismiss" className="plain" onClick={dismiss}>
+              ×
+            </button>
+          </div>
+        )
+      )}
+    </div>
+  );
+}

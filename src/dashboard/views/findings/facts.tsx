@@ -1,0 +1,92 @@
+import type { ReactNode } from "react";
+import type { FindingRecord } from "../../../contract/index.js";
+import { findingTones, SeverityBadge, Status, Tags } from "../../ui/badge.js";
+import { Card, ExternalLink, Facts } from "../../ui/layout.js";
+import { Note } from "../../ui/table.js";
+import { Path, Text } from "../../ui/text.js";
+import { Time } from "../../ui/time.js";
+import { JobLink, TargetLink } from "../links.js";
+import { fileAndLine } from "./place.js";
+
+function placeFacts(finding: FindingRecord): Record<string, ReactNode> {
+  if (finding.kind === "dast") {
+    const { endpoint, method, parameter } = finding;
+    const link = (
+      <ExternalLink url={endpoint}>
+        <Path>{endpoint}</Path>
+      </ExternalLink>
+    );
+    return { Endpoint: link, Method: method, Parameter: parameter };
+  }
+  const { file_path, component, locations } = finding;
+  const others = locations.map((place, index) => (
+    <p key={index}>
+      <Path>{fileAndLine(place)}</Path>
+    </p>
+  ));
+  return {
+    File: file_path && <Path>{fileAndLine(finding)}</Path>,
+    "Also at": others.length > 0 && others,
+    Package: component && <Path>{component}</Path>,
+    "CVSS score": finding.cvss_score,
+    "Scan type": finding.scan_type,
+    Analysis: finding.analysis_state,
+  };
+}
+
+export function FindingFacts({ finding }: { finding: FindingRecord }): ReactNode {
+  const { tenant, target_id, aliases, sources } = finding;
+  const sighting = (at: string | null, job: string | null): ReactNode =>
+    at && (
+      <>
+        <Time at={at} exact />
+        <Note>{job && <JobLink tenant={tenant} id={job} />}</Note>
+      </>
+    );
+  return (
+    <Card title="Details">
+      <Facts
+        facts={{
+          Tenant: tenant,
+          Target: <TargetLink tenant={tenant} target_id={target_id} />,
+          ...placeFacts(finding),
+          CVE: finding.cve,
+          "Also known as": aliases.length > 0 && <Tags values={aliases} />,
+          Rule: finding.rule_id,
+          CWE: finding.cwe,
+          Scanner: sources.length === 0 && finding.scanner,
+          Scope: sources.length === 0 && finding.scope,
+          "First seen": sighting(finding.first_seen_at, finding.first_job_id),
+          "Last seen": sighting(finding.last_seen_at, finding.last_job_id),
+          Fixed: sighting(finding.fixed_at, finding.fixed_by_job_id),
+          Fingerprint: (
+            <code>
+              <Text>{finding.fingerprint}</Text>
+            </code>
+          ),
+        }}
+      />
+    </Card>
+  );
+}
+
+/** Each scanner and scope that still reports the finding, with what it says. */
+export function Sources({ finding: { sources } }: { finding: FindingRecord }): ReactNode {
+  if (sources.length === 0) return null;
+  return (
+    <Card title="Reported by">
+      <ul className="digest">
+        {sources.map(({ scanner, scope, severity, status }, index) => (
+          <li key={index}>
+            <div>
+              <Text>{scanner ?? "An unnamed scanner"}</Text>
+              <Note>{scope}</Note>
+            </div>
+            {status !== "open" && <Status word={status} tone={findingTones[status]} />}
+            <SeverityBadge severity={severity} />
+          </li>
+        ))}
+      </ul>
+    </Card>
+  );
+}

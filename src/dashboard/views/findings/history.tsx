@@ -1,0 +1,94 @@
+import { useInfiniteQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+import type { HistoryRecord } from "../../../contract/finding-records.js";
+import { useSession } from "../../app/session.js";
+import { findingTones, type Tone } from "../../ui/badge.js";
+import { Card } from "../../ui/layout.js";
+import { Empty, Loaded } from "../../ui/states.js";
+import { Prose, Text } from "../../ui/text.js";
+import { Time } from "../../ui/time.js";
+import { Step } from "../../ui/timeline.js";
+import { type FindingRef, JobLink } from "../links.js";
+import { statusWords } from "./verdict.js";
+
+const endings: Record<NonNullable<HistoryRecord["reason"]>, string> = {
+  taken_back: "Triage taken back",
+  expired: "Triage reached its end date",
+  reported_again: "Triage ended, since a scan reported it again",
+  new_location: "Triage ended, since it appeared in a new place",
+};
+
+function describe({ change, status, severity, previous_severity, reason }: HistoryRecord): [string, Tone] {
+  switch (change) {
+    case "found":
+      return [`Found, as ${severity}`, "bad"];
+    case "fixed":
+      return ["Fixed", "good"];
+    case "reopened":
+      return ["Came back", "bad"];
+    case "rerated":
+      return [`Rerated from ${previous_severity} to ${severity}`, "warn"];
+    case "triaged":
+      return status && status !== "open"
+        ? [`Triaged as ${statusWords(status)}`, findingTones[status]]
+        : ["Noted", "neutral"];
+    case "triage_ended":
+      return [reason ? endings[reason] : "Triage ended", "neutral"];
+  }
+}
+
+function Change({ tenant, record }: { tenant: string; record: HistoryRecord }): ReactNode {
+  const { at, actor, job_id, until, note, change } = record;
+  const [title, tone] = describe(record);
+  return (
+    <Step tone={tone} title={title} at={at}>
+      <p className="muted">
+        {actor && (
+          <>
+            by <Text>{actor}</Text>
+          </>
+        )}
+        {!actor && job_id && (
+          <>
+            by job <JobLink tenant={tenant} id={job_id} />
+          </>
+        )}
+        {change === "triaged" && until && (
+          <>
+            , until <Time at={until} />
+          </>
+        )}
+      </p>
+      {change === "triaged" && note && <Prose className="quoted" text={note} />}
+    </Step>
+  );
+}
+
+export function History({ findingRef }: { findingRef: FindingRef }): ReactNode {
+  const { client } = useSession();
+  const query = useInfiniteQuery({
+    queryKey: ["history", findingRef],
+    queryFn: ({ pageParam, signal }) =>
+      client.findings.history.query({ ...findingRef, limit: 20, cursor: pageParam || null }, { signal }),
+    initialPageParam: "",
+    getNextPageParam: (page) => page.next_cursor,
+  });
+  const older = query.hasNextPage && <button onClick={() => void query.fetchNextPage()}>Show older</button>;
+  return (
+    <Card title="History" actions={older}>
+      <Loaded query={query}>
+        {({ pages }) => {
+          const records = pages.flatMap(({ items }) => items);
+          if (records.length === 0) return <Empty title="No change has been recorded" />;
+          return (
+            <ol className="timeline">
+              {records.map((record, index) => (
+                <Change key={records.length - index} tenant={findingRef.tenant} record={record} />
+              ))}
+            </ol>
+          );
+        }}
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,125 @@
+import { type ReactNode, useEffect, useState } from "react";
+import type { FindingRecord } from "../../../contract/index.js";
+import { useSession } from "../../app/session.js";
+import { findingTones, SeverityBadge, Status } from "../../ui/badge.js";
+import { plural } from "../../ui/format.js";
+import { PagedTable, usePage } from "../../ui/paged-table.js";
+import type { Column } from "../../ui/table.js";
+import { reveal, shorten } from "../../ui/text.js";
+import { Time } from "../../ui/time.js";
+import { FindingLink, keyOfFinding, TargetLink } from "../links.js";
+import { BulkTriage } from "./bulk.js";
+import { Place } from "./place.js";
+import { beginWalk, type Order, type Where } from "./walk.js";
+
+interface TableProps {
+  where: Where;
+  order: Order;
+  /** How many match, once that is known. */
+  total: number | undefined;
+  /** Whether `where.job_id` is a preview. Its findings cannot be triaged. */
+  isPreview?: boolean;
+  empty: ReactNode;
+}
+
+const idOf = (finding: FindingRecord): string => JSON.stringify(keyOfFinding(finding));
+
+function scannersOf({ sources, scanner }: FindingRecord): string {
+  return [...new Set(sources.map((source) => source.scanner))].filter(Boolean).join(", ") || (scanner ?? "");
+}
+
+function SelectableTable({ where, order, total, isPreview = false, empty }: TableProps): ReactNode {
+  const { client, canOperate } = useSession();
+  const filter = { ...where, order };
+  const query = usePage("findings", filter, (input, options) => client.findings.list.query(input, options), "slow");
+  useEffect(() => {
+    if (query.data) beginWalk(filter, query.data);
+  }, [query.data]);
+
+  // Each is kept as it was when it was selected, so that a colleague's later triage is noticed and not overwritten.
+  const [picked, setPicked] = useState<FindingRecord[]>([]);
+  const rows = query.data?.items ?? [];
+  const shownIds = new Set(rows.map(idOf));
+  const selected = picked.filter((finding) => shownIds.has(idOf(finding)));
+  const selectedIds = new Set(selected.map(idOf));
+  const isAll = rows.length > 0 && selected.length === rows.length;
+  const toggle = (finding: FindingRecord): void =>
+    setPicked(
+      selectedIds.has(idOf(finding)) ? selected.filter((one) => idOf(one) !== idOf(finding)) : [...selected, finding],
+    );
+  const canSelect = canOperate && !isPreview;
+
+  const columns: Column<FindingRecord>[] = [
+    {
+      name: "Select",
+      kind: "check",
+      head: <span className="unseen">Select</span>,
+      hidden: !canSelect,
+      cell: (finding) => (
+        <input
+          type="checkbox"
+          aria-label={`Select ${reveal(shorten(finding.title, 80))}`}
+          checked={selectedIds.has(idOf(finding))}
+          onChange={() => toggle(finding)}
+        />
+      ),
+    },
+    {
+      name: "Severity",
+      kind: "tight",
+      cell: ({ severity, reported_severity }) => <SeverityBadge severity={reported_severity ?? severity} />,
+    },
+    {
+      name: "Finding",
+      kind: "main",
+      cell: (finding) => (
+        <>
+          <FindingLink finding={finding} preview={(isPreview && where.job_id) || undefined} />
+          {finding.is_new && <span className="badge small busy">New</span>}
+          <Place finding={finding} />
+        </>
+      ),
+    },
+    { name: "Status", kind: "tight", cell: ({ status }) => <Status word={status} tone={findingTones[status]} /> },
+    { name: "Tenant", cell: ({ tenant }) => tenant, hidden: where.tenant != null },
+    {
+      name: "Target",
+      cell: ({ tenant, target_id }) => <TargetLink tenant={tenant} target_id={target_id} />,
+      hidden: where.job_id != null,
+    },
+    { name: "Scanner", cell: scannersOf },
+    { name: "First seen", kind: "number", cell: ({ first_seen_at }) => <Time at={first_seen_at} /> },
+  ];
+  return (
+    <>
+      {rows.length > 0 && (
+        <div className="list-head">
+          {canSelect && (
+            <input
+              type="checkbox"
+              aria-label="Select this page"
+              checked={isAll}
+              onChange={() => setPicked(isAll ? [] : rows)}
+            />
+          )}
+          <strong>{total === undefined ? "Counting…" : plural(total, "finding")}</strong>
+          <span className="keys">
+            <kbd>j</kbd> <kbd>k</kbd> move
+            {canSelect && (
+              <>
+                , <kbd>x</kbd> selects
+              </>
+            )}
+          </span>
+        </div>
+      )}
+      <PagedTable label="Findings" query={query} columns={columns} keyOf={keyOfFinding} empty={empty} />
+      <BulkTriage selected={selected} where={where} total={isAll ? total : undefined} onDone={() => setPicked([])} />
+    </>
+  );
+}
+
+/** A selection belongs to one set of filters. */
+export function FindingsTable(props: TableProps): ReactNode {
+  return <SelectableTable key={JSON.stringify([props.where, props.order])} {...props} />;
+}

@@ -1,0 +1,65 @@
+import { useQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+import type { Endpoint } from "../../../client/endpoint.js";
+import { WerkbankError } from "../../../contract/errors.js";
+import type { ArtifactRecord, blobRoutes } from "../../../contract/procedures/blobs.js";
+import { ask } from "../../app/server.js";
+import { refreshMs, useSession } from "../../app/session.js";
+import { saveFile } from "../../ui/download.js";
+import { formatBytes } from "../../ui/format.js";
+import { Card } from "../../ui/layout.js";
+import { useAction } from "../../ui/notices.js";
+import { Loaded } from "../../ui/states.js";
+import { Note } from "../../ui/table.js";
+import { Path, reveal } from "../../ui/text.js";
+import type { JobRef } from "./detail.js";
+
+/** Importing the value would bring zod into the page. The type keeps this copy right. */
+const route: typeof blobRoutes.artifact = "/api/v1/werkbank/artifacts";
+
+/** A plain link could not carry the token, so the file passes through the browser's memory. */
+async function download(endpoint: Endpoint, jobRef: JobRef, { path, attempt }: ArtifactRecord): Promise<void> {
+  const query = new URLSearchParams({ ...jobRef, path, attempt: String(attempt) });
+  const response = await ask(`${endpoint.root}${route}?${query}`, { headers: await endpoint.headers() });
+  if (response.status === 404) throw new WerkbankError("not_found", "the file is no longer stored");
+  if (!response.ok) throw new WerkbankError("internal", `the server answered with HTTP ${response.status}`);
+  saveFile(reveal(path.slice(path.lastIndexOf("/") + 1)), [await response.blob()]);
+}
+
+/** `attempts` is how many have ended. The list is fetched again when that changes. */
+export function Artifacts({ jobRef, attempts }: { jobRef: JobRef; attempts: number }): ReactNode {
+  const { client, endpoint } = useSession();
+  const query = useQuery({
+    queryKey: ["artifacts", jobRef, attempts],
+    // An attempt keeps no more files than one page holds.
+    queryFn: ({ signal }) => client.artifacts.list.query({ ...jobRef, limit: 1000 }, { signal }),
+    refetchInterval: refreshMs.slow,
+  });
+  const save = useAction("Nothing was saved", (artifact: ArtifactRecord) => download(endpoint, jobRef, artifact));
+  if (query.isPending || query.data?.items.length === 0) return null;
+  return (
+    <Card title="Artifacts" actions={save.isPending && <span className="muted">Downloading…</span>}>
+      <Loaded query={query}>
+        {({ items }) => (
+          <ul className="digest scrolled">
+            {items.map((artifact) => (
+              <li key={`${artifact.attempt}/${artifact.path}`}>
+                <div>
+                  <Path>{artifact.path}</Path>
+                  <Note>{formatBytes(artifact.size)}</Note>
+                </div>
+                <button
+                  aria-label={`Download ${reveal(artifact.path)}`}
+                  aria-disabled={save.isPending}
+                  onClick={() => save.run(artifact)}
+                >
+                  Download
+                </button>
+              </li>
+            ))}
+          </ul>
+        )}
+      </Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,69 @@
+import { useQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+import type { JobRecord } from "../../../contract/index.js";
+import { useSession } from "../../app/session.js";
+import { jobTones, Status } from "../../ui/badge.js";
+import { Card } from "../../ui/layout.js";
+import { Loaded } from "../../ui/states.js";
+import { Note } from "../../ui/table.js";
+import { Text } from "../../ui/text.js";
+import { JobLink } from "../links.js";
+import type { JobRef } from "./detail.js";
+
+const nameOf = ({ job }: JobRecord): string => job.step ?? job.id;
+
+/** Each job after those that it waits for, and otherwise oldest first. */
+function inOrder(newestFirst: JobRecord[], byId: Map<string, JobRecord>): JobRecord[] {
+  const ordered = new Set<JobRecord>();
+  const place = (record: JobRecord | undefined): void => {
+    if (!record || ordered.has(record)) return;
+    for (const id of [...record.job.needs, ...(record.job.after ?? [])]) place(byId.get(id));
+    ordered.add(record);
+  };
+  for (const record of newestFirst.toReversed()) place(record);
+  return [...ordered];
+}
+
+function Steps({ records, jobRef }: { records: JobRecord[]; jobRef: JobRef }): ReactNode {
+  const byId = new Map(records.map((record) => [record.job.id, record]));
+  const waits = (verb: string, ids: string[] = []): string =>
+    ids.length > 0 ? `${verb} ${ids.map((id) => byId.get(id)?.job.step ?? id).join(", ")}` : "";
+  return (
+    <ol className="steps">
+      {inOrder(records, byId).map((record) => {
+        const { job, status } = record;
+        const isThis = job.id === jobRef.job_id;
+        const name = <Text>{nameOf(record)}</Text>;
+        return (
+          <li key={job.id} aria-current={isThis ? "step" : undefined}>
+            {isThis ? (
+              <strong>{name}</strong>
+            ) : (
+              <JobLink tenant={job.tenant} id={job.id}>
+                {name}
+              </JobLink>
+            )}
+            <Status word={status} tone={jobTones[status]} />
+            <Note>{[waits("needs", job.needs), waits("after", job.after)].filter(Boolean).join("; ")}</Note>
+          </li>
+        );
+      })}
+    </ol>
+  );
+}
+
+/** The jobs that this one waits for or that wait for it, however indirectly. A job on its own shows nothing. */
+export function Chain({ jobRef }: { jobRef: JobRef }): ReactNode {
+  const { client } = useSession();
+  const query = useQuery({
+    queryKey: ["chain", jobRef],
+    queryFn: ({ signal }) =>
+      client.jobs.list.query({ tenant: jobRef.tenant, chain_of: jobRef.job_id, limit: 100 }, { signal }),
+  });
+  if (query.isPending || (query.data && query.data.items.length < 2)) return null;
+  return (
+    <Card title="Chain" actions={query.data?.next_cursor && <span className="muted">Its 100 newest jobs</span>}>
+      <Loaded query={query}>{({ items }) => <Steps records={items} jobRef={jobRef} />}</Loaded>
+    </Card>
+  );
+}

@@ -1,0 +1,44 @@
+import type { ReactNode } from "react";
+import { home } from "../../app/tab-memory.js";
+import { Card, Verbatim } from "../../ui/layout.js";
+import { useTenant } from "../links.js";
+import { useRunners, useTenants } from "../whole-lists.js";
+
+/** What to do on an installation, or in a tenant, that has no job yet. */
+export function FirstSteps(): ReactNode {
+  const tenants = useTenants().data ?? [];
+  const tenant = useTenant() ?? tenants[0]?.tenant ?? "acme";
+  const hasRunner = useRunners().data?.some(({ state }) => state !== "gone");
+  const steps = [
+    {
+      title: "Point the command line at this server",
+      command: `export WERKBANK_URL=${home.href.replace(/\/$/, "")} WERKBANK_TOKEN=…`,
+    },
+    { title: "Create a tenant", command: `werkbank tenants create ${tenant}`, isDone: tenants.length > 0 },
+    {
+      title: "Import a report that you already have, to see its findings at once",
+      command: `werkbank findings import report.sarif --target my-app --tenant ${tenant}`,
+    },
+    {
+      title: "Start a runner on a machine that can reach your targets",
+      command: `werkbank tokens create --role runner --tenants ${tenant}\nWERKBANK_TOKEN=… werkbank run --config runner.toml`,
+      isDone: hasRunner,
+    },
+    { title: "Submit a scan", command: `werkbank submit job.toml --tenant ${tenant} --wait` },
+  ];
+  return (
+    <Card title="Get started">
+      <p className="prose muted">
+        There are no jobs here yet. The package's <code>examples</code> folder has runner and job files to start from.
+      </p>
+      <ol className="timeline">
+        {steps.map(({ title, command, isDone }) => (
+          <li key={title} className={isDone ? "good" : "neutral"}>
+            <strong>{title}</strong>
+            {isDone ? <span className="badge small good">Done</span> : <Verbatim text={command} />}
+          </li>
+        ))}
+      </ol>
+    </Card>
+  );
+}

@@ -1,0 +1,142 @@
+import type { ReactNode } from "react";
+import type { TargetRecord } from "../../contract/finding-records.js";
+import type { Severity } from "../../contract/index.js";
+import { useHref, useRoute } from "../app/route.js";
+import { severities, severityTones } from "../ui/badge.js";
+import { type FilterTable, fold, readFilters } from "../ui/filter-values.js";
+import { Filtered } from "../ui/filters.js";
+import { formatCount, toLabel } from "../ui/format.js";
+import { Page } from "../ui/layout.js";
+import { WholeTable } from "../ui/paged-table.js";
+import { Empty, Loaded } from "../ui/states.js";
+import { type Column, Note } from "../ui/table.js";
+import { Text } from "../ui/text.js";
+import { TimeAndDistance, useNow } from "../ui/time.js";
+import { JobLink, TargetLink, useTenantColumn } from "./links.js";
+import { useTargets } from "./whole-lists.js";
+
+/** A weekly scan that takes some hours is still on time. */
+const staleAfterDays = 8;
+
+/** Why the target's findings may not be today's. Each scope counts, since a good scan of one says nothing of another. */
+export function doubtAbout({ scopes }: TargetRecord, now: number): { text: string; job: string } | undefined {
+  for (const { scope, last_job_id: job, last_good_job_id, last_good_scan_at } of scopes) {
+    if (job !== last_good_job_id) return { job, text: `The last ${scope} scan did not finish` };
+    const days = Math.floor((now - Date.parse(last_good_scan_at ?? "")) / 86_400_000);
+    if (days >= staleAfterDays) return { job, text: `No ${scope} scan for ${days} days` };
+  }
+  return undefined;
+}
+
+export function worstFirst(targets: TargetRecord[]): TargetRecord[] {
+  return targets.toSorted((a, b) => severities.map((one) => b.open[one] - a.open[one]).find(Boolean) ?? 0);
+}
+
+interface CountProps {
+  target: TargetRecord;
+  severity: Severity;
+  /** Whether it says its severity, for want of a column's head. */
+  isNamed?: boolean;
+}
+
+export function OpenCount({ target, severity, isNamed = false }: CountProps): ReactNode {
+  const { tenant, target_id, open } = target;
+  const to = useHref()(["findings"], { tenant, target_id, status: "open", severity });
+  const count = formatCount(open[severity]);
+  if (open[severity] === 0) return <span className="tally muted">0</span>;
+  return (
+    <a href={to} className={`tally ${severityTones[severity]}`} aria-label={`${count} ${severity}`}>
+      {count} {isNamed && severity}
+    </a>
+  );
+}
+
+export function TargetName({ target }: { target: TargetRecord }): ReactNode {
+  const { tenant, target_id, scopes } = target;
+  const doubt = doubtAbout(target, useNow(60_000));
+  return (
+    <>
+      <TargetLink tenant={tenant} target_id={target_id} />
+      {doubt ? (
+        <span className="note whole warn">
+          <JobLink tenant={tenant} id={doubt.job}>
+            <Text>{doubt.text}</Text>
+          </JobLink>
+        </span>
+      ) : (
+        <Note>{scopes.map(({ scope }) => scope).join(", ")}</Note>
+      )}
+    </>
+  );
+}
+
+function Trend({ trend: { found, fixed } }: Pick<TargetRecord, "trend">): ReactNode {
+  if (found + fixed === 0) return <span className="muted">No change</span>;
+  const [tone, sign] = found > fixed ? ["bad", "▲"] : found < fixed ? ["good", "▼"] : ["neutral", "±"];
+  return (
+    <>
+      <span className={`trend ${tone}`}>
+        {sign} {formatCount(Math.abs(found - fixed))}
+      </span>
+      <Note>{`${formatCount(found)} found, ${formatCount(fixed)} fixed`}</Note>
+    </>
+  );
+}
+
+const filters = {
+  search: { kind: "search", label: "Search", hint: "Part of a name" },
+  show: { kind: "select", label: "Show", unset: "All targets", choices: { stale: "Without a fresh scan" } },
+} satisfies FilterTable;
+
+export function TargetsPage(): ReactNode {
+  const query = useTargets();
+  const now = useNow(60_000);
+  const { values, isFiltered } = readFilters(filters, useRoute().params);
+  const matches = (target: TargetRecord): boolean =>
+    fold(target.target_id).includes(fold(values.search ?? "")) &&
+    (!values.show || doubtAbout(target, now) !== undefined);
+  const columns: Column<TargetRecord>[] = [
+    { name: "Target", kind: "main", cell: (target) => <TargetName target={target} /> },
+    useTenantColumn(({ tenant }) => tenant),
+    ...severities.map((severity): Column<TargetRecord> => ({
+      name: toLabel(severity),
+      kind: "tally",
+      cell: (target) => <OpenCount target={target} severity={severity} />,
+    })),
+    { name: "Last 7 days", kind: "tight", cell: ({ trend }) => <Trend trend={trend} /> },
+    {
+      name: "Last good scan",
+      kind: "number",
+      cell: ({ tenant, last_good_scan_at: at, last_good_job_id: id }) =>
+        at && id ? (
+          <JobLink tenant={tenant} id={id}>
+            <TimeAndDistance at={at} />
+          </JobLink>
+        ) : (
+          <span className="muted">Never</span>
+        ),
+    },
+  ];
+  const empty = isFiltered ? (
+    <Empty title="No target matches these filters" />
+  ) : (
+    <Empty title="No targets yet">A target appears once a scan of it has ended.</Empty>
+  );
+  return (
+    <Page title="Targets">
+      <Filtered table={filters}>
+        <Loaded query={query}>
+          {(targets) => (
+            <WholeTable
+              label="Targets"
+              all={worstFirst(targets.filter(matches))}
+              columns={columns}
+              keyOf={({ tenant, target_id }) => [tenant, target_id]}
+              empty={empty}
+            />
+          )}
+        </Loaded>
+      </Filtered>
+    </Page>
+  );
+}

@@ -1,0 +1,68 @@
+import { useQuery, type UseQueryResult } from "@tanstack/react-query";
+import type { Client } from "../../client/endpoint.js";
+import { allPages } from "../../client/pages.js";
+import type { TargetRecord } from "../../contract/finding-records.js";
+import type { RunnerRecord, ScheduleRecord, TenantRecord } from "../../contract/index.js";
+import type { Page } from "../../contract/lists.js";
+import { refreshMs, useSession } from "../app/session.js";
+import type { UseNames } from "../ui/filter-values.js";
+import { useTenant } from "./links.js";
+
+// These lists grow with what an installation has, and not with its history. They are fetched whole, so that a view can
+// put first what needs attention.
+
+interface Options {
+  tenant?: string;
+  refresh: keyof typeof refreshMs;
+  enabled?: boolean;
+}
+
+interface List<Item> {
+  query: (
+    input: { tenant?: string; limit: number; cursor: string | null },
+    options: { signal: AbortSignal },
+  ) => Promise<Page<Item>>;
+}
+
+function useWhole<Item>(
+  name: string,
+  listOf: (client: Client) => List<Item>,
+  options: Options,
+): UseQueryResult<Item[]> {
+  const { client } = useSession();
+  const { tenant, refresh, enabled = true } = options;
+  return useQuery({
+    queryKey: ["whole list", name, tenant],
+    queryFn: async ({ signal }) => {
+      const items: Item[] = [];
+      const pages = allPages((paging) => listOf(client).query({ tenant, ...paging }, { signal }));
+      for await (const item of pages) items.push(item);
+      return items;
+    },
+    refetchInterval: refreshMs[refresh],
+    enabled,
+  });
+}
+
+export function useTenants(): UseQueryResult<TenantRecord[]> {
+  return useWhole("tenants", (client) => client.tenants.list, { refresh: "slow" });
+}
+
+export function useTargets(enabled = true): UseQueryResult<TargetRecord[]> {
+  return useWhole("targets", (client) => client.targets.list, { tenant: useTenant(), refresh: "slow", enabled });
+}
+
+export function useRunners(enabled = true): UseQueryResult<RunnerRecord[]> {
+  return useWhole("runners", (client) => client.runners.list, { tenant: useTenant(), refresh: "normal", enabled });
+}
+
+export function useSchedules(): UseQueryResult<ScheduleRecord[]> {
+  return useWhole("schedules", (client) => client.schedules.list, { tenant: useTenant(), refresh: "normal" });
+}
+
+const distinct = (names: string[] | undefined): string[] | undefined => names && [...new Set(names)];
+
+export const useTargetNames: UseNames = (wanted) => distinct(useTargets(wanted).data?.map((one) => one.target_id));
+export const useRunnerNames: UseNames = (wanted) => distinct(useRunners(wanted).data?.map((one) => one.runner_id));
+export const useScopeNames: UseNames = (wanted) =>
+  distinct(useTargets(wanted).data?.flatMap(({ scopes }) => scopes.map(({ scope }) => scope)));

@@ -1,0 +1,259 @@
+import type { Page } from "playwright-core";
+import { describe, expect, onTestFinished, test } from "vitest";
+import { createClient } from "../../src/client/index.js";
+import { startProxy } from "../support/proxy.js";
+import { finding, runJob } from "./data.js";
+import { button, confirm, focused, link, notice, region, rows, textOf, useDashboard } from "./harness.js";
+
+const dashboard = useDashboard();
+
+const scan = (target_id: string, findings: ReturnType<typeof finding>[], fields = {}) =>
+  runJob(dashboard.admin, { id: target_id, target_id, ...fields }, { findings });
+const stored = async (target_id: string) =>
+  (await dashboard.admin.findings.list.query({ target_id, order: "severity" })).items;
+const verdict = (page: Page) => page.getByRole("combobox", { name: "Verdict" });
+const note = (page: Page) => page.getByRole("textbox", { name: "Note" });
+
+async function colleague() {
+  const { token } = await dashboard.issue("operator", ["acme"], "night-shift");
+  return createClient({ url: dashboard.site.url, token }).findings.triage;
+}
+
+test("findings are listed worst first, counted and searched", async () => {
+  await scan("shop", [
+    finding("Old TLS", { severity: "low" }),
+    finding("SQL injection", { severity: "critical", file_path: "src/orders.py" }),
+    finding("Weak hash", { cve: "CVE-2024-7777" }),
+  ]);
+  const page = await dashboard.open("/findings?target_id=shop");
+  await rows(page).toEqual(["SQL injection", "Weak hash", "Old TLS"]);
+  await page.getByText("3 findings").waitFor();
+  await page.keyboard.press("/");
+  await page.keyboard.type("cve-2024-77");
+  await rows(page).toEqual(["Weak hash"]);
+  await page.keyboard.press("Escape");
+  await button(page, "Critical 1").click();
+  await rows(page).toEqual(["SQL injection"]);
+  await page.getByText("1 finding", { exact: true }).waitFor();
+});
+
+test("a triage has an end date, is undone and taken back, and shows in the history beside the sources", async () => {
+  await scan("blog", [finding("XSS")], { scope: "code" });
+  await scan("blog", [finding("XSS", { severity: "critical" })], { id: "blog-2", scope: "audit" });
+  const page = await dashboard.open("/findings/acme/blog/finding/XSS", { timezoneId: "Asia/Tokyo" });
+  await textOf(page, "Reported by").toMatch(/audit\s+Critical/);
+  await textOf(page, "Reported by").toMatch(/code\s+High/);
+  await verdict(page).selectOption("accepted_risk");
+  await page.getByLabel("Ends on").fill("2999-03-01");
+  await note(page).fill("Behind the VPN");
+  await button(page, "Save triage").click();
+  await textOf(page, "State").toMatch(/Accepted risk.*until 1 Mar 2999, 23:59.*Behind the VPN/s);
+  const accepted = { status: "accepted_risk", note: "Behind the VPN", triage_until: "2999-03-01T14:59:59.000Z" };
+  expect(await stored("blog")).toMatchObject([accepted]);
+
+  await button(page, "Take back").click();
+  await notice(page).toContain("The triage was taken back");
+  expect(await stored("blog")).toMatchObject([{ status: "open", triage_status: null }]);
+  await button(page, "Undo").click();
+  await notice(page).toContain("Undone");
+  expect(await stored("blog")).toMatchObject([accepted]);
+  await textOf(page, "History").toMatch(
+    /Triaged as accepted risk.*taken back.*Triaged as.*Rerated from high to critical.*Found, as high/s,
+  );
+});
+
+test("a colleague's triage is not overwritten without a warning", async () => {
+  await scan("wiki", [finding("CSRF")]);
+  const triage = await colleague();
+  const page = await dashboard.open("/findings/acme/wiki/finding/CSRF");
+  await verdict(page).selectOption("false_positive");
+  await note(page).fill("Mine");
+  // The page does not learn of it before it saves.
+  let release!: () => void;
+  const saving = new Promise<void>((resolve) => (release = resolve));
+  await page.route(/findings\.list/, (route) => saving.then(() => route.continue()));
+  await triage.mutate({ target_id: "wiki", fingerprint: "CSRF", status: "accepted_risk", note: "Theirs" });
+  await Promise.all([page.waitForResponse(/findings\.triage/), button(page, "Save triage").click()]);
+  release();
+  await expect
+    .poll(() => page.getByRole("alert").innerText())
+    .toMatch(/changed while you were editing.*night-shift.*accepted risk.*Theirs/s);
+  expect([await note(page).inputValue(), await page.getByText("Saved as").count()]).toEqual(["Mine", 0]);
+  expect(await stored("wiki")).toMatchObject([{ note: "Theirs" }]);
+  await button(page, "Replace theirs").click();
+  await notice(page).toContain("Saved as false positive");
+  expect(await stored("wiki")).toMatchObject([{ status: "false_positive", note: "Mine" }]);
+});
+
+test.each(["frozen", "behind a proxy's 502"])(
+  "a server that is %s gives one notice, and a typed note is kept",
+  async (fault) => {
+    await scan(fault, [finding("Leak")]);
+    const proxy = await startProxy(dashboard.site.url);
+    onTestFinished(() => proxy.close());
+    const page = await dashboard.open(`/findings/acme/${encodeURIComponent(fault)}/finding/Leak`, { url: proxy.url });
+    await note(page).fill("Half a thought");
+    if (fault === "frozen") proxy.blackHole();
+    else {
+      proxy.answerHtml(502);
+      await button(page, "Save triage").click();
+    }
+    const alerts = () => expect.poll(() => page.getByRole("alert").allInnerTexts(), { timeout: 20_000 });
+    await alerts().toEqual(["Werkbank is not answering. What you see may be out of date. Trying again…"]);
+    proxy.restore();
+    proxy.cut();
+    await notice(page).not.toContain("not answering");
+    expect(await note(page).inputValue()).toBe("Half a thought");
+    await page.reload();
+    await button(page, "Save triage").click();
+    await notice(page).toContain("Saved");
+    await alerts().toEqual([]);
+    expect(await stored(fault)).toMatchObject([{ note: "Half a thought" }]);
+  },
+);
+
+describe("in bulk", () => {
+  const triaged = async (target_id: string, status: "suppressed" | "false_positive") =>
+    (await dashboard.admin.findings.count.query({ target_id, status })).count;
+
+  test("a selection is triaged and undone, except for what a colleague has triaged meanwhile", async () => {
+    await scan(
+      "docs",
+      (["critical", "high", "medium", "low"] as const).map((severity) => finding(severity, { severity })),
+    );
+    const page = await dashboard.open("/findings?target_id=docs&status=open");
+    await rows(page).toHaveLength(4);
+    for (const key of "jxjxjx") await page.keyboard.press(key);
+    await (await colleague()).mutate({ target_id: "docs", fingerprint: "high", status: "accepted_risk" });
+    await verdict(page).selectOption("false_positive");
+    await button(page, "Triage 3 selected").click();
+    await notice(page).toMatch(/Triaged 2 findings as false positive. Someone else had triaged 1/);
+    await rows(page).toEqual(["low"]);
+    await button(page, "Undo").click();
+    await rows(page).toEqual(["critical", "medium", "low"]);
+    expect((await stored("docs")).map(({ triage_status }) => triage_status)).toEqual([
+      null,
+      "accepted_risk",
+      null,
+      null,
+    ]);
+  });
+
+  test("all that match are triaged, unless more match than were seen", async () => {
+    const noise = Array.from({ length: 61 }, (_, n) => finding(`noise ${n}`));
+    await scan("noisy", noise.slice(1));
+    const page = await dashboard.open("/findings?tenant=acme&target_id=noisy&status=open");
+    await page.getByLabel("Select this page").check();
+    await verdict(page).selectOption("suppressed");
+    await button(page, "Triage all 60").click();
+    await scan("noisy", noise, { id: "noisy-2" });
+    await page.getByRole("dialog").getByRole("button", { name: "Triage all 60" }).click();
+    await notice(page).toContain("61 findings match now");
+    expect(await triaged("noisy", "suppressed")).toBe(0);
+    await page.getByText("61 findings", { exact: true }).waitFor();
+    await page.getByLabel("Select this page").check();
+    await confirm(page, "Triage all 61");
+    await notice(page).toContain("Triaged 61 findings as suppressed");
+    expect(await triaged("noisy", "suppressed")).toBe(61);
+  });
+});
+
+test("keys lead to the next finding, past one that was just triaged and onto the next page", async () => {
+  await scan(
+    "walk",
+    Array.from({ length: 52 }, (_, n) => finding(`step ${n}`)),
+  );
+  const titles = (
+    await dashboard.admin.findings.list.query({ target_id: "walk", order: "severity", limit: 52 })
+  ).items.map(({ title }) => title);
+  const page = await dashboard.open("/findings?target_id=walk&status=open");
+  const isAt = (index: number) => page.getByRole("heading", { name: titles[index]!, exact: true }).waitFor();
+  await link(page, titles[48]!).click();
+  await verdict(page).selectOption("false_positive");
+  await note(page).pressSequentially("jk");
+  await button(page, "Save triage").click();
+  await notice(page).toContain("Saved");
+  for (const [key, index] of [
+    ["j", 49],
+    ["j", 50],
+    ["k", 49],
+    ["k", 48],
+    ["k", 47],
+  ] as const) {
+    await page.keyboard.press(key);
+    await isAt(index);
+  }
+  await page.keyboard.press("u");
+  await page.getByText("51 findings").waitFor();
+});
+
+test("a preview's page shows what is new, and offers no triage", async () => {
+  await scan("api", [finding("Known")]);
+  await scan("api", [finding("Known"), finding("Brought in", { description: "Only on the branch." })], {
+    id: "mr-7",
+    preview: true,
+  });
+  const page = await dashboard.open("/jobs/acme/mr-7");
+  await rows(page).toEqual(["Brought in"]);
+  await button(page, "All 2").click();
+  await rows(page).toHaveLength(2);
+  expect(await page.getByRole("checkbox").count()).toBe(0);
+  await link(page, "Brought in").click();
+  await page.getByText("Only on the branch.").waitFor();
+  await textOf(page, "State").toContain("New in the preview mr-7");
+  expect(await region(page, "Triage").count()).toBe(0);
+  await link(page, "Job").click();
+  await focused(page).toBe("Brought in");
+});
+
+describe("text", () => {
+  test("a screen 390 pixels wide shows the endpoint, or the file and its line", async () => {
+    const file_path = `${"services/payments/".repeat(8)}RefundController.java`;
+    const endpoint = "https://shop.example/rest/products/search?category=apple-juice";
+    const dast_findings = [{ title: "Injection", severity: "critical" as const, method: "GET", endpoint }];
+    await runJob(
+      dashboard.admin,
+      { id: "narrow", target_id: "narrow" },
+      { dast_findings, findings: [finding("Deep", { file_path, line_number: 42 })] },
+    );
+    const page = await dashboard.open("/findings?target_id=narrow", { viewport: { width: 390, height: 800 } });
+    const places = page.locator("td.main .note");
+    await expect
+      .poll(() => places.allInnerTexts())
+      .toEqual([`GET ${endpoint}`, expect.stringMatching(/^services.*….*\/RefundController.java:42$/)]);
+    const isCut = `[...document.querySelectorAll("td.main .note")].map((it) => it.scrollHeight > it.clientHeight || it.getBoundingClientRect().right > 390)`;
+    expect(await page.evaluate(isCut)).toEqual([false, false]);
+  });
+
+  test("Arabic runs from the right, an override is spelt out, and a huge or blank title stays usable", async () => {
+    const arabic = "ثغرة في SQL خطيرة!";
+    await scan("odd", [
+      finding(arabic, { severity: "critical", description: arabic, file_path: "docs/invoice\u202Efdp.exe" }),
+      finding("long ".repeat(200), { fingerprint: "long" }),
+      finding(" ", { fingerprint: "blank", severity: "low" }),
+    ]);
+    const page = await dashboard.open("/findings?target_id=odd", { viewport: { width: 390, height: 800 } });
+    await page.getByText("docs/invoice‹U+202E›fdp.exe").waitFor();
+    const runsFromRight = (selector: string) =>
+      page.evaluate(`(() => {
+        const text = document.querySelector(${JSON.stringify(selector)}).firstChild;
+        const leftOf = (at) => {
+          const range = new Range();
+          range.setStart(text, at);
+          range.setEnd(text, at + 1);
+          return range.getBoundingClientRect().left;
+        };
+        return leftOf(0) > leftOf(8) && leftOf(8) > leftOf(text.length - 1);
+      })()`);
+    expect(await runsFromRight("td.main bdi")).toBe(true);
+    await link(page, arabic).click();
+    await region(page, "Description").waitFor();
+    expect([await runsFromRight("h1 bdi"), await runsFromRight(".prose")]).toEqual([true, true]);
+    await button(page, "Next finding").click();
+    await textOf(page, "Full title").toContain("long ".repeat(199));
+    expect((await page.locator("h1").boundingBox())!.height).toBeLessThan(200);
+    await page.goBack();
+    await link(page, "(blank)").click();
+    await page.getByRole("heading", { name: "(blank)" }).waitFor();
+  });
+});
