@@ -76,13 +76,7 @@ test.each([
     }),
     true,
   ],
-  [
-    sarif([], {
-      invocations: [{ toolExecutionNotifications: [{ level: "error", ...at("src") }] }],
-      properties: { metrics: { _totals: { loc: 0 } } },
-    }),
-    true,
-  ],
+  [sarif([], { properties: { metrics: { _totals: { loc: 0 } } } }), true],
   [{ site: [] }, true],
   [sarif([], { invocations: [{ toolExecutionNotifications: [{ level: "error", ...at("a.py") }] }] }), false],
   [cycloneDx({ vulnerabilities: [] }), false],
@@ -90,4 +84,10 @@ test.each([
   const { scanned, warnings, incomplete } = read(document, { fileName: "out/a.json" });
   expect([scanned, warnings]).toEqual([[], [expect.stringMatching(/^out\/a.json: /)]]);
   expect(incomplete).toEqual(hasFailed ? warnings : undefined);
+});
+
+test("a scan that read a file and found nothing is complete", () => {
+  expect(read(sarif([], { properties: { metrics: { _totals: { loc: 0 }, "a.py": { loc: 0 } } } })).scanned).toEqual([
+    "lint",
+  ]);
 });

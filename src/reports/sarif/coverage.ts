@@ -15,10 +15,9 @@ function errorsOf(run: Fields, invocations: readonly Fields[]): Fields[] {
     .filter(({ level, descriptor }) => wordOf(level ?? levels.get(fieldsOf(descriptor).id)) === "error");
 }
 
-/** A scanner that was pointed at a folder that is not there reports that as an error in one place, and nothing else. */
-function hasReadNothing(run: Fields, error: string): boolean {
-  const banditTotals = fieldsOf(fieldsOf(fieldsOf(run.properties).metrics)["_totals"]);
-  return listOf(run.results).length === 0 && (banditTotals.loc === 0 || /no such file or directory/i.test(error));
+/** Bandit lists each file that it has read in its metrics, beside the totals. */
+function listsNoFile(run: Fields): boolean {
+  return Object.keys(fieldsOf(fieldsOf(run.properties).metrics)).join() === "_totals";
 }
 
 /** Tells the collector how much of its target a run covered. */
@@ -29,13 +28,16 @@ export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace,
   if (invocations.some(({ executionSuccessful }) => isFalse(executionSuccessful))) {
     collector.failed(scanner, "its report says that the scan failed");
   }
+  const isEmpty = listOf(run.results).length === 0;
+  if (isEmpty && listsNoFile(run)) collector.failed(scanner, "its report says that it read no file");
   const spared = new Set<string>();
   for (const { locations, message } of errorsOf(run, invocations)) {
     const text = textOf(fieldsOf(message).text);
     const error = text === undefined ? "an error" : `the error ${quote(text, 200)}`;
     const paths = listOf(locations).flatMap((location) => findPlace(location).path ?? []);
     if (paths.length === 0) collector.failed(scanner, `it reports ${error}`);
-    else if (hasReadNothing(run, error)) {
+    else if (isEmpty && /no such file or directory/i.test(error)) {
+      // This is how a scanner reports that the folder it was given is not there.
       collector.failed(scanner, `it scanned nothing, and reports ${error} for ${paths[0]}`);
       continue;
     }
