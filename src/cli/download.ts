@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { createReadStream, createWriteStream } from "node:fs";
-import { lstat, mkdir, rename, rm } from "node:fs/promises";
+import { lstat, mkdir, rename, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import type { Command } from "commander";
@@ -65,6 +65,9 @@ async function download(
   job_id: string,
   options: DownloadOptions,
 ): Promise<void> {
+  if ((await stat(options.to).catch(() => undefined))?.isDirectory() === false) {
+    throw new Failure(2, `--to: ${options.to} is not a folder`);
+  }
   const files = createFileClient(connection);
   const written: (ArtifactRecord & { file: string })[] = [];
   let { attempt } = options;
@@ -82,7 +85,8 @@ async function download(
     }
   }
   if (options.json) await printJson(written);
-  if (written.length === 0) throw new Failure(1, `job ${job_id} has no artifacts`);
+  const whose = options.attempt === undefined ? "job" : `attempt ${options.attempt} of job`;
+  if (written.length === 0) throw new Failure(1, `${whose} ${job_id} has no artifacts`);
 }
 
 /** Adds `artifacts` and `download` to `werkbank jobs`. */

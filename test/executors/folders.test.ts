@@ -58,6 +58,10 @@ test("a project folder is scanned on a runner that shares no disk with it, and i
   await download();
   expect(readFileSync(file, "utf8")).toBe(sarif(["rule"]));
 
+  expect((await cli(["jobs", "download", "from-folder", "--to", "report"], project)).stderr).toContain(
+    "--to: report is not a folder",
+  );
+
   const elsewhere = scratchFolder();
   symlinkSync(elsewhere, join(project, "out"));
   expect(await cli(["jobs", "download", "from-folder"], project)).toMatchObject({

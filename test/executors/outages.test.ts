@@ -7,7 +7,9 @@ const queue = useQueue();
 
 test("a renewed WERKBANK_TOKEN_FILE serves for leases and for artifacts", async () => {
   const { admin, issueToken } = queue.server();
-  const command = sh('echo up; until [ -e "$WERKBANK_PARAM_GO" ]; do sleep 0.05; done; printf %s "$WERKBANK_PARAM_REPORT" > out/a');
+  const command = sh(
+    'echo up; until [ -e "$WERKBANK_PARAM_GO" ]; do sleep 0.05; done; printf %s "$WERKBANK_PARAM_REPORT" > out/a',
+  );
   const runner = queue.configure({ profiles: { pentest: { command, reports: ["out/a"] } } });
   const old = await admin.tokens.create.mutate({ role: "runner", tenants: ["acme"] });
   const file = write(join(runner.dir, "token"), old.token);
