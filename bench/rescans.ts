@@ -1,16 +1,25 @@
 // Times first scans and rescans over HTTP, and measures their WAL. Usage: npm run bench:rescans [-- OTHER_CHECKOUT]
 // Another checkout, which must be built, runs the same scans in turns with this one.
+// ROUNDS sets the number of rounds, and STEPS is a pattern for the steps to run.
 import { hash } from "node:crypto";
 import { cpus } from "node:os";
 import { join, resolve } from "node:path";
 import postgres from "postgres";
 import { startCluster } from "../src/dev/cluster.js";
 import { spawnNode } from "../test/support/cli.js";
+import { watchCpu } from "./queue/cpu.js";
 
 const checkouts = [resolve(import.meta.dirname, ".."), ...process.argv.slice(2).map((path) => resolve(path))];
 const rounds = Number(process.env.ROUNDS ?? 3);
 const rescanned = 20_000;
 const token = hash("sha256", String(Math.random()));
+
+interface Cost {
+  ms: number;
+  /** Of Postgres, the server and the client together. */
+  cpuMs: number;
+  mb: number;
+}
 
 /** A report of a static analyser, with ten results in each file. */
 function sarif(count: number, firstLine = 1): string {
@@ -51,13 +60,15 @@ async function startSite(checkout: string, clusterUrl: string, name: string) {
   const sql = postgres(url, { max: 1 });
   await api.tenants.create.mutate({ tenant: "bench" });
 
-  async function measure(work: () => Promise<unknown>): Promise<{ ms: number; mb: number }> {
-    const [{ lsn } = {}] = await sql`select pg_current_wal_insert_lsn()::text as lsn`;
+  async function measure(work: () => Promise<unknown>): Promise<Cost> {
+    const [{ lsn, backend } = {}] = await sql`select pg_current_wal_insert_lsn()::text as lsn, pg_backend_pid() as backend`;
+    const cpuTime = watchCpu({ backend, server: server.process.pid, runner: process.pid });
     const start = performance.now();
     await work();
     const ms = performance.now() - start;
+    const cpuMs = (cpuTime(1)["CPU µs a job, all"] ?? NaN) / 1000;
     const [{ bytes } = {}] = await sql`select pg_current_wal_insert_lsn() - ${lsn}::text::pg_lsn as bytes`;
-    return { ms, mb: Number(bytes) / 1e6 };
+    return { ms, cpuMs, mb: Number(bytes) / 1e6 };
   }
 
   return {
@@ -86,27 +97,27 @@ async function startSite(checkout: string, clusterUrl: string, name: string) {
 }
 
 type Site = Awaited<ReturnType<typeof startSite>>;
-const [same, moved, large] = [sarif(rescanned), sarif(rescanned, 4), process.env.SMALL ? "" : sarif(100_000)];
+const [same, moved] = [sarif(rescanned), sarif(rescanned, 4)];
 
-const steps: Record<string, (site: Site, round: number) => Promise<{ ms: number; mb: number }>> = {
+const allSteps: Record<string, (site: Site, round: number) => Promise<Cost>> = {
   "First scan of 20,000": (site, round) => site.scan(`t${round}`, same),
   "Unchanged rescan": (site, round) => site.scan(`t${round}`, same),
-  "The same after a checkpoint": (site, round) => site.checkpoint().then(() => site.scan(`t${round}`, same)),
+  "Unchanged, after a checkpoint": (site, round) => site.checkpoint().then(() => site.scan(`t${round}`, same)),
+  "One more finding": (site, round) => site.scan(`t${round}`, sarif(rescanned + 1)),
   "Every line has moved": (site, round) => site.scan(`t${round}`, moved),
   "All are fixed": (site, round) => site.scan(`t${round}`, sarif(0)),
-  ...(large && {
-    "First scan of 100,000": (site: Site, round: number) => site.scan(`large${round}`, large),
-    "Bare insert of 100,000": (site: Site, round: number) => site.insert(`bare${round}`, large),
-  }),
+  "First scan of 100,000": (site, round) => site.scan(`large${round}`, sarif(100_000)),
+  "Bare insert of 100,000": (site, round) => site.insert(`bare${round}`, sarif(100_000)),
 };
+const steps = Object.fromEntries(Object.entries(allSteps).filter(([name]) => new RegExp(process.env.STEPS ?? "").test(name)));
 
 const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
 
-const cluster = await startCluster({ settings: { max_wal_size: "16GB", checkpoint_timeout: "1h" } });
+const cluster = await startCluster({ settings: { fsync: "off", max_wal_size: "16GB", checkpoint_timeout: "1h" } });
 const sites: Site[] = [];
 try {
   for (const checkout of checkouts) sites.push(await startSite(checkout, cluster.url, `bench${sites.length}`));
-  const figures: { step: string; site: Site; ms: number; mb: number }[] = [];
+  const figures: (Cost & { step: string; site: Site })[] = [];
   for (let round = 0; round < rounds; round++) {
     for (const site of sites) {
       for (const [step, run] of Object.entries(steps)) figures.push({ step, site, ...(await run(site, round)) });
@@ -116,10 +127,10 @@ try {
   for (const step of Object.keys(steps)) {
     const cells = sites.map((site) => {
       const own = figures.filter((one) => one.step === step && one.site === site);
-      const [ms, mb] = [median(own.map((one) => one.ms)), median(own.map((one) => one.mb))];
-      return `${ms.toFixed(0).padStart(6)} ms ${mb.toFixed(1).padStart(6)} MB`;
+      const figure = (name: keyof Cost): string => median(own.map((one) => one[name])).toFixed(name === "mb" ? 1 : 0).padStart(6);
+      return `${figure("ms")} ms ${figure("cpuMs")} ms of CPU ${figure("mb")} MB`;
     });
-    console.log(step.padEnd(28), cells.join("    "));
+    console.log(step.padEnd(30), cells.join("    "));
   }
 } finally {
   await Promise.all(sites.map((site) => site.stop()));

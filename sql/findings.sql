@@ -1,7 +1,7 @@
 -- How a scan is stored. A server reads the target's findings, matches the result against them in memory, and sends the
 -- changes to complete_scan, which ends the attempt and stores them in one transaction. It first checks that the
 -- findings are still those that were read. No lock is held between the two statements, so a server that freezes in
--- between blocks nothing.
+-- between blocks nothing, or at most its target for the ten seconds of a reservation in claim_target.
 
 create type werkbank.scan as (
   tenant text collate "C",
@@ -94,7 +94,7 @@ begin
   if v_target.version is distinct from p_version or v_target.reserved_by is not null then
     update werkbank.target_versions v
     set reserved_by = case when v.version is distinct from p_version then p_claimant end,
-      reserved_until = case when v.version is distinct from p_version then clock_timestamp() + interval '5 seconds' end
+      reserved_until = case when v.version is distinct from p_version then clock_timestamp() + interval '10 seconds' end
     where v.tenant = p_tenant and v.target_id = p_target_id;
   end if;
   return v_target.version is not distinct from p_version;

@@ -49,6 +49,7 @@ async function summarisePreview(client: Client, { job }: JobDetails): Promise<vo
   say(
     `Preview of ${job.target_id}${job.revision ? ` at ${job.revision}` : ""}: ${countsText(fresh, "new finding")}${others}.`,
   );
+  if (fresh.count > 0) say(`To list the new ones: werkbank findings list --job ${job.id} --new`);
 }
 
 function incompleteScans(records: JobDetails[]): string[] {
@@ -75,7 +76,7 @@ export async function judge(client: Client, records: JobDetails[], options: Gate
     if (!json && onlyPreviews) {
       await printTable(blocking.slice(0, previewRows), { ...findingColumns, RULE: (finding) => finding.rule_id });
       if (blocking.length > previewRows)
-        say(`These are the worst ${previewRows}. For all: werkbank findings list --new --job ID`);
+        say(`These are the worst ${previewRows}.`);
     } else if (!json) await printTable(blocking, { ...findingColumns, FINGERPRINT: (finding) => finding.fingerprint });
     problems.push(
       `${counted(blocking.length, onlyPreviews ? "new finding" : "open finding")} of severity ${failOn} or above`,

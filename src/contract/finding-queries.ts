@@ -25,6 +25,7 @@ const findingFilters = {
   scanner: storableText.nullish(),
   scope: key.nullish(),
   fingerprint: fingerprintSchema.nullish(),
+  fingerprint_prefix: key.nullish(),
   /** Any part of an id, alias, title, package or path, in any letter case. */
   search: searchText.nullish(),
   package: packageText.nullish(),

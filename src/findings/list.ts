@@ -77,7 +77,7 @@ export async function listFindings(call: Call, input: ListInput): Promise<Output
   const order = sql`order by ${rank && sql`${rank},`} f.first_seen_at desc, f.target_id desc, f.fingerprint desc, f.tenant desc`;
 
   const firstOfEachKind = tablesOf(input.kind).map((entry) => {
-    const isFew = input.job_id || (input.target_id && input.fingerprint);
+    const isFew = input.job_id || (input.target_id && (input.fingerprint ?? input.fingerprint_prefix));
     const rows = isFew
       ? sql`${allMatching(call, input, tenants, entry)} and ${allOf(cursor && after(cursor, input, entry.kind, sql`f.severity`))}`
       : candidates(input, tenants, entry, cursor, limit);

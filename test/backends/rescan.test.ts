@@ -17,7 +17,7 @@ function useFolder(program: string, args: string) {
   return {
     write: (file, ...parts) => writeFileSync(join(cwd, file), parts.join("\n")),
     rename: (from, to) => renameSync(join(cwd, from), join(cwd, to)),
-    async scan() {
+    scan: async () => {
       execFileSync(program, [...args.split(" "), "-o", output, "."], {
         cwd,
         stdio: "pipe",
@@ -28,14 +28,14 @@ function useFolder(program: string, args: string) {
       );
       return (await server().admin.jobs.get.query({ tenant: "acme", job_id })).result!.warnings;
     },
-    async accept(rule: RegExp, line: number) {
+    accept: async (rule: RegExp, line: number) => {
       const found = (await target.findings()).find((item) => rule.test(item.rule_id) && item.line_number === line);
       await target.triage(found.fingerprint, "accepted_risk");
     },
     shown: async (rule: RegExp) =>
       (await target.findings())
         .filter(({ rule_id }) => rule.test(rule_id))
-        .map(({ file_path, line_number, status }) => `${file_path}:${line_number} ${status}`)
+        .map(({ file_path, line_number, status }): string => `${file_path}:${line_number} ${status}`)
         .sort(),
   };
 }

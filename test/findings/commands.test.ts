@@ -47,11 +47,11 @@ test("a report is imported with its file, and its findings are triaged, shown, c
   });
   expect(await json(...many, "--yes")).toEqual({ count: 1 });
   const [{ fingerprint }] = await json("findings", "list", "--status", "accepted_risk", "--since", "1h");
-  const { stdout } = await cli("findings", "show", "shop", fingerprint);
+  const { stdout } = await cli("findings", "show", "shop", fingerprint.slice(0, 8));
   expect(stdout).toMatch(/Triage +accepted_risk until \S+: Later\n.*lint +x-import +high +open\n.*triaged.*found/s);
   expect(stdout).not.toContain("\u001b");
 
-  expect(await cli("findings", "untriage", "shop", fingerprint, "--triage-version", "0")).toMatchObject({ code: 1 });
+  expect(await cli("findings", "untriage", "shop", fingerprint.slice(0, 6), "--triage-version", "0")).toMatchObject({ stderr: expect.stringContaining("is at version 1"), code: 1 });
   expect((await cli("findings", "list", "--status", "open", "--count")).stdout).toBe("1 finding (1 high)\n");
   expect((await cli("targets", "list")).stdout).toMatch(/\nshop +0 +1 +0 +0 +0 /);
   expect(await cli("targets", "forget", "shop")).toMatchObject({ code: 2 });

@@ -50,6 +50,7 @@ describe("findings and packages", () => {
     [{ search: "other.py" }, ["code"]],
     [{ search: "/login" }, ["web"]],
     [{ search: "_" }, ["code"]],
+    [{ fingerprint_prefix: "log4j-" }, ["log4j-api", "log4j-sarif"]],
     [{ scanner: "ZAP" }, ["web"]],
     [{ package: "@babel/core" }, ["babel"]],
     [{ package: "org.apache/log4j" }, ["log4j", "log4j-sarif"]],

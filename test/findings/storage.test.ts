@@ -50,7 +50,7 @@ describe("an imported report", () => {
       const report = imported(document);
       await target.scan(report);
       const containing = (items) =>
-        expect.arrayContaining(items.map(({ match: _, ...item }) => expect.objectContaining(item)));
+        expect.arrayContaining(items.map(({ match: _match, ...item }) => expect.objectContaining(item)));
       expect(await target.findings()).toEqual(containing([...report.findings, ...report.dast_findings]));
       expect(await target.sbom()).toEqual(containing(report.sbom));
     }

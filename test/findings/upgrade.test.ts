@@ -64,7 +64,7 @@ test("findings that version 0.1 stored keep their names and triages, and follow 
 test("a released server makes no twin of a finding whose fingerprint has changed, nor takes its name for another", async () => {
   const target = newTarget();
   const asReleased = async ({ findings, scanned }) => {
-    const result = { findings: findings.map(({ match: _, ...fields }) => fields), scanned };
+    const result = { findings: findings.map((fields) => ({ ...fields, match: undefined })), scanned };
     await completeAsReleased(server().sql, (await target.begin()).id, result);
   };
   const lines = [80, 87, 120];

@@ -5,6 +5,7 @@ import type { FindingKind } from "../../contract/findings.js";
 import { Failure } from "../failure.js";
 import { placeOf } from "../finding-columns.js";
 import { withKind } from "../finding-filters.js";
+import { wholeFingerprint } from "../finding-prefix.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { printFields, printTable, time } from "../table.js";
 import { printJson, printLines, safeText } from "../terminal.js";
@@ -111,6 +112,6 @@ export function defineShow(findings: Command): void {
   withKind(
     tenantCommand(findings, "show <target> <fingerprint>", description, "werkbank findings show plc-7 3f9a1c"),
   ).action((target_id: string, fingerprint: string, options: ShowOptions) =>
-    callServer(options, (remote) => show(remote, target_id, fingerprint, options)),
+    callServer(options, async (remote) => show(remote, target_id, await wholeFingerprint(remote, target_id, fingerprint, options.kind), options)),
   );
 }

@@ -4,6 +4,7 @@ import { type FindingKind, type FindingStatus, findingStatuses } from "../../con
 import { Failure } from "../failure.js";
 import { countsText } from "../finding-columns.js";
 import { filterOf, type Filters, statusList, withFilters, withKind } from "../finding-filters.js";
+import { wholeFingerprint } from "../finding-prefix.js";
 import { oneOf, wholeNumber } from "../options.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { printOutcome } from "../table.js";
@@ -62,8 +63,10 @@ export function defineTriage(findings: Command): void {
   const example = 'werkbank findings triage plc-7 3f9a1c --status accepted_risk --until 90d --note "Not reachable"';
   withVersion(
     withVerdict(tenantCommand(findings, "triage <target> <fingerprint>", "Give a verdict on a finding", example)),
-  ).action((target_id: string, fingerprint: string, options: OneFinding & Verdict) =>
-    callServer(options, async ({ client, tenant }) => {
+  ).action((target_id: string, given: string, options: OneFinding & Verdict) =>
+    callServer(options, async (remote) => {
+const { client, tenant } = remote;
+const fingerprint = await wholeFingerprint(remote, target_id, given, options.kind);
       const { status, kind, note, until, triageVersion: triage_version } = options;
       const ref = { tenant, target_id, fingerprint, kind, triage_version };
       const finding = await client.findings.triage.mutate({ ...ref, status, note, until });
@@ -75,8 +78,10 @@ export function defineTriage(findings: Command): void {
   const undoExample = "werkbank findings untriage plc-7 3f9a1c";
   withVersion(
     tenantCommand(findings, "untriage <target> <fingerprint>", "Take back a finding's triage", undoExample),
-  ).action((target_id: string, fingerprint: string, options: OneFinding) =>
-    callServer(options, async ({ client, tenant }) => {
+  ).action((target_id: string, given: string, options: OneFinding) =>
+    callServer(options, async (remote) => {
+const { client, tenant } = remote;
+const fingerprint = await wholeFingerprint(remote, target_id, given, options.kind);
       const { kind, triageVersion: triage_version } = options;
       const finding = await client.findings.untriage.mutate({ tenant, target_id, fingerprint, kind, triage_version });
       await printOutcome(options, finding, `Now ${finding.status}, with no triage: ${finding.title}`);
