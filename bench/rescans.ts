@@ -61,7 +61,8 @@ async function startSite(checkout: string, clusterUrl: string, name: string) {
   await api.tenants.create.mutate({ tenant: "bench" });
 
   async function measure(work: () => Promise<unknown>): Promise<Cost> {
-    const [{ lsn, backend } = {}] = await sql`select pg_current_wal_insert_lsn()::text as lsn, pg_backend_pid() as backend`;
+    const [{ lsn, backend } = {}] =
+      await sql`select pg_current_wal_insert_lsn()::text as lsn, pg_backend_pid() as backend`;
     const cpuTime = watchCpu({ backend, server: server.process.pid, runner: process.pid });
     const start = performance.now();
     await work();
@@ -109,7 +110,9 @@ const allSteps: Record<string, (site: Site, round: number) => Promise<Cost>> = {
   "First scan of 100,000": (site, round) => site.scan(`large${round}`, sarif(100_000)),
   "Bare insert of 100,000": (site, round) => site.insert(`bare${round}`, sarif(100_000)),
 };
-const steps = Object.fromEntries(Object.entries(allSteps).filter(([name]) => new RegExp(process.env.STEPS ?? "").test(name)));
+const steps = Object.fromEntries(
+  Object.entries(allSteps).filter(([name]) => new RegExp(process.env.STEPS ?? "").test(name)),
+);
 
 const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN;
 
@@ -127,7 +130,10 @@ try {
   for (const step of Object.keys(steps)) {
     const cells = sites.map((site) => {
       const own = figures.filter((one) => one.step === step && one.site === site);
-      const figure = (name: keyof Cost): string => median(own.map((one) => one[name])).toFixed(name === "mb" ? 1 : 0).padStart(6);
+      const figure = (name: keyof Cost): string =>
+        median(own.map((one) => one[name]))
+          .toFixed(name === "mb" ? 1 : 0)
+          .padStart(6);
       return `${figure("ms")} ms ${figure("cpuMs")} ms of CPU ${figure("mb")} MB`;
     });
     console.log(step.padEnd(30), cells.join("    "));

@@ -2030,7 +2030,7 @@ begin
   if v_target.version is distinct from p_version or v_target.reserved_by is not null then
     update werkbank.target_versions v
     set reserved_by = case when v.version is distinct from p_version then p_claimant end,
-      reserved_until = case when v.version is distinct from p_version then clock_timestamp() + interval '5 seconds' end
+      reserved_until = case when v.version is distinct from p_version then clock_timestamp() + interval '10 seconds' end
     where v.tenant = p_tenant and v.target_id = p_target_id;
   end if;
   return v_target.version is not distinct from p_version;

@@ -49,7 +49,10 @@ async function summarisePreview(client: Client, { job }: JobDetails): Promise<vo
   say(
     `Preview of ${job.target_id}${job.revision ? ` at ${job.revision}` : ""}: ${countsText(fresh, "new finding")}${others}.`,
   );
-  if (fresh.count > 0) say(`To list the new ones: werkbank findings list --job ${job.id} --new`);
+  if (fresh.count === 0) return;
+  const targets = await patiently(() => client.targets.list.query({ tenant: job.tenant, target_id: job.target_id }));
+  if (targets.items.length === 0) say(`No scan of target ${job.target_id} is known, so everything is new.`);
+  say(`To list the new ones: werkbank findings list --job ${job.id} --new`);
 }
 
 function incompleteScans(records: JobDetails[]): string[] {
@@ -75,8 +78,7 @@ export async function judge(client: Client, records: JobDetails[], options: Gate
     const onlyPreviews = previews.length === records.length;
     if (!json && onlyPreviews) {
       await printTable(blocking.slice(0, previewRows), { ...findingColumns, RULE: (finding) => finding.rule_id });
-      if (blocking.length > previewRows)
-        say(`These are the worst ${previewRows}.`);
+      if (blocking.length > previewRows) say(`These are the worst ${previewRows}.`);
     } else if (!json) await printTable(blocking, { ...findingColumns, FINGERPRINT: (finding) => finding.fingerprint });
     problems.push(
       `${counted(blocking.length, onlyPreviews ? "new finding" : "open finding")} of severity ${failOn} or above`,

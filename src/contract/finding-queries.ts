@@ -26,6 +26,7 @@ const findingFilters = {
   scope: key.nullish(),
   fingerprint: fingerprintSchema.nullish(),
   fingerprint_prefix: key.nullish(),
+  fixed_by_job_id: key.nullish(),
   /** Any part of an id, alias, title, package or path, in any letter case. */
   search: searchText.nullish(),
   package: packageText.nullish(),

@@ -18,7 +18,18 @@ const searched = {
 
 /** The conditions of `filters` on the row `f`, but for its tenant, job, status and severity. */
 export function conditionsOf(filters: FindingFilters, kind: FindingKind): SQL {
-  const { target_id, fingerprint, fingerprint_prefix: prefix, scanner, scope, search, since, is_new, fail_on, job_id } = filters;
+  const {
+    target_id,
+    fingerprint,
+    fingerprint_prefix: prefix,
+    scanner,
+    scope,
+    search,
+    since,
+    is_new,
+    fail_on,
+    job_id,
+  } = filters;
   if (job_id == null && (is_new ?? fail_on) != null) {
     throw new WerkbankError("invalid", `${is_new == null ? "fail_on" : "is_new"}: needs a job_id`);
   }
@@ -29,6 +40,7 @@ export function conditionsOf(filters: FindingFilters, kind: FindingKind): SQL {
     target_id && sql`f.target_id = ${target_id}`,
     fingerprint && sql`f.fingerprint = ${storedFingerprint(fingerprint)}`,
     prefix && sql`f.fingerprint between ${prefix}::text and ${`${prefix}\u{10FFFF}`}::text`,
+    filters.fixed_by_job_id && sql`f.fixed_by_job_id = ${filters.fixed_by_job_id}`,
     (scanner || scope) &&
       sql`(${hasSource(f)} or exists(select from ${sourcesOf(kind, f)} and ${hasSource(sql`s`)} offset 0))`,
     since && sql`f.first_seen_at >= ${since}::text::timestamptz`,

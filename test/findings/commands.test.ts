@@ -51,7 +51,10 @@ test("a report is imported with its file, and its findings are triaged, shown, c
   expect(stdout).toMatch(/Triage +accepted_risk until \S+: Later\n.*lint +x-import +high +open\n.*triaged.*found/s);
   expect(stdout).not.toContain("\u001b");
 
-  expect(await cli("findings", "untriage", "shop", fingerprint.slice(0, 6), "--triage-version", "0")).toMatchObject({ stderr: expect.stringContaining("is at version 1"), code: 1 });
+  expect(await cli("findings", "untriage", "shop", fingerprint.slice(0, 6), "--triage-version", "0")).toMatchObject({
+    stderr: expect.stringContaining("is at version 1"),
+    code: 1,
+  });
   expect((await cli("findings", "list", "--status", "open", "--count")).stdout).toBe("1 finding (1 high)\n");
   expect((await cli("targets", "list")).stdout).toMatch(/\nshop +0 +1 +0 +0 +0 /);
   expect(await cli("targets", "forget", "shop")).toMatchObject({ code: 2 });
@@ -74,6 +77,16 @@ test("a gate fails on a report whose scan failed, unless that is allowed, but no
     code: 2,
     stderr: expect.stringContaining("cut.sarif"),
   });
+}, 120_000);
+
+test("an import says what it changed, and a mistyped name does not look like an all-clear", async () => {
+  const importing = (rules, ...flags) =>
+    cli("findings", "import", reportFile("web.sarif", sarif(rules.map((rule) => flaw(rule)))), ...flags);
+  await importing(["A", "B", "C"], "--target", "web");
+  expect((await importing(["C", "D"], "--target", "web")).stderr).toContain("1 new or reopened, and 2 now fixed");
+  expect((await importing(["C"], "--target", "wbe", "--preview")).stderr).toContain("No scan of target wbe is known");
+  const { stderr } = await cli("findings", "list", "--target", "Web", "--job", "nope");
+  expect(stderr).toBe("No scan of target Web is known.\nNo job nope is known.\nNo findings.\n");
 }, 120_000);
 
 test("the manual's query gives the time from each finding or return to its fix", async () => {
@@ -99,7 +112,7 @@ test("the manual's query gives the time from each finding or return to its fix",
   }
   const page = readFileSync(new URL("../../docs/findings.md", import.meta.url), "utf8");
   const query = /## Time to fix.*?```sql\n(.*?)```/s.exec(page)![1]!;
-  expect([...(await sql.unsafe(query))]).toEqual([
+  expect((await sql.unsafe(query)).filter(({ tenant }) => tenant === "globex")).toEqual([
     { tenant: "globex", severity: "critical", fixes: "2", median_days: "4.0" },
   ]);
 });

@@ -55,6 +55,16 @@ async function importReports(paths: string[], options: ImportOptions): Promise<v
     if (!options.json) await printLines([safeLine(id)]);
     const record = await patiently(() => client.jobs.get.query({ tenant, job_id: id }));
     say(`Imported ${resultText(record)}.`);
+    if (!preview) {
+      const opened = await client.findings.count.query({ tenant, job_id: id, is_new: true });
+      const fixed = await client.findings.count.query({
+        tenant,
+        target_id: target,
+        status: "fixed",
+        fixed_by_job_id: id,
+      });
+      say(`On ${target}, ${opened.count} new or reopened, and ${fixed.count} now fixed.`);
+    }
     for (const warning of record.result?.warnings ?? []) say(`warning: ${warning}`);
     await judge(client, [record], options);
   });

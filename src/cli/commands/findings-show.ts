@@ -112,6 +112,8 @@ export function defineShow(findings: Command): void {
   withKind(
     tenantCommand(findings, "show <target> <fingerprint>", description, "werkbank findings show plc-7 3f9a1c"),
   ).action((target_id: string, fingerprint: string, options: ShowOptions) =>
-    callServer(options, async (remote) => show(remote, target_id, await wholeFingerprint(remote, target_id, fingerprint, options.kind), options)),
+    callServer(options, async (remote) =>
+      show(remote, target_id, await wholeFingerprint(remote, target_id, fingerprint, options.kind), options),
+    ),
   );
 }

@@ -65,8 +65,8 @@ export function defineTriage(findings: Command): void {
     withVerdict(tenantCommand(findings, "triage <target> <fingerprint>", "Give a verdict on a finding", example)),
   ).action((target_id: string, given: string, options: OneFinding & Verdict) =>
     callServer(options, async (remote) => {
-const { client, tenant } = remote;
-const fingerprint = await wholeFingerprint(remote, target_id, given, options.kind);
+      const { client, tenant } = remote;
+      const fingerprint = await wholeFingerprint(remote, target_id, given, options.kind);
       const { status, kind, note, until, triageVersion: triage_version } = options;
       const ref = { tenant, target_id, fingerprint, kind, triage_version };
       const finding = await client.findings.triage.mutate({ ...ref, status, note, until });
@@ -80,8 +80,8 @@ const fingerprint = await wholeFingerprint(remote, target_id, given, options.kin
     tenantCommand(findings, "untriage <target> <fingerprint>", "Take back a finding's triage", undoExample),
   ).action((target_id: string, given: string, options: OneFinding) =>
     callServer(options, async (remote) => {
-const { client, tenant } = remote;
-const fingerprint = await wholeFingerprint(remote, target_id, given, options.kind);
+      const { client, tenant } = remote;
+      const fingerprint = await wholeFingerprint(remote, target_id, given, options.kind);
       const { kind, triageVersion: triage_version } = options;
       const finding = await client.findings.untriage.mutate({ tenant, target_id, fingerprint, kind, triage_version });
       await printOutcome(options, finding, `Now ${finding.status}, with no triage: ${finding.title}`);

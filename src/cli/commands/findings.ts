@@ -2,13 +2,14 @@ import type { Command } from "commander";
 import { allPages } from "../../client/pages.js";
 import { findingOrders } from "../../contract/finding-queries.js";
 import { type FindingStatus, findingStatuses } from "../../contract/findings.js";
+import type { Page } from "../../contract/lists.js";
 import { exportFindings, type ExportFormat, exportFormats } from "../../exports/index.js";
 import { countsText, findingColumns } from "../finding-columns.js";
 import { filterOf, type Filters, statusList, withFilters } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
 import { oneOf, withExample } from "../options.js";
 import { callServer, type Remote, tenantCommand, withTenant, withUrl } from "../remote.js";
-import { printJson, printLines, writeAll } from "../terminal.js";
+import { printJson, printLines, say, writeAll } from "../terminal.js";
 import { defineImport } from "./findings-import.js";
 import { defineShow } from "./findings-show.js";
 import { defineTriage } from "./findings-triage.js";
@@ -31,15 +32,33 @@ function withSelection(command: Command): Command {
   return withFilters(command).option("--status <statuses>", findingStatuses.join(", "), statusList);
 }
 
-async function list({ client, tenant }: Remote, options: ListFlags): Promise<void> {
+/** An empty list must not look like an all-clear when a name was mistyped. A server of version 0.1 cannot tell. */
+async function noteUnknownNames({ client, tenant }: Remote, { target, job }: Filters): Promise<void> {
+  const isEmpty = (asked: Promise<Page<unknown>>): Promise<boolean> =>
+    asked.then(
+      ({ items }) => items.length === 0,
+      () => false,
+    );
+  if (target && (await isEmpty(client.targets.list.query({ tenant, target_id: target }))))
+    say(`No scan of target ${target} is known.`);
+  if (job && (await isEmpty(client.jobs.list.query({ tenant, ids: [job], limit: 1 })))) say(`No job ${job} is known.`);
+}
+
+async function list(remote: Remote, options: ListFlags): Promise<void> {
+  const { client, tenant } = remote;
   const filter = filterOf(tenant, options, options.status);
   if (options.count) {
     const counts = await client.findings.count.query(filter);
+    if (counts.count === 0) await noteUnknownNames(remote, options);
     return options.json ? printJson(counts) : printLines([countsText(counts, "finding")]);
   }
   return printList(options, {
     noun: "findings",
-    fetchPage: (page) => client.findings.list.query({ ...filter, order: options.order, ...page }),
+    fetchPage: async (paging) => {
+      const page = await client.findings.list.query({ ...filter, order: options.order, ...paging });
+      if (page.items.length === 0 && paging.cursor === null) await noteUnknownNames(remote, options);
+      return page;
+    },
     columns: {
       ...tenantColumn(tenant),
       TARGET: (finding) => finding.target_id,
