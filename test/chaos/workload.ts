@@ -82,11 +82,13 @@ export function planJobs(seed: number, count: number): Plan {
     const recent = idsOf.get(tenant)!.slice(-30);
     const someRecent = (share: number) =>
       recent.length > 0 && chance(share) ? [...new Set([pick(recent), pick(recent)])] : [];
-    if (count - plan.jobs.length >= 3 && chance(0.03)) {
+    if (count - plan.jobs.length >= 4 && chance(0.03)) {
       const onDevice = { concurrency_key: anyKey(), keep_key: true };
       const provision = add(tenant, onDevice);
       const test = add(tenant, { ...onDevice, needs: [provision] });
       plan.chains.push([provision, test, add(tenant, { ...onDevice, after: [test] })]);
+      // An urgent outsider, which is ready just as the chain is between two of its jobs.
+      add(tenant, { concurrency_key: onDevice.concurrency_key, after: [provision], priority: 20 });
     } else if (chance(0.05)) {
       const keep = pick(["first", "last"] as const);
       add(tenant, { dedupe: { key: `${keep}-${between(1, 3)}`, keep } });

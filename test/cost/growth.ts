@@ -20,9 +20,9 @@ export const mustGrow: { probes: string[]; stages: Stage[]; atMost?: number; bec
     because: "It counts the tenant's unfinished jobs. A counter would be a row that every enqueue and lease waits for.",
   },
   {
-    probes: ["relation active_leases"],
+    probes: ["relation active_leases", "jobs.list, active"],
     stages: own("keys"),
-    because: "It shows the tenant's active jobs.",
+    because: "It shows or sorts the tenant's active jobs.",
   },
   {
     probes: ["runners.list", "relation runner_status", "jobs.explain", "jobs.explain, behind a key"],

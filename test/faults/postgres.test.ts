@@ -178,7 +178,7 @@ test("a server frozen while Postgres sends it a large lease does not keep the te
   await other.jobs.enqueueMany.mutate({ jobs: ids(60).map((id) => jobOf(id, { text: "x".repeat(200_000) })) });
   const waitsFor = (event: string) => async () => {
     const rows = await sql`
-      select from pg_stat_activity where datname = current_database() and wait_event = ${event} and query ~ 'lease_jobs'`;
+      select from pg_stat_activity where datname = current_database() and wait_event = ${event} and query ~ 'lease_'`;
     return rows.length;
   };
   await sql.begin(async (tx) => {
