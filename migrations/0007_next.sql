@@ -354,6 +354,8 @@ ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
 
+-- ==== sql/findings.sql
+
 create type werkbank.matched_result as (
   fingerprint text collate "C", source text collate "C", reported_as text, digest text, match text, gained_location boolean,
   scanner text, title text, severity text, status text, description text, rule_id text, cwe text, remediation text,
@@ -386,6 +388,8 @@ create type werkbank.matched_scan as (
 comment on type werkbank.matched_scan is
   'Internal. A result after matching, with the sources that speak in it and those among them that covered everything. A later result with the same digest need not be matched.';
 
+-- ==== sql/lease-lanes.sql
+
 create type werkbank.lease_request as (
   tenants text[],
   after_tenant text collate "C",
@@ -402,6 +406,8 @@ create type werkbank.lease_request as (
 comment on type werkbank.lease_request is
   'Internal. Null tenants or types mean all. Turns go on from after_tenant. request is a hash of the request id. secrets holds 16 random bytes for each job.';
 
+-- ==== sql/lease.sql
+
 create type werkbank.lease as (
   tenant text collate "C",
   id text collate "C",
@@ -410,6 +416,8 @@ create type werkbank.lease as (
   ready_at timestamptz
 );
 comment on type werkbank.lease is 'Internal. An active job, and since when it could have been leased.';
+
+-- ==== sql/tenants-readers.sql
 
 create or replace procedure werkbank.guard_tenant_readers() language plpgsql
 set search_path = pg_catalog, pg_temp set client_min_messages = warning as $$
@@ -441,6 +449,8 @@ begin
 end $$;
 comment on procedure werkbank.guard_tenant_readers is
   'For migrations. Gives a security barrier to each view, and row security to each table, that werkbank_tenant_reader may read.';
+
+-- ==== sql/blobs.sql
 
 create or replace function werkbank.input_digests(p_details jsonb) returns setof text language sql immutable as $$
   select distinct parts[1]
@@ -502,6 +512,8 @@ begin
 end $$;
 comment on function werkbank.note_s3_removal is 'Internal. Leaves a deleted blob''s S3 object for a server to remove, however its row went.';
 
+-- ==== sql/cancel.sql
+
 create or replace function werkbank.cancel_job(p_tenant text, p_id text, p_now timestamptz) returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -545,6 +557,8 @@ security definer set search_path = pg_catalog, pg_temp set enable_seqscan = off 
 begin
   return werkbank.cancel_when_free(cancel.tenant, cancel.id, null);
 end $$;
+
+-- ==== sql/chains.sql
 
 create or replace function werkbank.chain_holding(p_tenant text, p_key text) returns bigint language plpgsql stable as $$
 begin
@@ -680,6 +694,8 @@ end $$;
 comment on function werkbank.continue_chain is
   'Internal. Lets in the next jobs of the chain that holds a key, or frees the key if the chain has none left.';
 
+-- ==== sql/complete.sql
+
 create or replace function werkbank.complete_batch(
   p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
   p_may_retry boolean, p_now timestamptz)
@@ -712,6 +728,8 @@ begin
 end $$;
 comment on function werkbank.complete_batch is
   'Internal. Records the results of distinct leases. Answers, for each, a refusal, or the milliseconds that it ran and its type, as in "1200 dast".';
+
+-- ==== sql/dedupe.sql
 
 create or replace function werkbank.relink(p_job werkbank.jobs, p_ids jsonb) returns werkbank.jobs language plpgsql immutable as $$
 declare
@@ -794,6 +812,8 @@ begin
 end $$;
 comment on function werkbank.insert_deduped_jobs is
   'Internal. As insert_jobs, for a batch in which a job has dedupe. A job that was not stored is listed with the id of the one that stands in.';
+
+-- ==== sql/endings.sql
 
 create or replace function werkbank.due_again_at(p_live werkbank.live_jobs, p_outcome text, p_result jsonb, p_now timestamptz)
 returns timestamptz language plpgsql stable as $$
@@ -921,6 +941,8 @@ end $$;
 comment on function werkbank.end_jobs is
   'Internal. Requeues or finishes locked jobs, and settles up to p_budget jobs that waited for them. The rest is left in rechecks.';
 
+-- ==== sql/enqueue-in-sql.sql
+
 create or replace function werkbank.read_job(job jsonb) returns werkbank.jobs language plpgsql as $$
 declare
   v_job werkbank.jobs;
@@ -1008,6 +1030,8 @@ begin
 end $$;
 comment on function werkbank.enqueue is
   'Queues a job, given as in the API but always with its tenant, and returns its id. An id that exists changes nothing, and with dedupe the id may be an earlier job''s. Commits or rolls back with the caller''s transaction. A bad field raises SQLSTATE WB400, an unknown tenant WB404, a full queue WB429.';
+
+-- ==== sql/enqueue.sql
 
 create or replace function werkbank.unpack_jobs(p_runs json)
 returns table (place integer, id text, target_id text, concurrency_key text, details jsonb, shared werkbank.jobs)
@@ -1183,6 +1207,8 @@ end $$;
 comment on function werkbank.insert_ended_job is
   'Internal. Stores a job that no runner ran, as one that has succeeded with this result. Returns its id.';
 
+-- ==== sql/events-feed.sql
+
 create or replace function werkbank.publish_events(p_limit integer) returns integer language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -1233,6 +1259,8 @@ end $$;
 comment on function werkbank.remove_old_events is
   'Internal. Removes a batch of the events that are older than so many days, delivered or not. Says how many.';
 
+-- ==== sql/events-jobs.sql
+
 create or replace function werkbank.record_job_event(p_tenant text, p_type text, p_id text, p_data jsonb) returns void language plpgsql
 set enable_seqscan = off as $$
 begin
@@ -1268,6 +1296,8 @@ begin
   return null;
 end $$;
 comment on function werkbank.on_job_retried is 'Internal. Records that someone retried a job.';
+
+-- ==== sql/events-triggers.sql
 
 create or replace function werkbank.changed_fields(p_old jsonb, p_new jsonb) returns jsonb language sql immutable as $$
   select coalesce(jsonb_object_agg(key, value), '{}') from jsonb_each(p_new) where value is distinct from p_old -> key
@@ -1335,6 +1365,8 @@ begin
 end $$;
 comment on function werkbank.on_schedule_written is 'Internal. Records a change to a schedule. Putting the same one again is none.';
 
+-- ==== sql/events.sql
+
 create or replace function werkbank.record_event(p_tenant text, p_type text, p_subject text, p_data jsonb default '{}')
 returns void language plpgsql as $$
 declare
@@ -1384,6 +1416,8 @@ begin
 end $$;
 comment on function werkbank.refuse_event_change is 'Internal. Keeps the record of events append-only.';
 
+-- ==== sql/findings-import.sql
+
 create or replace function werkbank.import_scan(
   p_tenant text, p_job jsonb, p_status text, p_error text, p_result jsonb,
   p_version uuid, p_claimant text, p_matched werkbank.matched_scan, p_now timestamptz)
@@ -1414,6 +1448,8 @@ end $$;
 comment on function werkbank.import_scan is
   'Internal. Stores a matched result as a job that began and ended now. Answers its tenant and id, or target_busy as complete_scan does.';
 
+-- ==== sql/findings-previews.sql
+
 create or replace function werkbank.store_preview(p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list) returns void language plpgsql as $$
 begin
   if coalesce(cardinality(p_list.fingerprints), 0) = 0 then return; end if;
@@ -1437,6 +1473,8 @@ begin
 end $$;
 comment on function werkbank.store_preview is
   'Internal. Keeps what a preview reported, and whether the target has it. A result that has gained a location counts as new.';
+
+-- ==== sql/findings-read.sql
 
 create or replace function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
 set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
@@ -1496,6 +1534,8 @@ begin
 end $$;
 comment on function werkbank.repeated_lists is
   'Internal. What the last scan of these sources reported, by kind, if it had this digest and nothing has changed since.';
+
+-- ==== sql/findings-released.sql
 
 create or replace function werkbank.source_of(p_scanner text) returns text language sql immutable as $$
   select case when name = 'Semgrep' then 'semgrep' when length(name) > 64 then encode(sha256(convert_to(name, 'UTF8')), 'hex') else name end
@@ -1582,6 +1622,8 @@ end $$;
 comment on function werkbank.complete_with_findings is
   'Internal. Records one result that a server of version 0.1 sends. Answers as complete_jobs does, or target_busy.';
 
+-- ==== sql/findings-status.sql
+
 create or replace function werkbank.finding_status(p_scan_status text, p_triage_status text) returns text language sql immutable as $$
   select case when p_scan_status is null then 'fixed' else coalesce(nullif(p_triage_status, 'open'), p_scan_status) end
 $$;
@@ -1664,6 +1706,8 @@ begin
 end $$;
 comment on function werkbank.settle_findings is
   'Internal. Gives findings the status and severity that follow from their sightings, and records the changes.';
+
+-- ==== sql/findings-store.sql
 
 create or replace function werkbank.findings_table(p_kind text) returns text language sql immutable as $$
   select case p_kind when 'dast' then 'dast_findings' else 'findings' end
@@ -1855,6 +1899,8 @@ end $$;
 comment on function werkbank.store_matched is
   'Internal. Stores what a scan says of one kind of finding. Answers, for its events, what it found or reopened, and what it fixed.';
 
+-- ==== sql/findings-triage.sql
+
 create or replace function werkbank.apply_triage() returns trigger language plpgsql as $$
 begin
   if new.triage_version = old.triage_version then
@@ -1981,6 +2027,8 @@ begin
   return v_count;
 end $$;
 comment on function werkbank.expire_triages is 'Internal. Ends up to 1,000 triages of each kind whose end date has come.';
+
+-- ==== sql/findings.sql
 
 create or replace function werkbank.held_scan(p_tenant text, p_id text, p_token bytea) returns werkbank.scan language plpgsql stable as $$
 begin
@@ -2110,6 +2158,8 @@ end $$;
 comment on function werkbank.complete_scan is
   'Internal. Records one result together with its findings. Answers as complete_batch does, or target_busy, after which the result must be matched again.';
 
+-- ==== sql/held-leases.sql
+
 create or replace function werkbank.heartbeat_jobs(p_items json, p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
@@ -2193,6 +2243,8 @@ begin
 end $$;
 comment on function werkbank.needed_jobs is
   'Internal. The jobs in the needs and after of a leased job, with status and output. Otherwise lease_lost or too_large.';
+
+-- ==== sql/job-fields.sql
 
 create or replace function werkbank.read_flag(p_value jsonb, p_field text) returns boolean language plpgsql as $$
 begin
@@ -2303,6 +2355,8 @@ begin
     if p_job ->> v_key is null then perform werkbank.refuse(v_key, 'is required'); end if;
   end loop;
 end $$;
+
+-- ==== sql/keys.sql
 
 create or replace function werkbank.jobs_with_key(p_tenant text, p_key text, p_state text)
 returns table (row_id tid, id text) language sql stable as $$
@@ -2469,6 +2523,8 @@ begin
 end $$;
 comment on function werkbank.free_key is 'Internal. free_keys, for one key.';
 
+-- ==== sql/lanes.sql
+
 create or replace function werkbank.lane_of(p_job werkbank.jobs) returns bigint language sql stable as $$
   select hashtextextended(p_job.tenant, hashtextextended(p_job.executor, hashtextextended(p_job.type,
     hash_array_extended(p_job.labels, 0) # coalesce(hash_array_extended(p_job.features, 1), 0)
@@ -2615,6 +2671,8 @@ end $$;
 comment on function werkbank.compact_lanes is
   'Internal. Compacts a batch of lanes, and says where to go on. Null means that the round is over.';
 
+-- ==== sql/lease-lanes.sql
+
 create or replace function werkbank.lanes_under(p_label text, p_request werkbank.lease_request, p_exhausted bigint[], p_now timestamptz)
 returns werkbank.lane_quota[] language plpgsql as $$
 declare
@@ -2745,6 +2803,8 @@ begin
 end $$;
 comment on function werkbank.split_shares is
   'Internal. Splits each tenant''s share between its lanes: highest priority, then longest due, then first enqueued.';
+
+-- ==== sql/lease.sql
 
 create or replace function werkbank.lock_lane(p_lane werkbank.lane_quota, p_now timestamptz)
 returns table (row_id tid, due_at timestamptz, seq bigint, bytes integer) language sql stable as $$
@@ -2954,6 +3014,8 @@ begin
 end $$;
 comment on function werkbank.lease_batch is 'Internal. What a server calls to lease jobs. Answers each lease with its job.';
 
+-- ==== sql/logs.sql
+
 create or replace function werkbank.append_log(p_tenant text, p_id text, p_token bytea, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
 returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -2982,6 +3044,8 @@ begin
   update werkbank.live_jobs set log_bytes = coalesce(log_bytes, 0) + length(v_bytes) where ctid = v_lock.row_id;
   return 'appended';
 end $$;
+
+-- ==== sql/needs.sql
 
 create or replace function werkbank.open_needs_of(p_tenant text, p_job_id text)
 returns table (row_id tid, need_id text) language sql stable as $$
@@ -3012,7 +3076,7 @@ begin
         and (j.seq not between p_job.seq and p_job.seq | 8191 or coalesce(j.step, j.retry_of) is not null)
     ) then
       perform werkbank.refuse(p_field || v_need.field,
-        format('job "%s" does not exist, and is not earlier in this batch, nor one of its steps', v_need.id));
+        format('job "%s" does not exist: it is neither a step of this submission nor the id of an earlier job', v_need.id));
     end if;
     insert into werkbank.open_needs (tenant, need_id, job_id, any_status)
     values (p_job.tenant, v_need.id, p_job.id, v_need.field = 'after') on conflict do nothing;
@@ -3121,6 +3185,8 @@ end $$;
 comment on function werkbank.settle_needs is
   'Internal. Lets in or cancels up to p_budget jobs that waited for these, and for those that it cancels. The rest is left in rechecks. Returns what is left of the budget.';
 
+-- ==== sql/rechecks.sql
+
 create or replace function werkbank.run_rechecks(p_limit integer, p_now timestamptz) returns boolean language plpgsql as $$
 declare
   v_note record;
@@ -3165,6 +3231,8 @@ begin
   return werkbank.run_rechecks(p_limit, coalesce(p_now, clock_timestamp()));
 end $$;
 comment on function werkbank.recheck_batch is 'Internal. What a server calls to run rechecks. Says whether more may be waiting.';
+
+-- ==== sql/reorder.sql
 
 create or replace function werkbank.move_job(p_tenant text, p_id text, p_priority integer, p_due_by timestamptz, p_now timestamptz)
 returns boolean language plpgsql as $$
@@ -3216,6 +3284,8 @@ begin
   return werkbank.move_job(p_tenant, p_id, null, v_now, v_now);
 end $$;
 comment on function werkbank.run_job_now is 'Internal. Ends a queued job''s wait for its run_at or its retry delay. False for any other job.';
+
+-- ==== sql/repairs.sql
 
 create or replace function werkbank.retry(tenant text, id text) returns text language sql
 security definer set search_path = pg_catalog, pg_temp as $$
@@ -3315,6 +3385,8 @@ end $$;
 comment on function werkbank.delete_tenant is
   'Deletes a tenant for good. Its tokens lose their reach at once, and servers remove its data in batches. An unknown tenant raises SQLSTATE WB404.';
 
+-- ==== sql/retention.sql
+
 create or replace function werkbank.remove_job(p_tenant text, p_id text, p_cutoff timestamptz) returns boolean language plpgsql as $$
 begin
   delete from werkbank.finished_jobs
@@ -3378,6 +3450,8 @@ begin
     limit p_limit for update skip locked));
   return json_build_object('removed', v_removed, 'after', null);
 end $$;
+
+-- ==== sql/retry.sql
 
 create or replace function werkbank.newest_retry(p_tenant text, p_id text) returns text language plpgsql stable as $$
 begin
@@ -3470,8 +3544,9 @@ begin
       if p_unmet <> 'skip' then
         raise exception 'job_id: job "%" needs job "%", which %. %', v_job.id, v_link.id,
           case v_link.status when 'removed' then 'was removed' else 'ended as ' || v_link.status end,
-          case v_link.status when 'removed' then 'Pass ignore_needs to run without it'
-            else 'Retry that first, or pass with_needs to retry both, or ignore_needs to run without it' end
+          case v_link.status when 'removed' then 'Pass ignore_needs (--ignore-needs) to run without it'
+            else 'Retry that first, or pass with_needs (--with-needs) to retry both, '
+              'or ignore_needs (--ignore-needs) to run without it' end
         using errcode = 'WB409';
       end if;
       v_copies := v_copies - werkbank.newest_retry(p_tenant, v_job.id);
@@ -3517,6 +3592,8 @@ begin
 end $$;
 comment on function werkbank.retry_job is 'Internal. Retries one final job, unless a retry of it is under way. Returns the retry''s id.';
 
+-- ==== sql/sbom.sql
+
 create or replace function werkbank.store_sbom(p_scan werkbank.scan, p_entries json, p_replace boolean) returns void language plpgsql as $$
 begin
   -- A scan that began before the one which last replaced the SBOM has nothing to add to it.
@@ -3545,6 +3622,8 @@ begin
 end $$;
 comment on function werkbank.store_sbom is
   'Internal. Adds or updates SBOM entries, and may drop the others of the target and scope. What a newer scan listed stays.';
+
+-- ==== sql/schedules.sql
 
 create or replace function werkbank.forget_replaced_jobs() returns trigger language plpgsql as $$
 begin
@@ -3639,6 +3718,8 @@ begin
   return v_settled;
 end $$;
 comment on function werkbank.settle_schedule_runs is 'Internal. Records in their schedules how up to p_limit runs ended, and counts them.';
+
+-- ==== sql/sweep.sql
 
 create or replace function werkbank.note_sweep(p_own_pace boolean, p_grace interval, p_now timestamptz)
 returns timestamptz language plpgsql as $$
@@ -3761,6 +3842,8 @@ end $$;
 comment on function werkbank.fold_throughput is
   'Internal. Sums a batch of new_throughput into throughput, and keeps a day of it. Says whether the batch was full.';
 
+-- ==== sql/targets.sql
+
 create or replace function werkbank.note_scan(p_tenant text, p_target_id text, p_scope text, p_job_id text, p_at timestamptz, p_is_good boolean)
 returns void language plpgsql as $$
 declare
@@ -3878,6 +3961,8 @@ end $$;
 comment on function werkbank.forget_target is
   'Internal. Removes all that scans of a target said, or those of one of its scopes. Answers the counts, or target_busy.';
 
+-- ==== sql/tenants-delete.sql
+
 create or replace function werkbank.withdraw_tenant_from_tokens(p_tenant text) returns void language plpgsql as $$
 begin
   -- Null would mean every tenant, so a token that loses its last keeps an empty list, and is revoked.
@@ -3976,6 +4061,8 @@ begin
 end $$;
 comment on function werkbank.on_tenant_name_taken is 'Internal. Sees to it that a new tenant inherits nothing from a deleted one of its name.';
 
+-- ==== sql/version-0.1.sql
+
 create or replace function werkbank.lease_jobs(
   p_tenants text[], p_after_tenant text, p_runner_id text, p_executor text, p_labels text[], p_types text[],
   p_max integer, p_ttl_secs integer, p_request bigint, p_secrets bytea, p_record_runner boolean, p_now timestamptz)
@@ -4040,6 +4127,8 @@ begin
   return v_counts;
 end $$;
 comment on function werkbank.sweep is 'Internal. The upkeep of the queue in one call, for servers of version 0.1.';
+
+-- ==== sql/webhooks.sql
 
 create or replace function werkbank.due_webhooks(p_now timestamptz) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
@@ -4129,6 +4218,8 @@ begin
 end $$;
 comment on function werkbank.on_webhook_written is 'Internal. Records that a webhook was created or deleted, without its address.';
 
+-- ==== sql/tenants-readers.sql
+
 create or replace view werkbank.reader_scope as
 with signed_in as (
   select * from (values (current_user), (session_user)) users (name)
@@ -4151,6 +4242,8 @@ end as tenants;
 comment on view werkbank.reader_scope is 'Internal. One row, which says whose rows the current user may read.';
 comment on column werkbank.reader_scope.tenants is 'The tenants of a reader for single tenants. Null for everyone else, who sees all.';
 
+-- ==== sql/events.sql
+
 create or replace view werkbank.events as
 select e.tenant, e.at, e.type, e.actor, e.subject, e.data, e.id, e.actor_id
 from werkbank.event_log e
@@ -4164,6 +4257,8 @@ comment on column werkbank.events.subject is 'The id or name of what it is about
 comment on column werkbank.events.data is 'Details, which depend on the type. Never a secret.';
 comment on column werkbank.events.id is 'Names the event. A smaller id may be committed later, so follow events with events.list.';
 comment on column werkbank.events.actor_id is 'Tells apart actors of the same name: token:ID, oidc:…, static:ROLE or database:USER.';
+
+-- ==== sql/views/findings.sql
 
 create or replace view werkbank.job_findings as
 select r.tenant, r.job_id, r.attempt, r.kind, f.fingerprint, f.severity
@@ -4220,6 +4315,8 @@ comment on column werkbank.finding_history.note is 'The note of a triage.';
 comment on column werkbank.finding_history.until is 'The end date of a triage.';
 comment on column werkbank.finding_history.reason is 'Why a triage ended: taken_back, expired, reported_again or new_location.';
 
+-- ==== sql/views/job-status.sql
+
 create or replace view werkbank.job_status as
 select j.tenant, j.id, j.type, j.target_id, j.executor, j.labels, s.status, s.attempts, s.leased_by, s.lease_expires_at,
   s.heartbeat_at, s.cancel_requested,
@@ -4258,6 +4355,8 @@ select * from (
 ) a
 where outcome is not null and coalesce(tenant = any((select tenants from werkbank.reader_scope)::text[]), true);
 
+-- ==== sql/views/job-texts.sql
+
 create or replace view werkbank.job_log_entries as
 select l.tenant, l.job_id, l.attempt, l.seq, l.text
 from werkbank.job_logs l
@@ -4285,6 +4384,8 @@ comment on column werkbank.job_outputs.job_id is 'The id of the job.';
 comment on column werkbank.job_outputs.attempt is 'The attempt''s number, from 1.';
 comment on column werkbank.job_outputs.output is 'What the handler returned as its output.';
 comment on column werkbank.job_outputs.warnings is 'A list of texts, such as what a scan could not cover.';
+
+-- ==== sql/views/queue.sql
 
 create or replace view werkbank.queue_depth as
 select tenant, executor,
@@ -4333,6 +4434,8 @@ comment on column werkbank.held_chains.first_job_id is 'The job whose lease star
 comment on column werkbank.held_chains.held_since is 'When that lease was granted.';
 comment on column werkbank.held_chains.open_jobs is 'The chain''s jobs that must end before the key is free. waiting_jobs says why one has not started.';
 
+-- ==== sql/views/runners.sql
+
 create or replace view werkbank.runner_sightings as
 with held as (
   select coalesce(tenant, '*') as tenant, runner_id, max(coalesce(heartbeat_at, leased_at)) as heard_at
@@ -4359,6 +4462,8 @@ left join (
 where r.tenant = '*' or coalesce(r.tenant = any((select tenants from werkbank.reader_scope)::text[]), true)
 order by r.runner_id, r.last_seen_at desc, r.tenant;
 comment on column werkbank.runner_status.drained is 'Whether it was drained, and so gets no more jobs.';
+
+-- ==== sql/views/schedule-status.sql
 
 create or replace view werkbank.schedule_status as
 select s.tenant, s.name, s.cron, s.timezone, s.overlap, s.paused, coalesce(s.next_run_at, s.jobs_next_run_at) as next_run_at,
@@ -4389,6 +4494,8 @@ comment on column werkbank.schedule_status.error is 'Why it is due and cannot fi
 comment on column werkbank.schedule_status.created_at is 'When it was created.';
 comment on column werkbank.schedule_status.jobs is 'A list of the jobs that each run makes, without their inputs and runtime.env.';
 
+-- ==== sql/views/tenants.sql
+
 create or replace view werkbank.tenant_status as
 select t.tenant, t.paused, t.max_active, t.max_queued, t.retention_days, t.created_at
 from werkbank.tenants t
@@ -4400,6 +4507,8 @@ comment on column werkbank.tenant_status.max_active is 'How many of its jobs may
 comment on column werkbank.tenant_status.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
 comment on column werkbank.tenant_status.retention_days is 'Final jobs are removed this many days after they end. Null keeps them.';
 comment on column werkbank.tenant_status.created_at is 'When the tenant was created.';
+
+-- ==== sql/views/waiting-jobs.sql
 
 create or replace view werkbank.waiting_jobs as
 with clock as materialized (
@@ -4507,14 +4616,20 @@ select tenant, id, reason, case reason
   type, target_id, executor, labels, priority, due_at
 from judged w;
 
+-- ==== sql/blobs.sql
+
 create or replace trigger note_job_blobs after insert on werkbank.jobs
 for each row when (new.details ? 'inputs') execute function werkbank.note_job_blobs();
 
 create or replace trigger note_s3_removal after delete on werkbank.blobs
 for each row when (old.storage = 's3') execute function werkbank.note_s3_removal();
 
+-- ==== sql/events-jobs.sql
+
 create or replace trigger record_retry after insert on werkbank.jobs
 for each row when (new.retry_of is not null) execute function werkbank.on_job_retried();
+
+-- ==== sql/events-triggers.sql
 
 create or replace trigger record_event after insert or update on werkbank.tenants
 for each row execute function werkbank.on_tenant_written();
@@ -4525,14 +4640,20 @@ for each row execute function werkbank.on_token_written();
 create or replace trigger record_event after insert or delete or update of cron, timezone, overlap, paused, job on werkbank.schedules
 for each row execute function werkbank.on_schedule_written();
 
+-- ==== sql/events.sql
+
 create or replace trigger append_only before update of id, tenant, at, type, actor, actor_id, subject, data on werkbank.event_log
 for each statement execute function werkbank.refuse_event_change();
+
+-- ==== sql/findings-triage.sql
 
 create or replace trigger apply_triage before update of triaged_at on werkbank.findings
 for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('finding');
 
 create or replace trigger apply_triage before update of triaged_at on werkbank.dast_findings
 for each row when (new.triaged_at is not null) execute function werkbank.apply_triage('dast');
+
+-- ==== sql/schedules.sql
 
 create or replace trigger forget_replaced_jobs before update of job on werkbank.schedules
 for each row when (old.jobs is not null and new.saved_at is not distinct from old.saved_at)
@@ -4542,8 +4663,12 @@ create or replace trigger begin_run before update of last_job_id on werkbank.sch
 for each row when (new.last_job_id is not null and new.last_job_id is distinct from old.last_job_id)
 execute function werkbank.begin_schedule_run();
 
+-- ==== sql/targets.sql
+
 create or replace trigger note_failed_scan after insert on werkbank.finished_jobs
 for each row when (new.status in ('failed', 'expired')) execute function werkbank.note_failed_scan();
+
+-- ==== sql/tenants-delete.sql
 
 create or replace trigger delete_schedules before delete on werkbank.tenants
 for each row execute function werkbank.on_tenant_deleted();
@@ -4554,9 +4679,12 @@ for each row execute function werkbank.on_tenant_deleted();
 create or replace trigger inherit_nothing after insert on werkbank.tenants
 for each row execute function werkbank.on_tenant_name_taken();
 
+-- ==== sql/webhooks.sql
+
 create or replace trigger record_event after insert or delete on werkbank.webhooks
 for each row execute function werkbank.on_webhook_written();
 
+-- ==== sql/comments/blobs.sql
 comment on table werkbank.blobs is 'Internal. The files that were uploaded, as inputs or as artifacts. A tenant stores each content once.';
 comment on column werkbank.blobs.tenant is 'The tenant that owns the row.';
 comment on column werkbank.blobs.id is 'Names the content in blob_chunks or in S3. Only who uploaded the file learns it.';
@@ -4587,6 +4715,8 @@ comment on column werkbank.artifacts.path is 'Its path in the workspace, such as
 comment on column werkbank.artifacts.sha256 is 'The digest of the blob that holds it.';
 comment on column werkbank.artifacts.size is 'Its length in bytes.';
 comment on column werkbank.artifacts.created_at is 'When it was kept.';
+
+-- ==== sql/comments/bookkeeping.sql
 comment on column werkbank.runners.lease_lost_at is 'When a lease of this runner last ran out.';
 comment on column werkbank.runners.features is 'What it and its server understand beyond plain jobs.';
 comment on column werkbank.new_throughput.id is 'The order in which counts were added.';
@@ -4594,6 +4724,8 @@ comment on column werkbank.sweeper.last_gap is 'The time between the last two sw
 comment on table werkbank.drained_runners is 'Internal. Runners that finish their jobs and get no more.';
 comment on column werkbank.drained_runners.runner_id is 'The name that the runner gives itself.';
 comment on column werkbank.drained_runners.drained_at is 'When it was drained.';
+
+-- ==== sql/comments/events.sql
 comment on table werkbank.event_log is 'Internal. Who did what, and what scans found. Read it through the view events.';
 comment on column werkbank.event_log.id is 'Names the event. Ids are drawn before the commit, so they are no cursor.';
 comment on column werkbank.event_log.place is 'Its place in the feed, given after its commit. Null until then.';
@@ -4604,6 +4736,8 @@ comment on column werkbank.event_log.actor is 'The name of the credential or of 
 comment on column werkbank.event_log.actor_id is 'Tells apart actors of the same name.';
 comment on column werkbank.event_log.subject is 'The id or name of what it is about.';
 comment on column werkbank.event_log.data is 'Details, which depend on the type. Never a secret.';
+
+-- ==== sql/comments/findings-state.sql
 comment on table werkbank.sightings is 'Internal. The latest word of one source on one finding.';
 comment on column werkbank.sightings.tenant is 'The tenant that owns the row.';
 comment on column werkbank.sightings.target_id is 'What was scanned.';
@@ -4682,6 +4816,8 @@ comment on column werkbank.preview_findings.fingerprint is 'The name of the targ
 comment on column werkbank.preview_findings.is_new is 'Whether the target did not have it when the preview ended.';
 comment on column werkbank.preview_findings.matches is 'Whether it is the target''s finding of that name, whose triage then covers it.';
 comment on column werkbank.preview_findings.finding is 'The columns that it would have as a finding.';
+
+-- ==== sql/comments/findings.sql
 comment on column werkbank.findings.scope is 'The scope of the source whose text it shows. finding_sources has them all.';
 comment on column werkbank.findings.fingerprint is 'The name under which it was first stored. It never changes.';
 comment on column werkbank.findings.scanner is 'The tool whose text it shows.';
@@ -4717,6 +4853,8 @@ comment on column werkbank.sbom_entries.licenses is 'The parts of license, if it
 comment on column werkbank.sbom_entries.scan_began_at is 'When the newest scan that listed it began.';
 comment on column werkbank.reported_findings.statuses is 'The statuses that the attempt gave them, in the same order. Null if a version that did not record this stored them.';
 comment on column werkbank.reported_findings.digest is 'A hash of the result, if a later one that is the same may use these lists again.';
+
+-- ==== sql/comments/jobs.sql
 comment on table werkbank.jobs is 'What each job asks for. A row is written once, and only set_priority changes it. For where a job stands, see job_status.';
 comment on column werkbank.jobs.step is 'The job''s name within its submission.';
 comment on column werkbank.jobs.after_jobs is 'The ids of the jobs that must end first, in any status. Null means none.';
@@ -4729,6 +4867,8 @@ comment on column werkbank.jobs.trace is 'The W3C trace context of the enqueue.'
 comment on column werkbank.jobs.features is 'What a server and runner must understand to lease the job. Null means nothing special.';
 comment on column werkbank.finished_jobs.created_at is 'As in jobs, for listing those that did not succeed. It may be null for one that did.';
 comment on column werkbank.finished_jobs.seq is 'As in jobs. Null where created_at is.';
+
+-- ==== sql/comments/live.sql
 comment on column werkbank.live_jobs.created_at is 'As in jobs.';
 comment on column werkbank.live_jobs.ready_at is 'When the job last stopped waiting for a need, a key or an earlier attempt. Wait times count from here or due_at, whichever is later.';
 comment on column werkbank.live_jobs.type is 'As in jobs, for metrics.';
@@ -4749,6 +4889,8 @@ comment on table werkbank.dedupe_keys is 'Internal. The newest job of each dedup
 comment on column werkbank.dedupe_keys.tenant is 'The tenant that owns the row.';
 comment on column werkbank.dedupe_keys.key is 'The dedupe key, with what sets previews and submitters apart.';
 comment on column werkbank.dedupe_keys.job_id is 'The newest job with the key. It may have ended.';
+
+-- ==== sql/comments/schedules.sql
 comment on column werkbank.schedules.job is 'The job to make, or the first of jobs, with its defaults filled in. May hold secrets.';
 comment on column werkbank.schedules.next_run_at is 'The next slot. Null while paused, when none is left, or if the schedule has jobs.';
 comment on column werkbank.schedules.last_job_id is 'The last job of its last run.';
@@ -4769,6 +4911,8 @@ comment on column werkbank.schedule_runs.name is 'The schedule''s name.';
 comment on column werkbank.schedule_runs.last_job_id is 'The last of its jobs, which names the run.';
 comment on column werkbank.schedule_runs.job_ids is 'The jobs of the run.';
 comment on column werkbank.schedule_runs.check_at is 'When to look next whether they have ended.';
+
+-- ==== sql/comments/tenants.sql
 comment on column werkbank.tenants.max_queued is 'How many of its jobs may be queued at once. Null means no limit.';
 comment on column werkbank.tokens.role is 'admin, operator, submitter, viewer or runner.';
 comment on column werkbank.tokens.previews_only is 'Whether it may submit and import nothing but previews.';
@@ -4776,6 +4920,8 @@ comment on table werkbank.deleted_tenants is 'Internal. The names of deleted ten
 comment on column werkbank.deleted_tenants.name is 'The tenant''s name.';
 comment on column werkbank.deleted_tenants.deleted_at is 'When it was deleted.';
 comment on column werkbank.deleted_tenants.purge_at is 'When the next batch of its data is to be removed. Null once none is left.';
+
+-- ==== sql/comments/webhooks.sql
 comment on table werkbank.webhooks is 'Internal. Where events are sent. Its addresses and keys are secrets.';
 comment on column werkbank.webhooks.id is 'Names the webhook in lists and for deleting. No secret.';
 comment on column werkbank.webhooks.tenant is 'The tenant whose events it gets.';
@@ -4793,6 +4939,8 @@ comment on column werkbank.webhook_deliveries.webhook_id is 'The id of the webho
 comment on column werkbank.webhook_deliveries.event_id is 'The id of the event.';
 comment on column werkbank.webhook_deliveries.attempts is 'How often it has been taken for sending.';
 comment on column werkbank.webhook_deliveries.due_at is 'When a server may next take it.';
+
+-- ==== sql/lease-lanes.sql
 comment on type werkbank.lane_quota is
   'Internal. How many jobs one round of a lease may take from a lane. turn numbers the tenants from 1. A null quota means that the lane has nothing to give.';
 

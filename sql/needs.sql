@@ -33,7 +33,7 @@ begin
         and (j.seq not between p_job.seq and p_job.seq | 8191 or coalesce(j.step, j.retry_of) is not null)
     ) then
       perform werkbank.refuse(p_field || v_need.field,
-        format('job "%s" does not exist, and is not earlier in this batch, nor one of its steps', v_need.id));
+        format('job "%s" does not exist: it is neither a step of this submission nor the id of an earlier job', v_need.id));
     end if;
     insert into werkbank.open_needs (tenant, need_id, job_id, any_status)
     values (p_job.tenant, v_need.id, p_job.id, v_need.field = 'after') on conflict do nothing;

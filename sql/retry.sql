@@ -92,8 +92,9 @@ begin
       if p_unmet <> 'skip' then
         raise exception 'job_id: job "%" needs job "%", which %. %', v_job.id, v_link.id,
           case v_link.status when 'removed' then 'was removed' else 'ended as ' || v_link.status end,
-          case v_link.status when 'removed' then 'Pass ignore_needs to run without it'
-            else 'Retry that first, or pass with_needs to retry both, or ignore_needs to run without it' end
+          case v_link.status when 'removed' then 'Pass ignore_needs (--ignore-needs) to run without it'
+            else 'Retry that first, or pass with_needs (--with-needs) to retry both, '
+              'or ignore_needs (--ignore-needs) to run without it' end
         using errcode = 'WB409';
       end if;
       v_copies := v_copies - werkbank.newest_retry(p_tenant, v_job.id);

@@ -63,12 +63,15 @@ export function changesBetween(current: Definitions, wanted: Definitions): Chang
   const objects = needed.filter(({ kind }) => kind !== "comment");
   const commentsOn = ({ name }: Definition): Definition[] => comments.filter((comment) => describes(comment, name));
   const beside = new Set(objects.flatMap(commentsOn));
-  const groups = [
-    ...objects.map((object) => [object, ...commentsOn(object)]),
-    comments.filter((it) => !beside.has(it)),
+  const statements = [
+    ...objects.flatMap((object) => [object, ...commentsOn(object)]),
+    ...comments.filter((it) => !beside.has(it)),
   ];
   return {
     drops: dropped.reverse().map((gone) => `drop ${keyOf(gone)};`),
-    creates: groups.filter((group) => group.length > 0).map((group) => group.map(toStatement).join("\n")),
+    creates: statements.map((definition, index) => {
+      const heading = definition.path === statements[index - 1]?.path ? "" : `\n-- ==== sql/${definition.path}\n`;
+      return `${heading}${definition.kind === "comment" ? "" : "\n"}${toStatement(definition)}`;
+    }),
   };
 }

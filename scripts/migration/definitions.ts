@@ -11,6 +11,8 @@ export interface Definition {
   name: string;
   /** Without the comments above it, and without `or replace`. */
   text: string;
+  /** Its file in `sql/`, if it was read from there. */
+  path?: string;
 }
 
 /** By kind and name, so a function cannot be overloaded. */
@@ -71,7 +73,7 @@ export function definedInSource(files: { path: string; text: string }[]): Defini
         throw new Error(`sql/${path}: this defines nothing: ${statement.slice(0, 80)}\n${advice}.`);
       }
       if (definitions.has(keyOf(definition))) throw new Error(`sql/${path}: ${keyOf(definition)} is defined twice`);
-      definitions.set(keyOf(definition), definition);
+      definitions.set(keyOf(definition), { ...definition, path });
     }
   }
   return definitions;

@@ -30,5 +30,5 @@ set local check_function_bodies = off;`;
   const footer = `call werkbank.guard_tenant_readers();
 revoke execute on all routines in schema werkbank from public;
 insert into werkbank.migrations (name) values ('${name}');`;
-  return `${[header, drops.join("\n"), tables.trim(), ...creates, ...steps, footer].filter(Boolean).join("\n\n")}\n`;
+  return `${[header, drops.join("\n"), tables.trim(), creates.join("\n").trim(), ...steps, footer].filter(Boolean).join("\n\n")}\n`;
 }

@@ -10,6 +10,7 @@ export interface FilterOptions {
   target?: string;
   executor?: Executor;
   runner?: string;
+  chainOf?: string;
   finishedAfter?: string;
   finishedBefore?: string;
 }
@@ -21,13 +22,14 @@ export function withFilters(command: Command): Command {
     .option("--target <id>", "only jobs on this target")
     .option("--executor <executor>", executors.join(", "), oneOf(executors))
     .option("--id <id>", "only this job; may be repeated", (id: string, earlier?: string[]) => [...(earlier ?? []), id])
+    .option("--chain-of <id>", "only this job and the other steps of its chain")
     .option("--runner <id>", "only jobs that this runner holds or ended")
     .option("--finished-after <time>", "only jobs that ended after this time, such as 2027-01-04T02:00:00Z")
     .option("--finished-before <time>", "only jobs that ended before this time");
 }
 
 export function filtersOf(options: FilterOptions): InputOf<"jobs.cancelMany">["where"] {
-  const { status, type, executor, target: target_id, id: ids, runner: runner_id } = options;
+  const { status, type, executor, target: target_id, id: ids, runner: runner_id, chainOf: chain_of } = options;
   const { finishedAfter: finished_after, finishedBefore: finished_before } = options;
-  return { status, type, executor, target_id, ids, runner_id, finished_after, finished_before };
+  return { status, type, executor, target_id, ids, chain_of, runner_id, finished_after, finished_before };
 }
