@@ -19,7 +19,11 @@ const anchorsOf = (file) =>
 
 test("every link between pages leads to a file and a heading", () => {
   const broken = pages.flatMap((page) =>
-    [...read(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)]
+    [
+      ...read(page)
+        .replace(/`[^`\n]*`/g, "")
+        .matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g),
+    ]
       .filter(([, path, anchor]) => {
         const file = path ? join(dirname(page), path) : page;
         return !existsSync(join(root, file)) || (anchor && !anchorsOf(file).includes(anchor));

@@ -14,7 +14,7 @@ const queries = Object.fromEntries(
     .slice(guide.indexOf("\n## Ten queries"))
     .split("\n### ")
     .slice(1)
-    .map((part) => [part.split("\n")[0], blocksOf(part, "sql")[0]]),
+    .map((part) => [part.split("\n")[0], blocksOf(part, "sql").find((block) => block.includes("werkbank.enqueue"))!]),
 );
 const namesIn = (text: string) => [...text.matchAll(/`(\w+)`/g)].map((match) => match[1]!);
 
@@ -179,7 +179,10 @@ test("the guide's two ways to enqueue store the job with the application's own r
   ];
   onTestFinished(() => enqueuer.drop().then(server.drop));
 
-  await psql(enqueuer.url, blocksOf(guide, "sql")[0]!);
+  await psql(
+    enqueuer.url,
+    blocksOf(guide, "sql").find((block) => block.includes("werkbank.enqueue"))!,
+  );
   expect(await runProgram(blocksOf(guide, "ts")[0]!, { DATABASE_URL: server.url })).toBe("queued\n");
   const stored =
     await database.sql`select version from releases join werkbank.job_status on id = 'scan-' || version order by 1`;
