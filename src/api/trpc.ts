@@ -75,11 +75,10 @@ async function readIfWanted<Result extends { ok: true; data: unknown } | { ok: f
 const sharePool = trpc.middleware(async ({ ctx, path, type, getRawInput, next }) => {
   const input = await getRawInput();
   const shared = takeTurns(ctx, isProcedureName(path) ? shareOf(path) : "writes", tenantOf(ctx, input));
-  const run = () => next({ ctx: shared });
-  if (type !== "query") return run();
-  // One turn covers a whole query, so that few large answers are being built at once. One that waits holds none.
-  const waits = path === "jobs.wait";
-  return waits ? readIfWanted(ctx, run) : shared.turns.hold("reads", () => readIfWanted(ctx, run));
+  if (type !== "query") return next({ ctx: shared });
+  // One turn covers a whole query, so that few large answers are being built at once. One that sleeps must hold none.
+  if (path === "jobs.wait") return readIfWanted(ctx, () => next({ ctx: shared }));
+  return shared.turns.hold("reads", () => readIfWanted(ctx, () => next({ ctx: shared })));
 });
 
 export const router = trpc.router;
