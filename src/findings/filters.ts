@@ -12,7 +12,7 @@ export const f = sql`f`;
 
 const searched = {
   finding: sql`f.file_path, f.component, replace(replace(f.component, '%40', '@'), '%2B', '+'),
-    (select string_agg(place ->> 'file_path', chr(10)) from jsonb_array_elements(f.locations) place)`,
+    case when f.locations <> '[]' then (select string_agg(place ->> 'file_path', chr(10)) from jsonb_array_elements(f.locations) place) end`,
   dast: sql`f.endpoint`,
 };
 

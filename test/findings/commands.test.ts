@@ -87,6 +87,7 @@ test("an import says what it changed, and a mistyped name does not look like an 
   expect((await importing(["C"], "--target", "wbe", "--preview")).stderr).toContain("No scan of target wbe is known");
   const { stderr } = await cli("findings", "list", "--target", "Web", "--job", "nope");
   expect(stderr).toBe("No scan of target Web is known.\nNo job nope is known.\nNo findings.\n");
+  expect(await cli("findings", "export", "--job", "nope")).toMatchObject({ code: 1, stdout: "" });
 }, 120_000);
 
 test("the manual's query gives the time from each finding or return to its fix", async () => {

@@ -4,6 +4,7 @@ import { findingOrders } from "../../contract/finding-queries.js";
 import { type FindingStatus, findingStatuses } from "../../contract/findings.js";
 import type { Page } from "../../contract/lists.js";
 import { exportFindings, type ExportFormat, exportFormats } from "../../exports/index.js";
+import { Failure } from "../failure.js";
 import { countsText, findingColumns } from "../finding-columns.js";
 import { filterOf, type Filters, statusList, withFilters } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
@@ -32,16 +33,24 @@ function withSelection(command: Command): Command {
   return withFilters(command).option("--status <statuses>", findingStatuses.join(", "), statusList);
 }
 
-/** An empty list must not look like an all-clear when a name was mistyped. A server of version 0.1 cannot tell. */
-async function noteUnknownNames({ client, tenant }: Remote, { target, job }: Filters): Promise<void> {
-  const isEmpty = (asked: Promise<Page<unknown>>): Promise<boolean> =>
-    asked.then(
-      ({ items }) => items.length === 0,
-      () => false,
-    );
+/** A server of version 0.1 cannot tell, and then this is false. */
+function isEmpty(asked: Promise<Page<unknown>>): Promise<boolean> {
+  return asked.then(
+    ({ items }) => items.length === 0,
+    () => false,
+  );
+}
+
+function isUnknownJob({ client, tenant }: Remote, id: string): Promise<boolean> {
+  return isEmpty(client.jobs.list.query({ tenant, ids: [id], limit: 1 }));
+}
+
+/** An empty list must not look like an all-clear when a name was mistyped. */
+async function noteUnknownNames(remote: Remote, { target, job }: Filters): Promise<void> {
+  const { client, tenant } = remote;
   if (target && (await isEmpty(client.targets.list.query({ tenant, target_id: target }))))
     say(`No scan of target ${target} is known.`);
-  if (job && (await isEmpty(client.jobs.list.query({ tenant, ids: [job], limit: 1 })))) say(`No job ${job} is known.`);
+  if (job && (await isUnknownJob(remote, job))) say(`No job ${job} is known.`);
 }
 
 async function list(remote: Remote, options: ListFlags): Promise<void> {
@@ -69,8 +78,12 @@ async function list(remote: Remote, options: ListFlags): Promise<void> {
   });
 }
 
-function exportAll({ client, tenant }: Remote, options: ExportFlags): Promise<void> {
-  const { format, root } = options;
+async function exportAll(remote: Remote, options: ExportFlags): Promise<void> {
+  const { client, tenant } = remote;
+  const { format, root, job } = options;
+  // An empty file that is uploaded to a code host closes all of its alerts.
+  if (job && (await isUnknownJob(remote, job))) throw new Failure(1, `no job ${job} is known`);
+  await noteUnknownNames(remote, { target: options.target });
   // Code hosts show only so many results, so the worst go first.
   const isForHost = format === "code-scanning";
   const filter = filterOf(tenant, options, options.status ?? (isForHost ? ["open"] : undefined));
