@@ -23,7 +23,8 @@ export function Place({ finding }: { finding: FindingRecord }): ReactNode {
     finding.kind === "dast"
       ? [`${finding.method ?? ""} ${shorten(finding.endpoint, 120, 30)}`.trim(), shorten(finding.parameter ?? "", 40)]
       : [finding.title.includes(name) ? "" : shorten(name, 80, 30), shorten(fileAndLine(finding), 90, 65)];
-  const text = parts.filter(Boolean).join(" · ");
+  const cve = finding.cve && !finding.title.includes(finding.cve) ? finding.cve : "";
+  const text = [cve, ...parts].filter(Boolean).join(" · ");
   return (
     text && (
       <span className="note whole">

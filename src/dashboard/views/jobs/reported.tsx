@@ -32,7 +32,8 @@ export function Reported({ jobRef, record }: { jobRef: JobRef; record: JobDetail
             aria-pressed={word === shown}
             onClick={() => navigate(hrefWith({ show: word }), { replace: true })}
           >
-            {word === "new" ? "New" : "All"} <span className="count">{formatCount(counts[word] ?? 0)}</span>
+            {word === "new" ? "New" : "All"}{" "}
+            <span className="count">{counts[word] === undefined ? "…" : formatCount(counts[word])}</span>
           </button>
         ))}
       </div>
