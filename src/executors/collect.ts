@@ -75,6 +75,11 @@ export async function collect(dir: string, seenAt: string | undefined, plan: Pla
     } catch (error) {
       problems.push(`${resultPath}: ${messageOf(error)}`);
     }
+    const [unread] = entries;
+    // A profile that forgets `reports` would pass every gate in silence.
+    if (unread && !result && plan.reports.length + plan.artifacts.length === 0) {
+      collected.written.warnings = [`${unread.path} was not read: name it in the profile's reports or artifacts`];
+    }
     const files: ReportFile[] = [];
     let bytes = 0;
     for (const entry of matchReports(entries, plan.reports, problems)) {

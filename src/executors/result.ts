@@ -22,6 +22,11 @@ export function buildResult(exit: Exit, successExitCodes: number[], { written, r
   if (failures.length > problemsShown) errors.push(`and ${failures.length - problemsShown} more`);
   if (status === "failed" && errors.length === 0) errors.push("out/result.json says that the job failed");
   const parts: Result[] = [written, reports];
+  if (exit.problem === undefined && commandProblem(exit, successExitCodes) && reports.findings?.length) {
+    parts.push({
+      warnings: [`if exit code ${exit.code} only means that something was found, list it in success_exit_codes`],
+    });
+  }
   const closes = status === "succeeded";
   return {
     status,

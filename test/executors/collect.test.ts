@@ -58,6 +58,18 @@ test("reports are imported when the command fails or another report is broken", 
   expect(await runner.statuses()).toEqual({ a: "open", b: "open" });
 });
 
+test("a report that nothing names, and an exit code that may only mean findings, each give a hint", async () => {
+  const files = { "a.sarif": sarif(["a"]) };
+  const { run } = scriptedRunner();
+  const collect = { reports: ["out/a.sarif"] };
+  expect((await run(files, "rm out/.keep")).result?.warnings).toEqual([
+    expect.stringContaining("out/a.sarif was not read"),
+  ]);
+  expect((await run(files, "exit 1", { collect })).result?.warnings).toContainEqual(
+    expect.stringContaining("success_exit_codes"),
+  );
+});
+
 test("output that is missing, unreadable or elsewhere fails the job and closes nothing", async () => {
   const runner = scriptedRunner(["out/**/*.sarif"]);
   const clean = { "clean.sarif": sarif([]) };
