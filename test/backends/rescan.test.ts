@@ -36,7 +36,7 @@ function useFolder(program: string, args: string) {
       (await target.findings())
         .filter(({ rule_id }) => rule.test(rule_id))
         .map(({ file_path, line_number, status }): string => `${file_path}:${line_number} ${status}`)
-        .sort(),
+        .sort((a, b) => (a < b ? -1 : 1)),
   };
 }
 

@@ -9,7 +9,7 @@ const { newTarget, server } = useServer();
  * Made-up reports in sequence. `scan` stores one, `accept` triages every finding with those values, `count` says how many
  * have the values in `where`, and `warns` demands a warning from the last job.
  */
-const cases: Record<string, any[]> = JSON.parse(readFileSync(new URL("rescans.json", import.meta.url), "utf8"));
+const cases = JSON.parse(readFileSync(new URL("rescans.json", import.meta.url), "utf8"));
 
 const having = (values) => (item) => Object.entries(values).every(([field, value]) => item[field] === value);
 
