@@ -165,7 +165,7 @@ test.for(["terminated", "silenced"])(
     await until(async () => (await listeners()).some((pid) => pid !== first));
 
     // With polling broken, only a notification can deliver this one.
-    await db.sql`drop function werkbank.survey_lanes`;
+    await db.sql`drop function werkbank.lanes_with_work`;
     await deliver("notified");
   },
 );
