@@ -71,7 +71,7 @@ describe.each(Object.entries(folders))("installed from %s", (_, cwd) => {
     const page = await browser.newPage();
     await page.goto(`${url}/#token=${token}`);
     await page.getByRole("link", { name: "Telnet is open" }).click();
-    await page.locator('a[href^="#/jobs/acme/"]').click();
+    await page.locator('a[href^="#/jobs/acme/"]').first().click();
     await expect.poll(() => page.locator(".log").textContent()).toBe("scanning plc-7\n");
   });
 
