@@ -152,9 +152,10 @@ describe("jobs", () => {
     for (const id of ["on-x", "on-y"]) {
       await (await (await enqueue(dashboard.admin, { tenant: "initech", id })).lease(`Rig-${id}`)).complete({});
     }
+    await (await enqueue(dashboard.admin, { tenant: "initech", id: "still-on-x" })).lease("Rig-on-x");
     const page = await dashboard.open("/jobs?tenant=initech", { timezoneId: "Asia/Tokyo" });
     await page.getByRole("combobox", { name: "Runner" }).fill("rig-on-x");
-    await rows(page).toEqual(["on-x"]);
+    await rows(page).toEqual(["still-on-x", "on-x"]);
     await button(page, "More filters").click();
     await page.getByLabel("Ended before").fill("2020-01-01T09:00");
     await page.getByText("No job matches these filters").waitFor();

@@ -7,10 +7,10 @@ export interface JobRef {
   job_id: string;
 }
 
-export function isActive({ status }: Pick<JobRecord, "status">): boolean {
+export function isActive({ status }: JobRecord): boolean {
   return status === "leased" || status === "running";
 }
 
-export function hasEnded(record: Pick<JobRecord, "status">): boolean {
+export function hasEnded(record: JobRecord): boolean {
   return record.status !== "queued" && !isActive(record);
 }

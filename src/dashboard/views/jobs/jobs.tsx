@@ -13,7 +13,7 @@ import { type Column, Note } from "../../ui/table.js";
 import { Time } from "../../ui/time.js";
 import { JobLink, useTenant, useTenantColumn } from "../links.js";
 import { useRunnerNames, useTargetNames } from "../whole-lists.js";
-import { hasEnded } from "./detail.js";
+import { isByEnd, listJobs } from "./list.js";
 
 const executors: Record<Executor, string> = { shell: "shell", docker: "docker", k8s: "k8s" };
 
@@ -65,19 +65,14 @@ function Name({ record: { job, error, result } }: { record: JobRecord }): ReactN
 
 function JobsTable({ values, empty }: { values: Values<typeof filters>; empty: ReactNode }): ReactNode {
   const { client } = useSession();
-  const { status, finished_after, finished_before } = values;
-  // A job that was made hours ago and has failed just now is the latest failure.
-  const byEnd =
-    Boolean(finished_after ?? finished_before) ||
-    (!!status?.length && status.every((one) => hasEnded({ status: one })));
   const filter = {
     tenant: useTenant(),
     ...values,
     // Teams name their own types. The server checks this one, and its message says what a type looks like.
     type: values.type as JobType | undefined,
-    order: byEnd ? "finished_at" : "created_at",
-  } as const;
-  const query = usePage("jobs", filter, (input, options) => client.jobs.list.query(input, options));
+  };
+  const byEnd = isByEnd(filter);
+  const query = usePage("jobs", filter, (input, options) => listJobs(client, input, options));
   const columns: Column<JobRecord>[] = [
     { name: "Job", kind: "main", cell: (record) => <Name record={record} /> },
     { name: "Status", kind: "tight", cell: (record) => <Status word={record.status} tone={jobTones[record.status]} /> },
@@ -89,7 +84,8 @@ function JobsTable({ values, empty }: { values: Values<typeof filters>; empty: R
     {
       name: byEnd ? "Ended" : "Created",
       kind: "number",
-      cell: ({ created_at, finished_at }) => <Time at={(byEnd && finished_at) || created_at} />,
+      cell: ({ created_at, finished_at }) =>
+        byEnd ? finished_at && <Time at={finished_at} /> : <Time at={created_at} />,
     },
   ];
   return (
