@@ -1,6 +1,6 @@
 import { TRPCClientError } from "@trpc/client";
 import { isRetryableCode, isServerErrorCode, messageOf, WerkbankError } from "../contract/errors.js";
-import { isTable } from "../contract/json.js";
+import { isPlainObject } from "../contract/json.js";
 
 function statusOf(response: unknown): unknown {
   return typeof response === "object" && response !== null && "status" in response ? response.status : undefined;
@@ -18,7 +18,8 @@ export function toWerkbankError(cause: unknown): WerkbankError {
   if (!(cause instanceof TRPCClientError)) return new WerkbankError("unavailable", messageOf(cause), { cause });
   if (cause.cause instanceof WerkbankError) return cause.cause;
   const data: unknown = cause.data;
-  if (isTable(data) && isServerErrorCode(data.reason)) return new WerkbankError(data.reason, cause.message, { cause });
+  if (isPlainObject(data) && isServerErrorCode(data.reason))
+    return new WerkbankError(data.reason, cause.message, { cause });
   const status = statusOf(cause.meta?.response);
   if (typeof status === "number") return foreignReply(status, cause);
   return new WerkbankError("unavailable", `cannot reach the server: ${cause.message}`, { cause });

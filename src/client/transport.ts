@@ -3,7 +3,7 @@ import http from "node:http";
 import https from "node:https";
 import { urlToHttpOptions } from "node:url";
 import { TRPCClientError } from "@trpc/client";
-import { isTable } from "../contract/json.js";
+import { isPlainObject } from "../contract/json.js";
 import { type ClientOptions, endpointOf } from "./endpoint.js";
 import { agentFor, proxyFor } from "./proxy.js";
 
@@ -31,8 +31,10 @@ function dataOf({ status, text }: Reply): unknown {
   } catch (cause) {
     throw new TRPCClientError("the reply is not JSON", { cause: cause instanceof Error ? cause : undefined, meta });
   }
-  if (isTable(reply) && isTable(reply.result)) return reply.result.data;
-  throw TRPCClientError.from(isTable(reply) && reply.error ? reply : new Error("the reply is not tRPC's"), { meta });
+  if (isPlainObject(reply) && isPlainObject(reply.result)) return reply.result.data;
+  throw TRPCClientError.from(isPlainObject(reply) && reply.error ? reply : new Error("the reply is not tRPC's"), {
+    meta,
+  });
 }
 
 function readReply(outgoing: http.ClientRequest): Promise<Reply> {

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { boundedList, instant, key, tenantName, timestamp } from "./fields.js";
 import { limits } from "./limits.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
 export const roles = ["admin", "operator", "viewer", "runner", "submitter"] as const;
 const roleSchema = z.enum(roles);
@@ -20,7 +20,7 @@ export const identity = z.object({
 });
 
 /** In an update, a field that is left out stays as it is, and null lifts the limit. */
-export const tenantInput = strictTable({
+export const tenantInput = strictObject({
   tenant: tenantName,
   paused: z.boolean().optional(),
   max_active: z.int32().min(0).nullish(),
@@ -38,7 +38,7 @@ export const tenantRecord = z.object({
 });
 export type TenantRecord = z.infer<typeof tenantRecord>;
 
-export const tokenInput = strictTable({
+export const tokenInput = strictObject({
   role: roleSchema,
   tenants: reach,
   name: key.nullish(),

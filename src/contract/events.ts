@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { boundedList, instant, storableText, timestamp } from "./fields.js";
 import { pageInput } from "./lists.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
 export const eventTypes = [
   "job.cancelled",
@@ -58,7 +58,7 @@ export const listedEvent = eventRecord.extend({
   cursor: z.string(),
 });
 
-export const eventsListInput = strictTable({
+export const eventsListInput = strictObject({
   ...pageInput.shape,
   types: boundedList(eventTypeSchema, 100).nullish(),
   subject: storableText.max(1000).nullish(),

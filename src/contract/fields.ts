@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { isTable, unstorableText } from "./json.js";
+import { isPlainObject, unstorableText } from "./json.js";
 import { limits } from "./limits.js";
 import { tryParse } from "./parse.js";
 import { cutText, isStorable } from "./text.js";
@@ -33,8 +33,8 @@ export const instant = z
   .transform((text) => new Date(text).toISOString())
   .refine((utc) => /^(?!0000)\d{4}-/.test(utc), "must lie in the years 1 to 9999");
 
-/** Text from a scanner or a runner, which is mended and never refused. */
-export function mendedText(maxBytes: number): z.ZodString {
+/** Text from a scanner or a runner, which is repaired and never refused. */
+export function repairedText(maxBytes: number): z.ZodString {
   return z.string().overwrite((text) => cutText(text, maxBytes));
 }
 
@@ -44,10 +44,11 @@ export function bounded<Schema extends z.ZodType>(
   max: number,
 ): z.ZodType<z.output<Schema>, z.input<Schema>> {
   return z.preprocess((given: z.input<Schema>, context) => {
-    const size = Array.isArray(given) ? given.length : isTable(given) ? Object.keys(given).length : 0;
+    const size = Array.isArray(given) ? given.length : isPlainObject(given) ? Object.keys(given).length : 0;
     if (size > max) context.addIssue(`must have at most ${max} items`);
     // zod would drop this key without a word.
-    if (isTable(given) && Object.hasOwn(given, "__proto__")) context.addIssue('must not have the key "__proto__"');
+    if (isPlainObject(given) && Object.hasOwn(given, "__proto__"))
+      context.addIssue('must not have the key "__proto__"');
     return given;
   }, schema);
 }

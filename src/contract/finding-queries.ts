@@ -1,12 +1,12 @@
 import { z } from "zod";
-import { instant, key, mendedText, storableText, tenantName } from "./fields.js";
+import { instant, key, repairedText, storableText, tenantName } from "./fields.js";
 import { findingKindSchema, findingStatusSchema, fingerprintSchema, severitySchema } from "./findings.js";
 import { jobTypeSchema } from "./job.js";
 import { limits } from "./limits.js";
 import { anyOf, pageInput } from "./lists.js";
 import { uploadedArtifacts } from "./procedures/blobs.js";
 import { resultSchema } from "./result.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
 const tenant = tenantName.nullish();
 const searchText = storableText.trim().max(limits.titleBytes);
@@ -38,7 +38,7 @@ const findingFilters = {
   fail_on: severitySchema.nullish(),
 };
 
-export const findingsWhere = strictTable(findingFilters);
+export const findingsWhere = strictObject(findingFilters);
 export type FindingFilters = z.output<typeof findingsWhere>;
 
 export const findingOrders = ["newest", "severity"] as const;
@@ -54,7 +54,7 @@ const sbomFilters = {
   version: searchText.nullish(),
 };
 
-export const sbomWhere = strictTable(sbomFilters);
+export const sbomWhere = strictObject(sbomFilters);
 export type SbomFilters = z.output<typeof sbomWhere>;
 export const sbomListInput = pageInput.extend(sbomFilters);
 
@@ -65,15 +65,15 @@ const triage_version = z.int32().min(0).nullish();
 
 const verdict = {
   status: findingStatusSchema,
-  note: mendedText(limits.textBytes).nullish(),
+  note: repairedText(limits.textBytes).nullish(),
   until: instant.nullish(),
 };
 
 export const triageInput = z.object({ ...findingRef, ...verdict, triage_version });
-export const untriageInput = strictTable({ ...findingRef, triage_version });
-export const historyInput = strictTable({ ...pageInput.shape, ...findingRef });
+export const untriageInput = strictObject({ ...findingRef, triage_version });
+export const historyInput = strictObject({ ...pageInput.shape, ...findingRef });
 
-export const triageManyInput = strictTable({
+export const triageManyInput = strictObject({
   tenant,
   where: findingsWhere,
   ...verdict,
@@ -81,16 +81,16 @@ export const triageManyInput = strictTable({
   expected_count: z.int32().min(0).nullish(),
 });
 
-export const targetsListInput = strictTable({
+export const targetsListInput = strictObject({
   ...pageInput.shape,
   target_id: key.nullish(),
   /** Only targets with a scope that has had no good scan since this time. */
   stale_since: instant.nullish(),
 });
 
-export const forgetInput = strictTable({ tenant, target_id: key, scope: key.nullish() });
+export const forgetInput = strictObject({ tenant, target_id: key, scope: key.nullish() });
 
-export const importInput = strictTable({
+export const importInput = strictObject({
   tenant,
   target_id: key,
   /** Of the job that the import is stored as. Default `x-import`. */

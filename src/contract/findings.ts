@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { boundedList, longList, mendedText } from "./fields.js";
+import { boundedList, longList, repairedText } from "./fields.js";
 import { limits } from "./limits.js";
 import { toStorable } from "./text.js";
 
@@ -20,8 +20,8 @@ export type FindingStatus = z.infer<typeof findingStatusSchema>;
 export const findingKindSchema = z.enum(["finding", "dast"]);
 export type FindingKind = z.infer<typeof findingKindSchema>;
 
-const short = mendedText(limits.titleBytes);
-const long = mendedText(limits.textBytes);
+const short = repairedText(limits.titleBytes);
+const long = repairedText(limits.textBytes);
 
 /** Never cut, since two long ones may differ only at the end. The server stores the SHA-256 of a long one. */
 export const fingerprintSchema = z.string().min(1, "must not be empty").overwrite(toStorable);

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { bounded, httpUrl, key, storableText } from "./fields.js";
 import { limits } from "./limits.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 import { fitsBytes } from "./text.js";
 
 const maxPathBytes = 1024;
@@ -38,7 +38,7 @@ const gitRef = storableText
 
 const sources = ["blob", "url", "git", "job"] as const;
 
-export const inputSchema = strictTable({
+export const inputSchema = strictObject({
   blob: storableText.min(1).optional(),
   url: httpUrl.optional(),
   sha256: z
@@ -68,8 +68,8 @@ export function digestOf(blob: string): string | undefined {
 
 const patterns = bounded(z.array(storableText.min(1)), limits.jobEntries).optional();
 
-export const collectSchema = strictTable({
+export const collectSchema = strictObject({
   reports: patterns,
   artifacts: patterns,
-  dast: strictTable({ url: httpUrl, max_crawl_depth: z.int().min(0).optional() }).optional(),
+  dast: strictObject({ url: httpUrl, max_crawl_depth: z.int().min(0).optional() }).optional(),
 });

@@ -3,9 +3,9 @@ import { bounded, boundedList, instant, key, storableText, tenantName } from "./
 import { collectSchema, inputSchema } from "./job-inputs.js";
 import { jsonProblem } from "./json.js";
 import { limits } from "./limits.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
-const builtInJobTypes = ["plc-provision", "qemu-boot", "dast", "pentest"] as const;
+export const builtInJobTypes = ["plc-provision", "qemu-boot", "dast", "pentest"] as const;
 export type JobType = (typeof builtInJobTypes)[number] | `x-${string}`;
 
 export const executors = ["shell", "docker", "k8s"] as const;
@@ -47,7 +47,7 @@ export const detailFields = {
     .nullish()
     .describe("References that the runner fetches, by name"),
   params: paramsSchema.nullish().describe("Free-form data for the handler"),
-  runtime: strictTable({
+  runtime: strictObject({
     image: storableText.min(1).optional(),
     command: bounded(z.array(storableText).min(1), limits.jobEntries).optional(),
     env: bounded(
@@ -62,7 +62,7 @@ export const detailFields = {
   collect: collectSchema.nullish().describe("Reports to import, and the web app to scan"),
 };
 
-const writtenJob = strictTable({
+const writtenJob = strictObject({
   id: key.nullish().describe("Unique within the tenant; generated when absent"),
   tenant: tenantName.nullish().describe("May be left out when the credential names exactly one"),
   type: jobTypeSchema,
@@ -90,7 +90,7 @@ const writtenJob = strictTable({
     .boolean()
     .nullish()
     .describe("The jobs of a submission that have this hold their concurrency_key as one, until all have ended"),
-  dedupe: strictTable({ key, keep: z.enum(["first", "last"], "must be first or last").nullish() })
+  dedupe: strictObject({ key, keep: z.enum(["first", "last"], "must be first or last").nullish() })
     .nullish()
     .describe("While a job with this key has not ended: keep that one (first, the default), or cancel it (last)"),
   preview: z.boolean().nullish().describe("Its findings are compared with the target's, and change none of them"),
@@ -185,7 +185,7 @@ export const traceSchema = z.object({
 export type TraceContext = z.infer<typeof traceSchema>;
 
 /** A single job, with the trace context beside its fields. */
-export const enqueueInput = strictTable({ ...writtenJob.shape, trace: traceSchema.nullish() }).transform(
+export const enqueueInput = strictObject({ ...writtenJob.shape, trace: traceSchema.nullish() }).transform(
   (written, context): JobSpec & { trace?: TraceContext } => {
     const job = toJobSpec(written, context);
     return written.trace ? { ...job, trace: written.trace } : job;

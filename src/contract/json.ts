@@ -10,7 +10,7 @@ export const unstorableText = "must not hold a NUL or a lone surrogate";
 const tooDeep = `is nested more than ${limits.jsonDepth} deep`;
 const tooLarge = `is larger than ${limits.jsonBytes / 1024} KiB`;
 
-export function isTable(value: unknown): value is Record<string, unknown> {
+export function isPlainObject(value: unknown): value is Record<string, unknown> {
   if (typeof value !== "object" || value === null) return false;
   const prototype: unknown = Object.getPrototypeOf(value);
   return prototype === Object.prototype || prototype === null;
@@ -21,7 +21,7 @@ function findProblem(value: unknown, depth: number, isGoodText: (text: string) =
   if (typeof value === "string" && value.length > limits.jsonBytes) return { path: [], message: tooLarge };
   if (typeof value === "string") return isGoodText(value) ? undefined : { path: [], message: unstorableText };
   if (typeof value === "number" && Number.isFinite(value)) return undefined;
-  if (!Array.isArray(value) && !isTable(value)) return { path: [], message: "is not a JSON value" };
+  if (!Array.isArray(value) && !isPlainObject(value)) return { path: [], message: "is not a JSON value" };
   if (depth >= limits.jsonDepth) return { path: [], message: tooDeep };
   const entries: Iterable<[string | number, unknown]> = Array.isArray(value) ? value.entries() : Object.entries(value);
   for (const [key, child] of entries) {
@@ -44,6 +44,6 @@ export function jsonProblem(value: unknown, badText: "refuse" | "allow"): JsonPr
 export function toStorableJson(value: unknown): unknown {
   if (typeof value === "string") return toStorable(value);
   if (Array.isArray(value)) return value.map(toStorableJson);
-  if (!isTable(value)) return value;
+  if (!isPlainObject(value)) return value;
   return Object.fromEntries(Object.entries(value).map(([key, child]) => [toStorable(key), toStorableJson(child)]));
 }

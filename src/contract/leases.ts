@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { ServerErrorCode } from "./errors.js";
-import { boundedList, key, mendedText, tenantName } from "./fields.js";
+import { boundedList, key, repairedText, tenantName } from "./fields.js";
 import { executorSchema, finalStatuses, type Job, jobTypeSchema, traceSchema } from "./job.js";
 import { limits } from "./limits.js";
 import { resultSchema } from "./result.js";
@@ -62,7 +62,7 @@ export type NeededJob = z.infer<typeof neededJob>;
 
 export const progressSchema = z.object({
   percent: z.number().min(0).max(100).nullish(),
-  message: mendedText(limits.titleBytes).nullish(),
+  message: repairedText(limits.titleBytes).nullish(),
 });
 export type Progress = z.infer<typeof progressSchema>;
 

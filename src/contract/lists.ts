@@ -3,7 +3,7 @@ import { boundedList, instant, key, tenantName } from "./fields.js";
 import { executorSchema, jobStatusSchema, jobTypeSchema } from "./job.js";
 import { waitSecs } from "./leases.js";
 import { limits } from "./limits.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
 export interface Page<Item> {
   items: Item[];
@@ -53,7 +53,7 @@ const jobFilters = {
   finished_after: instant.nullish(),
   finished_before: instant.nullish(),
 };
-const where = strictTable(jobFilters);
+const where = strictObject(jobFilters);
 export type JobFilters = z.output<typeof where>;
 
 export const jobsListInput = pageInput.extend({
@@ -62,9 +62,9 @@ export const jobsListInput = pageInput.extend({
   order: z.enum(["created_at", "finished_at"]).nullish(),
 });
 
-export const waitInput = strictTable({ ...jobRef.shape, wait_secs: waitSecs.nullish() });
+export const waitInput = strictObject({ ...jobRef.shape, wait_secs: waitSecs.nullish() });
 
-export const cancelManyInput = strictTable({ tenant: tenantName.nullish(), where });
+export const cancelManyInput = strictObject({ tenant: tenantName.nullish(), where });
 
 /** What to do about a need that did not succeed. */
 const unmetNeeds = { with_needs: z.boolean().nullish(), ignore_needs: z.boolean().nullish() };
@@ -73,7 +73,7 @@ const notBoth = z.refine<{ with_needs?: boolean | null; ignore_needs?: boolean |
   { path: ["ignore_needs"], message: "cannot be combined with with_needs" },
 );
 export const retryInput = jobRef.extend(unmetNeeds).check(notBoth);
-export const retryManyInput = strictTable({ ...cancelManyInput.shape, ...unmetNeeds }).check(notBoth);
+export const retryManyInput = strictObject({ ...cancelManyInput.shape, ...unmetNeeds }).check(notBoth);
 
 export const logsInput = pageInput.extend({
   job_id: key,

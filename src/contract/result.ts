@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { key, longList, mendedText } from "./fields.js";
+import { key, longList, repairedText } from "./fields.js";
 import {
   dastFindingSchema,
   findingSchema,
@@ -28,8 +28,8 @@ export function fewNotes(texts: Iterable<string>): string[] {
   return all.length <= maxNotes ? all : [...all.slice(0, maxNotes - 1), `and ${all.length - maxNotes + 1} more`];
 }
 
-const notes = longList(mendedText(limits.titleBytes), limits.resultItems).transform(fewNotes);
-const places = longList(mendedText(limits.textBytes), limits.resultItems);
+const notes = longList(repairedText(limits.titleBytes), limits.resultItems).transform(fewNotes);
+const places = longList(repairedText(limits.textBytes), limits.resultItems);
 
 /**
  * A scanner that covered only a part of its target. It is kept out of `scanned`, so that a handler or a server that
@@ -55,7 +55,7 @@ export const resultSchema = z
   .object({
     status: resultStatusSchema.nullish(),
     job_id: z.string().nullish(),
-    error: mendedText(limits.textBytes).nullish(),
+    error: repairedText(limits.textBytes).nullish(),
     exit_code: z.int().nullish(),
     output: output.optional(),
     /** For a failure. `false`: never try again. `true`: try again while attempts remain. */

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { boundedList, key, tenantName, timestamp } from "./fields.js";
 import { type JobSpec, jobSchema, jobStatusSchema } from "./job.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
 export const overlaps = ["skip", "allow"] as const;
 
@@ -9,9 +9,9 @@ const maxChainJobs = 100;
 
 export const scheduleRef = z.object({ tenant: tenantName.nullish(), name: key });
 
-export const scheduleRunInput = strictTable(scheduleRef.shape);
+export const scheduleRunInput = strictObject(scheduleRef.shape);
 
-export const scheduleInput = strictTable({
+export const scheduleInput = strictObject({
   ...scheduleRef.shape,
   cron: key,
   timezone: key.nullish(),

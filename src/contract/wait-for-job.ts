@@ -1,7 +1,7 @@
 import { withRetries } from "./backoff.js";
 import { errorCode, isRetryableCode } from "./errors.js";
 import { isFinal, type JobInput } from "./job.js";
-import { isTable } from "./json.js";
+import { isPlainObject } from "./json.js";
 import type { JobRef } from "./lists.js";
 import type { OutputOf } from "./procedures.js";
 import type { JobRecord } from "./records.js";
@@ -43,7 +43,7 @@ const longestOutageMs = 10 * 60_000;
 /** A queue throws a `WerkbankError`, and a client tRPC's error, which has no reason when no server answered. */
 function isOutage(error: unknown): boolean {
   const data = error instanceof Error && "data" in error ? error.data : undefined;
-  const code = errorCode(error) ?? (isTable(data) ? data.reason : "unavailable");
+  const code = errorCode(error) ?? (isPlainObject(data) ? data.reason : "unavailable");
   return isRetryableCode(code);
 }
 

@@ -3,9 +3,9 @@ import { eventTypeSchema } from "./events.js";
 import { boundedList, httpUrl, key, storableText, tenantName, timestamp } from "./fields.js";
 import { severitySchema } from "./findings.js";
 import { pageInput } from "./lists.js";
-import { strictTable } from "./strict-table.js";
+import { strictObject } from "./strict-object.js";
 
-export const webhookInput = strictTable({
+export const webhookInput = strictObject({
   tenant: tenantName,
   url: storableText.max(2000).pipe(httpUrl),
   types: boundedList(eventTypeSchema, 100)
@@ -17,9 +17,9 @@ export const webhookInput = strictTable({
   min_severity: severitySchema.nullish(),
 });
 
-export const webhookRef = strictTable({ tenant: tenantName.nullish(), id: key });
+export const webhookRef = strictObject({ tenant: tenantName.nullish(), id: key });
 
-export const webhooksListInput = strictTable(pageInput.shape);
+export const webhooksListInput = strictObject(pageInput.shape);
 
 export const deliveryOutcome = z.object({
   delivered: z.boolean(),

@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { boundedList, key, storableText, tenantName } from "../contract/fields.js";
 import { executorSchema, jobTypeSchema } from "../contract/job.js";
-import { isTable } from "../contract/json.js";
+import { isPlainObject } from "../contract/json.js";
 import { limits } from "../contract/limits.js";
 import { tryParse } from "../contract/parse.js";
-import { strictTable } from "../contract/strict-table.js";
+import { strictObject } from "../contract/strict-object.js";
 import { hostRuleSchema } from "../contract/hosts.js";
 import { patternProblem } from "./patterns.js";
 
@@ -24,7 +24,7 @@ const command = z
 
 const plainValue = z.union([storableText, z.number(), z.boolean()], "must be text").transform(String);
 
-const secretSource = strictTable({ from_env: text.optional(), from_file: text.optional() }).refine(
+const secretSource = strictObject({ from_env: text.optional(), from_file: text.optional() }).refine(
   (source) => Object.keys(source).length === 1,
   "must have either from_env or from_file",
 );
@@ -32,7 +32,7 @@ export type Secret = string | z.output<typeof secretSource>;
 
 // Not a union, whose error would not say which key of a table is wrong.
 const secret = z.unknown().transform((given, context): Secret => {
-  const { data, error } = tryParse(isTable(given) && !(given instanceof Date) ? secretSource : plainValue, given);
+  const { data, error } = tryParse(isPlainObject(given) && !(given instanceof Date) ? secretSource : plainValue, given);
   for (const { path, message } of error?.issues ?? []) context.addIssue({ code: "custom", path, message });
   return data ?? z.NEVER;
 });
@@ -48,7 +48,7 @@ function variables<Value>(value: z.ZodType<Value>): z.ZodType<Record<string, Val
     .default({});
 }
 
-const profileSchema = strictTable({
+const profileSchema = strictObject({
   command: command.optional(),
   cleanup: command.optional(),
   // With the 5 s that a command has to stop, this stays within the server's default grace period of 30 s.
@@ -82,7 +82,7 @@ const profilesSchema = z.record(z.string(), profileSchema).transform((written, c
   return profiles;
 });
 
-const s3Schema = strictTable({
+const s3Schema = strictObject({
   endpoint: httpUrl,
   bucket: text,
   prefix: storableText.default(""),
@@ -90,13 +90,13 @@ const s3Schema = strictTable({
 });
 export type S3Config = z.output<typeof s3Schema>;
 
-const blobsSchema = strictTable({
+const blobsSchema = strictObject({
   dir: text.optional(),
   url: httpUrl.refine((url) => url.includes("{digest}"), "must hold {digest}").optional(),
   s3: s3Schema.optional(),
 }).refine((blobs) => Object.keys(blobs).length === 1, "must have one of dir, url and s3");
 
-const credentialSchema = strictTable({
+const credentialSchema = strictObject({
   prefix: httpUrl.refine((url) => !/[?#]|^[^/]*\/\/[^/]*@/.test(url), "must have no user, query or fragment"),
   tenants: z.array(tenantName, 'must be a list, such as ["acme"]').min(1, "must name a tenant"),
   username: text.regex(/^[^:]*$/, 'must not hold ":"').optional(),
@@ -108,7 +108,7 @@ const credentialSchema = strictTable({
   "must have either token, or username and password",
 );
 
-const k8sSchema = strictTable({
+const k8sSchema = strictObject({
   volume_claim: text,
   namespace: text.optional(),
   kubeconfig: text.optional(),
@@ -120,7 +120,7 @@ const k8sSchema = strictTable({
 });
 export type K8sConfig = z.output<typeof k8sSchema>;
 
-export const configSchema = strictTable({
+export const configSchema = strictObject({
   executor: executorSchema.default("docker"),
   runner_id: key.optional(),
   labels: boundedList(key, limits.runnerLabels).default([]),

@@ -1,5 +1,5 @@
 import { dastFingerprint } from "../contract/fingerprint.js";
-import { isTable } from "../contract/json.js";
+import { isPlainObject } from "../contract/json.js";
 import type { Result } from "../contract/result.js";
 import { Masker } from "./mask.js";
 
@@ -27,7 +27,7 @@ export function maskResult(result: Result, secrets: readonly string[]): Result {
     if (typeof value === "number")
       return secrets.includes(String(value)) && mask(String(value)) === "***" ? "***" : value;
     if (Array.isArray(value)) return value.map(maskJson);
-    if (!isTable(value)) return value;
+    if (!isPlainObject(value)) return value;
     return Object.fromEntries(Object.entries(value).map(([key, inner]) => [mask(key), maskJson(inner)]));
   }
 

@@ -8,7 +8,7 @@ import {
   withOptional,
 } from "../contract/job.js";
 import { describeIssues, tryParse } from "../contract/parse.js";
-import { strictTable } from "../contract/strict-table.js";
+import { strictObject } from "../contract/strict-object.js";
 import type { jobs } from "../db/schema/jobs.js";
 
 /** `after` is a word of SQL, so its column has another name. */
@@ -32,7 +32,7 @@ export type JobRow = {
     Stored[Field] | (undefined extends Stored[Field] ? Extract<Columns[Field], null> : never);
 };
 
-const detailsSchema = z.compile(strictTable(detailFields));
+const detailsSchema = z.compile(strictObject(detailFields));
 
 function unlessEmpty<Entries extends object>(entries: Entries): Entries | undefined {
   return Object.keys(entries).length > 0 ? entries : undefined;

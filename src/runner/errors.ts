@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { limits } from "../contract/limits.js";
 import { parse } from "../contract/parse.js";
-import { strictTable } from "../contract/strict-table.js";
+import { strictObject } from "../contract/strict-object.js";
 
 export interface ReleaseOptions {
   /** No runner gets the job before this many seconds have passed. */
@@ -11,7 +11,7 @@ export interface ReleaseOptions {
   cause?: unknown;
 }
 
-const releaseOptions = strictTable({
+const releaseOptions = strictObject({
   delaySecs: z.number().min(0).max(limits.timeoutSecs).transform(Math.ceil).optional(),
   pauseUntil: z.custom((value) => typeof value === "function", "must be a function").optional(),
   cause: z.unknown().optional(),

@@ -6,7 +6,7 @@ import { runnerFeatures } from "../contract/features.js";
 import { type Executor, jobTypeSchema } from "../contract/job.js";
 import { leaseInput } from "../contract/leases.js";
 import { parse } from "../contract/parse.js";
-import { strictTable } from "../contract/strict-table.js";
+import { strictObject } from "../contract/strict-object.js";
 import type { Handler, Handlers } from "../contract/handler.js";
 
 /** A pino logger is one. */
@@ -51,7 +51,7 @@ export function toStderr(fields: object, message: string): void {
 const isFunction = (value: unknown): boolean => typeof value === "function";
 const lease = leaseInput.shape;
 
-const optionsSchema = strictTable({
+const optionsSchema = strictObject({
   // The client checks these three.
   url: z.unknown().optional(),
   token: z.unknown().optional(),

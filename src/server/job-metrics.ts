@@ -1,5 +1,5 @@
 import { Counter, Histogram, type Registry } from "prom-client";
-import type { JobType } from "../contract/job.js";
+import { builtInJobTypes } from "../contract/job.js";
 import { outcomes } from "../contract/records.js";
 import type { QueueObserver } from "../queue/context.js";
 
@@ -8,7 +8,6 @@ const buckets = [0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 36
 /** Anyone who may enqueue can make up a type, so only this many keep their names beside the built-in ones. */
 const namedCustomTypes = 50;
 const otherTypes = "(other)";
-const builtInTypes: JobType[] = ["plc-provision", "qemu-boot", "dast", "pentest"];
 
 /** Counts what this process did. Sum these over replicas. */
 export function createObserver(registry: Registry): QueueObserver {
@@ -54,7 +53,7 @@ export function createObserver(registry: Registry): QueueObserver {
     if (type) ran.zero({ type });
   }
   // The empty one is for a release, whose type is not known.
-  for (const type of ["", otherTypes, ...builtInTypes]) addType(type);
+  for (const type of ["", otherTypes, ...builtInJobTypes]) addType(type);
   const maxTypes = unreported.size + namedCustomTypes;
 
   return {

@@ -6,7 +6,7 @@ import { decodeText, pastedCharacterHint, tomlReason } from "../contract/decode.
 import { messageOf, WerkbankError } from "../contract/errors.js";
 import { httpUrl, tenantName } from "../contract/fields.js";
 import { parse } from "../contract/parse.js";
-import { strictTable } from "../contract/strict-table.js";
+import { strictObject } from "../contract/strict-object.js";
 
 const text = z.string().min(1, "must not be empty");
 /** CI hosts write numbers and booleans as text, and people write them as they are. */
@@ -15,7 +15,7 @@ const claimValue = z
   .transform(String);
 const role = z.enum(grantableRoles, `must be one of ${grantableRoles.join(", ")}`);
 
-const pipelineSchema = strictTable({
+const pipelineSchema = strictObject({
   repository_id: claimValue,
   ref: text.optional(),
   claims: z.record(z.string(), claimValue).optional(),
@@ -28,14 +28,14 @@ const pipelineSchema = strictTable({
   previewsOnly: previews_only,
 }));
 
-const dashboardSchema = strictTable({
+const dashboardSchema = strictObject({
   client_id: text,
   scope: text.optional(),
   resource: text.optional(),
   origins: z.array(httpUrl).optional(),
 }).transform(({ client_id, ...rest }) => ({ ...rest, clientId: client_id }));
 
-const issuerSchema = strictTable({
+const issuerSchema = strictObject({
   issuer: httpUrl,
   audience: text,
   jwks_url: httpUrl.optional(),
@@ -53,7 +53,7 @@ const issuerSchema = strictTable({
   return options;
 });
 
-const configSchema = strictTable({ issuers: z.array(issuerSchema) });
+const configSchema = strictObject({ issuers: z.array(issuerSchema) });
 
 /** The issuers in the TOML file that WERKBANK_OIDC_CONFIG names. */
 export function readOidcConfig(path: string): OidcOptions[] {

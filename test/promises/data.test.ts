@@ -74,6 +74,9 @@ async function expectToDrain({ url, sql }: TestDatabase, held: Held, serverUrl =
   await expect.poll(work, { timeout: 30_000 }).toEqual({ scheduleRan: true, unfinished: 0 });
 
   expect(await states()).toMatchObject(stage(1));
+  // The data of version 0.1 has no chain.
+  const behindKey = Object.keys(ran).filter((id) => ran[id].concurrency_key === "plc-9");
+  expect(behindKey).toEqual("provisioned" in (await states()) ? ["cleaning", "outsider"] : []);
   expect(ran).toMatchObject({ ready: { priority: 5, params: { unit: 1 }, runtime: { env: { MODE: "full" } } } });
   expect((await admin.jobs.logs.query({ tenant: "acme", job_id: "succeeded" })).items).toMatchObject([
     { text: "scanning\n" },

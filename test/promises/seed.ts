@@ -65,6 +65,14 @@ export async function seed(databaseUrl: string) {
   }
   await triaging.close();
 
+  // A chain that holds its key between two steps, the second of which waits for a runner with its label.
+  const kept = { ...scan, concurrency_key: "plc-9", keep_key: true, dedupe: { key: "bench" } };
+  const cleanUp = { ...kept, id: "cleaning", dedupe: null, after: ["provision"], labels: ["gpu"] };
+  await queue.enqueueMany({ jobs: [{ ...kept, id: "provisioned", step: "provision" }, cleanUp] }, at(0));
+  const provisioning = (await queue.lease({ runner_id: "r1", executor: "docker" }, at(1)))!;
+  await queue.complete({ job_id: "provisioned", lease_token: provisioning.lease_token, result: {} }, at(2));
+  await enqueue("outsider", { concurrency_key: "plc-9", priority: 9, preview: true, revision: "abc123" });
+
   await queue.complete({ ...(await start("retrying", { retry_delay_secs: 600 })), result: {} }, at(4));
   await start("leased", { concurrency_key: "plc-7" });
   const lease = await start("running");

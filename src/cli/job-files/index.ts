@@ -5,7 +5,7 @@ import { decodeText } from "../../contract/decode.js";
 import { WerkbankError } from "../../contract/errors.js";
 import { boundedList } from "../../contract/fields.js";
 import { jobSchema, type JobSpec } from "../../contract/job.js";
-import { isTable } from "../../contract/json.js";
+import { isPlainObject } from "../../contract/json.js";
 import { limits } from "../../contract/limits.js";
 import { describeIssues, tryParse } from "../../contract/parse.js";
 import { submissionProblem } from "../../contract/submission.js";
@@ -48,19 +48,19 @@ const jobsTable = z.strictObject(
 
 function schemaFor(value: unknown): z.ZodType<JobSpec[]> {
   if (Array.isArray(value)) return jobList;
-  if (isTable(value) && "jobs" in value) return jobsTable.transform(({ jobs }) => jobs);
+  if (isPlainObject(value) && "jobs" in value) return jobsTable.transform(({ jobs }) => jobs);
   return jobSchema.transform((job) => [job]);
 }
 
 function mapJobs(value: unknown, change: (job: unknown) => unknown): unknown {
   if (Array.isArray(value)) return value.map(change);
-  if (!isTable(value) || !("jobs" in value)) return change(value);
+  if (!isPlainObject(value) || !("jobs" in value)) return change(value);
   return Array.isArray(value.jobs) ? { ...value, jobs: value.jobs.map(change) } : value;
 }
 
 function pathOfJob(value: unknown, index: number): Path {
   if (Array.isArray(value)) return [index];
-  return isTable(value) && "jobs" in value ? ["jobs", index] : [];
+  return isPlainObject(value) && "jobs" in value ? ["jobs", index] : [];
 }
 
 /** The flag that set the field which an issue is about, if one did. */

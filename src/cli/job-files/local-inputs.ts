@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { JobSpec } from "../../contract/job.js";
-import { isTable } from "../../contract/json.js";
+import { isPlainObject } from "../../contract/json.js";
 
 type Input = JobSpec["inputs"][string];
 
@@ -15,7 +15,7 @@ export interface LocalInput {
 export type FileJob = Omit<JobSpec, "inputs"> & { inputs: Record<string, Input | LocalInput> };
 
 export function isLocal(input: unknown): input is LocalInput {
-  return isTable(input) && typeof input.path === "string" && input.path !== "" && !("blob" in input);
+  return isPlainObject(input) && typeof input.path === "string" && input.path !== "" && !("blob" in input);
 }
 
 function mapInputs<From, To>(inputs: Record<string, From>, change: (input: From) => To): Record<string, To> {
@@ -33,7 +33,7 @@ export class LocalInputs {
   }
 
   hide(job: unknown): unknown {
-    if (!isTable(job) || !isTable(job.inputs)) return job;
+    if (!isPlainObject(job) || !isPlainObject(job.inputs)) return job;
     const inputs = mapInputs(job.inputs, (input) => {
       if (!isLocal(input)) return input;
       const { path: written, ...rest } = input;

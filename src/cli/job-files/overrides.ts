@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
 import { WerkbankError } from "../../contract/errors.js";
 import { jobSchema } from "../../contract/job.js";
-import { isTable } from "../../contract/json.js";
+import { isPlainObject } from "../../contract/json.js";
 
 /** A field that the command line sets in each job. */
 export interface Override {
@@ -22,7 +22,7 @@ function split(text: string, form: string): [string, string] {
 /** A copy of `table` with the field at `path` changed. */
 function withField(table: unknown, [key, ...rest]: string[], value: Override["value"]): unknown {
   if (key === undefined) return value(table);
-  if (table != null && !isTable(table)) throw new WerkbankError("invalid", `${key} is not inside a table`);
+  if (table != null && !isPlainObject(table)) throw new WerkbankError("invalid", `${key} is not inside a table`);
   const old = table && Object.hasOwn(table, key) ? table[key] : undefined;
   return { ...table, [key]: withField(old, rest, value) };
 }
@@ -81,7 +81,7 @@ export function overridesOf({ set = [], input = [], preview }: OverrideOptions):
 }
 
 export function applyOverrides(job: unknown, overrides: readonly Override[]): unknown {
-  if (!isTable(job)) return job;
+  if (!isPlainObject(job)) return job;
   return overrides.reduce<unknown>((changed, { flag, path, value }) => {
     try {
       return withField(changed, path, value);

@@ -1,6 +1,6 @@
 import { parse, TomlDate, TomlError } from "smol-toml";
 import { lineAt, tomlReason } from "../../contract/decode.js";
-import { isTable } from "../../contract/json.js";
+import { isPlainObject } from "../../contract/json.js";
 import { type Document, type Path, SyntaxProblem } from "./document.js";
 
 const clock = String.raw`\d\d:\d\d(?::\d\d(?:\.\d+)?)?`;
@@ -42,14 +42,14 @@ function dateSpeller(text: string): (date: TomlDate) => string {
 function toJson(value: unknown, spell: (date: TomlDate) => string): unknown {
   if (value instanceof TomlDate) return spell(value);
   if (Array.isArray(value)) return value.map((item) => toJson(item, spell));
-  if (!isTable(value)) return value;
+  if (!isPlainObject(value)) return value;
   return Object.fromEntries(Object.entries(value).map(([key, child]) => [key, toJson(child, spell)]));
 }
 
 function holds(value: unknown, [key, ...rest]: Path): boolean {
   if (key === undefined) return value !== undefined;
   if (Array.isArray(value)) return typeof key === "number" && holds(value[key], rest);
-  return isTable(value) && holds(value[key], rest);
+  return isPlainObject(value) && holds(value[key], rest);
 }
 
 /** Parses the first `count` lines, and as many more as it takes to finish a value that they cut short. */

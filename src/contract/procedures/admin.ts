@@ -3,7 +3,7 @@ import * as admin from "../admin.js";
 import { eventsListInput, listedEvent } from "../events.js";
 import { key, tenantName } from "../fields.js";
 import { anyPage, pageOf } from "../lists.js";
-import { strictTable } from "../strict-table.js";
+import { strictObject } from "../strict-object.js";
 import * as webhooks from "../webhooks.js";
 import { admins, mutation, query, readers } from "./define.js";
 
@@ -12,7 +12,7 @@ const deleted = z.object({ deleted: z.boolean() });
 export const adminProcedures = {
   "tenants.create": mutation(admins, admin.tenantInput, admin.tenantRecord),
   "tenants.update": mutation(admins, admin.tenantInput, admin.tenantRecord),
-  "tenants.delete": mutation(admins, strictTable({ tenant: tenantName }), deleted),
+  "tenants.delete": mutation(admins, strictObject({ tenant: tenantName }), deleted),
   "tenants.list": query(readers, anyPage, pageOf(admin.tenantRecord)),
 
   "tokens.create": mutation(admins, admin.tokenInput, z.object({ id: z.string(), token: z.string() })),

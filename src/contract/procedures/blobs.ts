@@ -3,7 +3,7 @@ import { boundedList, key, tenantName, timestamp } from "../fields.js";
 import { artifactPath } from "../job-inputs.js";
 import { heldLease } from "../leases.js";
 import { pageInput, pageOf } from "../lists.js";
-import { strictTable } from "../strict-table.js";
+import { strictObject } from "../strict-object.js";
 import { mutation, query, runners, submitters } from "./define.js";
 
 /** Of one attempt. */
@@ -25,7 +25,7 @@ const sha256 = z.string().regex(/^[0-9a-f]{64}$/, "must be 64 lower-case hex dig
 const tenant = tenantName.nullish();
 
 /** A runner names the job that it holds. An `artifact` can never be read by its digest. */
-export const uploadQuery = strictTable({
+export const uploadQuery = strictObject({
   tenant,
   sha256,
   use: z.enum(["input", "artifact"]).default("input"),
@@ -35,7 +35,7 @@ export type UploadQuery = z.input<typeof uploadQuery>;
 
 export const inputQuery = z.object({ job_id: key, name: key });
 
-export const artifactQuery = strictTable({
+export const artifactQuery = strictObject({
   tenant,
   job_id: key,
   path: artifactPath,
@@ -44,7 +44,7 @@ export const artifactQuery = strictTable({
 export type ArtifactQuery = z.input<typeof artifactQuery>;
 
 /** `upload` is the id that an upload answered. Unlike a digest, it shows that the caller had the file. */
-export const uploadedArtifacts = boundedList(strictTable({ path: artifactPath, upload: z.uuid() }), maxArtifacts);
+export const uploadedArtifacts = boundedList(strictObject({ path: artifactPath, upload: z.uuid() }), maxArtifacts);
 export type UploadedArtifact = z.output<typeof uploadedArtifacts>[number];
 
 const artifactRecord = z.object({
@@ -60,7 +60,7 @@ export const blobProcedures = {
   /** Asks whether an input must be uploaded. One that is there already is kept for another day. */
   "blobs.check": mutation(
     submitters,
-    strictTable({ tenant, sha256 }),
+    strictObject({ tenant, sha256 }),
     z.object({ stored: z.boolean(), max_bytes: z.int() }),
   ),
   /** Keeps a file if the tenant has its content. Otherwise the runner uploads that, and asks again. */
@@ -71,7 +71,7 @@ export const blobProcedures = {
   ),
   "artifacts.list": query(
     submitters,
-    strictTable({ ...pageInput.shape, job_id: key, attempt: z.int32().min(0).nullish() }),
+    strictObject({ ...pageInput.shape, job_id: key, attempt: z.int32().min(0).nullish() }),
     pageOf(artifactRecord),
   ),
 };

@@ -34,7 +34,7 @@ function nearMiss(typed: string, known: string[]): string | undefined {
 }
 
 /** An object whose unknown keys are errors that name the key, and the known one that it may be a slip for. */
-export function strictTable<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+export function strictObject<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
   const describe = (key: string): string => {
     const shown = cutText(key, 100);
     const meant = nearMiss(shown.toLowerCase(), Object.keys(shape));
