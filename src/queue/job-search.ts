@@ -44,6 +44,7 @@ function fieldsMatch(job: SQL, { type, target_id, executor }: JobFilters): SQL {
 /** The indexes that lead most directly to the jobs wanted. What they do not decide is checked job by job. */
 function sourcesOf(search: Search): Source[] {
   const { filters, byEnd } = search;
+  const { target_id, type, runner_id } = filters;
   const statuses = statusesOf(search);
   // A partial index is used only if its predicate is spelt out.
   const finished = (also: SQL = sql`true`): Source[] =>
@@ -59,14 +60,25 @@ function sourcesOf(search: Search): Source[] {
 
   if (filters.ids)
     return [{ table: byEnd ? "finished_jobs" : "jobs", where: sql`x.id = any(${textArrayParam(filters.ids)})` }];
-  if (byEnd) return finished(allOf(filters.runner_id && sql`x.runner_id = ${filters.runner_id}::text`));
+  // EXISTS lets the planner start from whichever side has fewer matches.
+  if (byEnd) {
+    const ofJob = allOf(
+      target_id && sql`j.seq > 0 and j.target_id = ${target_id}::text`,
+      type && sql`j.type = ${type}::text`,
+    );
+    const hasJob = sql`exists(select from werkbank.jobs j where j.tenant = x.tenant and j.id = x.id and ${ofJob})`;
+    return finished(allOf(runner_id && sql`x.runner_id = ${runner_id}::text`, (target_id ?? type) && hasJob));
+  }
   // Most jobs succeed, so those are found among all jobs, and pay for no index of their own.
-  if (filters.target_id || !statuses || statuses.includes("succeeded")) {
-    const ofRunner = (table: Source["table"]): SQL =>
-      sql`select id from werkbank.${sql.identifier(table)} where tenant = t.tenant and runner_id = ${filters.runner_id}::text`;
-    const byRunner =
-      filters.runner_id && sql`x.id in (${ofRunner("live_jobs")} union all ${ofRunner("finished_jobs")})`;
-    return [{ table: "jobs", where: allOf(sql`x.seq > 0`, fieldsMatch(sql`x`, filters), byRunner) }];
+  if (target_id || !statuses || statuses.includes("succeeded")) {
+    const all = sql`x.seq > 0 and ${fieldsMatch(sql`x`, filters)}`;
+    if (!runner_id) return [{ table: "jobs", where: all }];
+    const endedByRunner = sql`exists(
+      select from werkbank.finished_jobs f where f.tenant = x.tenant and f.id = x.id and f.runner_id = ${runner_id}::text)`;
+    return [
+      { table: "jobs", where: sql`${all} and ${endedByRunner}` },
+      { table: "live_jobs", where: sql`x.leased_at is not null and x.runner_id = ${runner_id}::text` },
+    ];
   }
   const sources = finished();
   if (statuses.includes("queued")) sources.push({ table: "live_jobs", where: sql`x.leased_at is null` });

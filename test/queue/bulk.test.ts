@@ -38,6 +38,7 @@ describe("jobs.list", () => {
     [{ order: "finished_at" }, ["j0", "j4", "j2", "j1"]],
     [{ order: "finished_at", status: "failed" }, ["j0", "j2"]],
     [{ order: "finished_at", ids: ["j2", "j0", "j5"] }, ["j0", "j2"]],
+    [{ order: "finished_at", target_id: "t0", type: "dast" }, ["j0", "j4", "j2"]],
     [{ order: "finished_at", status: "queued" }, []],
   ])("with %j", async (filters, ids) => {
     await arrange();
