@@ -90,7 +90,7 @@ describe("jobs", () => {
     await textOf(page, "State").toContain(`Retried as ${retry}`);
   });
 
-  test("a reader who scrolls up in a long live log keeps their lines", async () => {
+  test("a reader who scrolls up in a long live log keeps their lines, and an outage ends its claim to be live", async () => {
     const attempt = await (await enqueue(dashboard.admin, { id: "streaming" })).lease();
     const lines = (from: number) =>
       Array.from({ length: 1000 }, (_, n) => `${`line ${from + n}`.padEnd(69, ".")}\n`).join("");
@@ -106,6 +106,10 @@ describe("jobs", () => {
     expect(await view()).toEqual(before);
     await button(page, "Show new lines").click();
     await expect.poll(() => page.locator(".log").textContent()).toContain("line 3999");
+    await page.getByText("Live", { exact: true }).waitFor();
+    await page.route(/trpc/, (route) => route.abort());
+    await notice(page).toContain("not answering");
+    expect(await page.getByText("Live", { exact: true }).count()).toBe(0);
   });
 
   test("a job shows its chain, its warnings and its artifacts, and a step is retried with its needs", async () => {

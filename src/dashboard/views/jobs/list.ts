@@ -8,9 +8,20 @@ const unsuccessful: JobStatus[] = ["failed", "expired", "cancelled"];
 const activeStatuses: JobStatus[] = ["leased", "running"];
 
 /** Whether the list goes by when jobs ended, and not by when they were made. */
-export function isByEnd({ status, target_id, runner_id, finished_after, finished_before }: Input): boolean {
+export function isByEnd({
+  status,
+  target_id,
+  type,
+  executor,
+  runner_id,
+  finished_after,
+  finished_before,
+}: Input): boolean {
   // A job that was made hours ago and has failed just now is the latest failure.
   if (status?.length && status.every((one) => unsuccessful.includes(one))) return true;
+  // In the order of creation, the server would pass every queued job on its way to those that have succeeded.
+  const onlyEnded = status?.length && status.every((one) => one === "succeeded" || unsuccessful.includes(one));
+  if (onlyEnded && !target_id && !type && !executor) return true;
   // The server finds a target's jobs quickly only in the order in which they were made, and these only by their end.
   return !target_id && Boolean(runner_id ?? finished_after ?? finished_before);
 }
