@@ -103,4 +103,6 @@ test("a path is relative to its job file, and that of --input to the working dir
   const [job] = await readJobFiles([file], overridesOf(options));
   expect(job?.inputs).toEqual({ fw: { path: join(dirname(file), "out/fw.bin") }, source: { path: resolve("src") } });
   await expect(read("job.yaml", minimal, "--input", "source=")).rejects.toThrow("must not be empty");
+  await expect(read("job.yaml", minimal, "--input", "../x=app")).rejects.toThrow("plain file name");
+  await expect(read("job.yaml", minimal, "--input", "source=https://git.example/a")).rejects.toThrow("local path");
 });

@@ -1,3 +1,4 @@
+import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
 import { WerkbankError } from "../../contract/errors.js";
@@ -60,7 +61,13 @@ function inputOption(text: string, earlier: Override[] = []): Override[] {
   const [name, path] = split(text, "NAME=PATH");
   // An unset shell variable must not upload the whole working directory.
   if (path === "") throw new InvalidArgumentError("The path must not be empty.");
-  return [...earlier, { flag: `--input ${name}`, path: ["inputs", name], value: () => ({ path: resolve(path) }) }];
+  if (/[/\\]|^\.\.?$/.test(name)) throw new InvalidArgumentError("The name must be a plain file name.");
+  if (/^\w+:\/\//.test(path)) {
+    throw new InvalidArgumentError("It takes a local path. Write a git or url input in the job file.");
+  }
+  // A shell does not expand ~ after NAME=.
+  const absolute = resolve(path.replace(/^~(?=\/|$)/, homedir));
+  return [...earlier, { flag: `--input ${name}`, path: ["inputs", name], value: () => ({ path: absolute }) }];
 }
 
 export interface OverrideOptions {
