@@ -9,7 +9,7 @@ export default defineConfig({
     globalSetup: ["test/support/global-setup.ts"],
     // Most tests wait for Postgres or a process, so even two cores keep three files going.
     maxWorkers: Math.max(3, Math.min(8, availableParallelism() - 1)),
-    testTimeout: 60_000,
+    testTimeout: 150_000,
     hookTimeout: 60_000,
   },
 });

@@ -3748,18 +3748,25 @@ begin
 end $$;
 comment on function werkbank.note_sweep is 'Internal. Records a sweep, and returns when the last outage ended.';
 
-create or replace function werkbank.note_lost_lease(p_row tid) returns void language plpgsql as $$
+create or replace function werkbank.note_lost_leases(p_endings werkbank.ending[]) returns void language plpgsql as $$
 declare
-  v_job werkbank.live_jobs := (select l from werkbank.live_jobs l where l.ctid = p_row);
+  v_row tid;
+  v_job werkbank.live_jobs;
 begin
-  update werkbank.runners
-  set last_seen_at = greatest(last_seen_at, v_job.heartbeat_at, v_job.leased_at),
-    lease_lost_at = greatest(lease_lost_at, v_job.lease_expires_at)
-  where ctid = any(array(
-    select r.ctid from werkbank.runners r
-    where r.tenant = any(array[v_job.tenant, '*']) and r.runner_id = v_job.runner_id collate "C" for update skip locked));
+  for v_row in select row_id from unnest(p_endings) where outcome = 'lease_expired' loop
+    select * into v_job from werkbank.live_jobs l where l.ctid = v_row;
+    update werkbank.runners
+    set last_seen_at = greatest(last_seen_at, v_job.heartbeat_at, v_job.leased_at),
+      lease_lost_at = greatest(lease_lost_at, v_job.lease_expires_at)
+    where ctid = any(array(
+      select r.ctid from werkbank.runners r
+      where r.tenant = any(array[v_job.tenant, '*']) and r.runner_id = v_job.runner_id collate "C" for update skip locked));
+  end loop;
+exception when others then
+  -- This only informs people, so a fault in it must not keep the leases from expiring.
+  raise warning 'the runners of expired leases were not updated: %', sqlerrm;
 end $$;
-comment on function werkbank.note_lost_lease is 'Internal. Keeps what a lease that ran out tells of its runner.';
+comment on function werkbank.note_lost_leases is 'Internal. Keeps what the leases that ran out tell of their runners.';
 
 create or replace function werkbank.end_overdue(p_grace_secs double precision, p_own_pace boolean, p_limit integer, p_now timestamptz)
 returns json language plpgsql
@@ -3803,9 +3810,11 @@ begin
     limit p_limit for update of l skip locked
   ) overdue;
 
-  perform werkbank.note_lost_lease(row_id) from unnest(v_endings) where outcome = 'lease_expired';
-  -- With no budget, the jobs that wait for these are left to rechecks, so that nothing they do can keep a lease alive.
-  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now, p_budget => 0); end if;
+  if v_endings is not null then
+    perform werkbank.note_lost_leases(v_endings);
+    -- With no budget, the jobs that wait for these are left to rechecks, so that nothing they do can keep a lease alive.
+    perform werkbank.end_jobs(v_endings, v_now, p_budget => 0);
+  end if;
 
   return (
     select json_build_object(

@@ -16,9 +16,11 @@ const gatherMs = 100;
 const endBytes = 2 ** 20;
 const markBytes = 128;
 
+const withLineEnd = (text: string): string => (text.endsWith("\n") ? text : `${text}\n`);
+
 /** The text as the server will store it, and count it: a NUL becomes a character of three bytes. */
 export function asLine(text: string): string {
-  return toStorable(text.endsWith("\n") ? text : `${text}\n`);
+  return toStorable(withLineEnd(text));
 }
 
 /** One attempt's log, sent in order, one chunk at a time. What does not fit waits in `LogEnd` until the attempt ends. */
@@ -43,7 +45,8 @@ export class JobLog {
   }
 
   write(text: string): Promise<void> {
-    if (!this.#discarded) this.#add(asLine(text));
+    if (this.#end) this.#end.add(withLineEnd(text));
+    else if (!this.#discarded) this.#add(asLine(text));
     if (this.#discarded || this.#end) return this.#nextTurn();
     if (this.#unsent.length < roomChars) return Promise.resolve();
     if (!this.#holdsWriters) return this.#nextTurn();
@@ -83,7 +86,6 @@ export class JobLog {
 
   /** Queues what fits in the start of the log, and keeps the rest for its end. */
   #add(line: string): void {
-    if (this.#end) return this.#end.add(line);
     const bytes = Buffer.byteLength(line);
     if (bytes <= this.#bytesLeft) {
       this.#bytesLeft -= bytes;

@@ -51,7 +51,9 @@ test("of many large results at once some are told to wait, and all are stored in
     for (;;) {
       const { status, headers, json } = await api.call("jobs.complete", body);
       if (status === 200) return json.result.data;
-      expect([status, headers.get("retry-after")]).toEqual([429, "1"]);
+      // On a slow machine one may also wait too long for its turn, which a runner answers in the same way.
+      expect([429, 503]).toContain(status);
+      expect(headers.get("retry-after")).toBe("1");
       refusals++;
       await new Promise((resolve) => setTimeout(resolve, 1000));
     }

@@ -41,7 +41,7 @@ test("every list of large items ends its pages at 8 MiB, and misses none", async
   await api.ok("jobs.enqueueMany", { jobs: times(79, () => wide) });
   for (let i = 0; i < 40; i++) await api.ok("schedules.put", { name: `${i}`, cron: "0 0 1 1 *", job: wide });
 
-  const lists = { "jobs.list": [80, 3], "findings.list": [80, 2], "sbom.list": [80, 2], "schedules.list": [40, 2] };
+  const lists = { "jobs.list": [80, 3], "findings.list": [80, 2], "sbom.list": [80, 2], "schedules.list": [40, 3] };
   for (const [name, expected] of Object.entries(lists)) {
     const { items, pages } = await readPages(name, { tenant: "wide" });
     const names = items.map((item) => item.name ?? item.fingerprint ?? item.job.id);

@@ -26,6 +26,8 @@ export async function restoreFixture(url: string, fixture: string): Promise<Held
   });
   const clear = `select 'truncate ' || string_agg(format('werkbank.%I', tablename), ', ') from pg_tables
     where schemaname = 'werkbank' \\gexec`;
-  await psql(url, [...steps, clear, "set client_encoding = 'UTF8';", fixture].join("\n"));
+  // A whole dump creates its triggers after its data. This one has only data, so they are switched off instead.
+  const settings = "set client_encoding = 'UTF8'; set session_replication_role = replica;";
+  await psql(url, [...steps, clear, settings, fixture].join("\n"));
   return JSON.parse(/^-- held: (.*)$/m.exec(fixture)![1]!);
 }
