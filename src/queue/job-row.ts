@@ -21,6 +21,7 @@ export interface Origin {
 }
 
 type Stored = Flat & Origin & { details?: unknown };
+type StoredField = keyof Stored;
 type Columns = typeof jobs.$inferInsert;
 
 /**
@@ -28,8 +29,7 @@ type Columns = typeof jobs.$inferInsert;
  * parts are in `details`, which nothing has checked.
  */
 export type JobRow = {
-  [Field in keyof Required<Stored> & string]:
-    Stored[Field] | (undefined extends Stored[Field] ? Extract<Columns[Field], null> : never);
+  [Field in StoredField]: Stored[Field] | (undefined extends Stored[Field] ? Extract<Columns[Field], null> : never);
 };
 
 const detailsSchema = z.compile(strictObject(detailFields));
