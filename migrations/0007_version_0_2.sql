@@ -3,6 +3,30 @@ set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;
 
+-- Servers keep working meanwhile, and lock these in any order. Taking every lock first, and starting over after a
+-- deadlock, keeps one from undoing the migration halfway.
+do $$
+declare
+  v_relation record;
+begin
+  for attempt in 1 .. 20 loop
+    begin
+      for v_relation in
+        select oid::regclass as name, relowner::regrole as owner, relkind = 'v' as is_view from pg_class
+        where relnamespace = 'werkbank'::regnamespace and relkind in ('v', 'r') and relname <> 'migrations'
+        order by is_view desc, relname <> 'live_jobs', relname
+      loop
+        -- LOCK on a view would also lock the catalogues that it reads. Naming its own owner again changes nothing.
+        execute case when v_relation.is_view then format('alter view %s owner to %s', v_relation.name, v_relation.owner)
+          else format('lock table %s', v_relation.name) end;
+      end loop;
+      return;
+    exception when deadlock_detected then
+      if attempt = 20 then raise; end if;
+    end;
+  end loop;
+end $$;
+
 drop function werkbank.fold_throughput;
 drop function werkbank.note_sweep;
 drop function werkbank.close_findings;

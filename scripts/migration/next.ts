@@ -21,6 +21,30 @@ export function pendingSql(root: string): Pending {
   return { ...changesBetween(definedByMigrations(migrations), wanted), steps };
 }
 
+const takeLocks = `-- Servers keep working meanwhile, and lock these in any order. Taking every lock first, and starting over after a
+-- deadlock, keeps one from undoing the migration halfway.
+do $$
+declare
+  v_relation record;
+begin
+  for attempt in 1 .. 20 loop
+    begin
+      for v_relation in
+        select oid::regclass as name, relowner::regrole as owner, relkind = 'v' as is_view from pg_class
+        where relnamespace = 'werkbank'::regnamespace and relkind in ('v', 'r') and relname <> 'migrations'
+        order by is_view desc, relname <> 'live_jobs', relname
+      loop
+        -- LOCK on a view would also lock the catalogues that it reads. Naming its own owner again changes nothing.
+        execute case when v_relation.is_view then format('alter view %s owner to %s', v_relation.name, v_relation.owner)
+          else format('lock table %s', v_relation.name) end;
+      end loop;
+      return;
+    exception when deadlock_detected then
+      if attempt = 20 then raise; end if;
+    end;
+  end loop;
+end $$;`;
+
 /** A whole migration. `tables` is what drizzle-kit wrote for the changes to the schema. */
 export function migrationText(name: string, tables: string, { drops, creates, steps }: Pending): string {
   const header = `-- Written by \`npm run migration\`. The source is in sql/ and src/db/schema/.
@@ -30,5 +54,5 @@ set local check_function_bodies = off;`;
   const footer = `call werkbank.guard_tenant_readers();
 revoke execute on all routines in schema werkbank from public;
 insert into werkbank.migrations (name) values ('${name}');`;
-  return `${[header, drops.join("\n"), tables.trim(), creates.join("\n").trim(), ...steps, footer].filter(Boolean).join("\n\n")}\n`;
+  return `${[header, tables && takeLocks, drops.join("\n"), tables.trim(), creates.join("\n").trim(), ...steps, footer].filter(Boolean).join("\n\n")}\n`;
 }

@@ -68,7 +68,7 @@ function candidates(input: ListInput, tenants: Reach, entry: KindTable, cursor: 
     where ${withinReach(sql`t.tenant`, tenants)}`;
 }
 
-export async function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
+async function readPage(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
   const tenants = await someTenants(call, input.tenant);
   const cursor: Cursor | undefined = readCursor(input, cursorKeys[input.order ?? "newest"]);
   const size = pageSize(input);
@@ -93,6 +93,15 @@ export async function listFindings(call: Call, input: ListInput): Promise<Output
       from (${sql.join(firstOfEachKind, sql` union all `)}) f ${order}, kind desc ${limit}`,
     size,
   );
+}
+
+export function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
+  if (!input.package || call.tx) return readPage(call, input);
+  // This filter looks so dear to the planner that it compiles the query, which takes several times as long as running it.
+  return call.db.client.begin(async (tx) => {
+    await tx`set local jit = off`;
+    return readPage({ ...call, tx }, input);
+  });
 }
 
 export async function countFindings(call: Call, filters: FindingFilters): Promise<FindingCounts> {

@@ -135,3 +135,24 @@ test("a shallow clone is told how to get the released commit", async () => {
   execFileSync("git", ["clone", "--quiet", "--depth=1", "--no-checkout", `file://${thisCheckout}`, clone]);
   await expect(buildReleased(clone)).rejects.toThrow("git fetch --unshallow");
 });
+
+test("the migration outlasts a deadlock with a transaction that locks tables in another order", async () => {
+  const { released, today } = site.versions;
+  const { url, sql } = await databaseForTest({ migrated: false });
+  await released.migrate(url);
+  let migrated;
+  await sql.begin(async (tx) => {
+    await tx`select from werkbank.tokens`;
+    migrated = today.migrate(url);
+    // In one statement, so that the cycle is closed before Postgres checks the migration's wait for one.
+    await tx.unsafe(`set local deadlock_timeout = '1min'; do $$ begin
+      for i in 1 .. 6000 loop
+        exit when exists(select from pg_locks where not granted and database = (select oid from pg_database where datname = current_database()));
+        perform pg_sleep(0.01);
+      end loop;
+      perform from werkbank.live_jobs;
+    end $$`);
+  });
+  await migrated;
+  expect(await sql`select from werkbank.held_chains`).toEqual([]);
+});
