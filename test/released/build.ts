@@ -12,6 +12,7 @@ export const thisCheckout = join(import.meta.dirname, "../..");
 /**
  * The folder of the released commit, built from the git history of `repository`, and kept in its `.cache/`.
  * From there it finds this checkout's `node_modules`, so it runs on today's versions of its dependencies.
+ * That is why `p-limit`, which only it uses, is among the development dependencies.
  */
 export async function buildReleased(repository = thisCheckout) {
   const folder = join(repository, ".cache", `released-${releasedCommit}`);

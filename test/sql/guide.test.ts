@@ -14,7 +14,7 @@ const queries = Object.fromEntries(
     .slice(guide.indexOf("\n## Ten queries"))
     .split("\n### ")
     .slice(1)
-    .map((part) => [part.split("\n")[0], blocksOf(part, "sql").find((block) => block.includes("werkbank.enqueue"))!]),
+    .map((part) => [part.split("\n")[0], blocksOf(part, "sql")[0]!]),
 );
 const namesIn = (text: string) => [...text.matchAll(/`(\w+)`/g)].map((match) => match[1]!);
 
