@@ -140,7 +140,7 @@ test("the migration outlasts a deadlock with a transaction that locks tables in 
   const { released, today } = site.versions;
   const { url, sql } = await databaseForTest({ migrated: false });
   await released.migrate(url);
-  let migrated;
+  let migrated = Promise.resolve();
   await sql.begin(async (tx) => {
     await tx`select from werkbank.tokens`;
     migrated = today.migrate(url);
