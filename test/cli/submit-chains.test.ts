@@ -101,6 +101,7 @@ test("jobs are cancelled, listed and retried by filter", async () => {
     "2020-01-01 00:00:00+0100",
   );
   expect(ended.map(({ job }) => job.id)).toEqual([provision]);
+  expect(await json("jobs", "list", "--id", provision, "--finished-after", "1h")).toHaveLength(1);
 
   expect(await cli("jobs", "retry", "--id", pentest)).toMatchObject({
     code: 1,

@@ -9,6 +9,7 @@ import { listOf, oneOf, withExample } from "../options.js";
 import { callServer, type Remote, tenantCommand } from "../remote.js";
 import { brief, type Columns, time } from "../table.js";
 import { jsonText, safeLine, say, write } from "../terminal.js";
+import { timeAgo } from "../time-options.js";
 
 interface EventOptions extends ListOptions {
   type?: EventType[];
@@ -69,7 +70,7 @@ export function define(events: Command): void {
   withPaging(tenantCommand(events, "list", "List events, newest first", example))
     .option("--type <types>", "only these, such as findings.found", listOf(oneOf(eventTypes)))
     .option("--subject <id>", "only those about this job, schedule, token or finding")
-    .option("--since <time>", "only those from this time on, such as 2027-01-04T00:00:00Z")
+    .option("--since <time>", "only those from this time on, such as 2027-01-04 or 7d", timeAgo)
     .addOption(new Option("--follow", "print events as they come, oldest first").conflicts(["limit", "all"]))
     .addOption(new Option("--cursor <cursor>", "follow from the event that had this cursor").implies({ follow: true }))
     .action((options: EventOptions) =>

@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import { type Executor, executors, type JobStatus, jobStatusSchema, type JobType } from "../../contract/job.js";
 import type { InputOf } from "../../contract/procedures.js";
 import { listOf, oneOf } from "../options.js";
+import { timeAgo } from "../time-options.js";
 
 export interface FilterOptions {
   id?: string[];
@@ -24,8 +25,12 @@ export function withFilters(command: Command): Command {
     .option("--id <id>", "only this job; may be repeated", (id: string, earlier?: string[]) => [...(earlier ?? []), id])
     .option("--chain-of <id>", "only this job and the other steps of its chain")
     .option("--runner <id>", "only jobs that this runner holds or ended")
-    .option("--finished-after <time>", "only jobs that ended after this time, such as 2027-01-04T02:00:00Z")
-    .option("--finished-before <time>", "only jobs that ended before this time");
+    .option(
+      "--finished-after <time>",
+      "only jobs that ended after this time, such as 2027-01-04T02:00:00Z or 12h",
+      timeAgo,
+    )
+    .option("--finished-before <time>", "only jobs that ended before this time", timeAgo);
 }
 
 export function filtersOf(options: FilterOptions): InputOf<"jobs.cancelMany">["where"] {

@@ -56,7 +56,7 @@ async function show(record: JobDetails): Promise<void> {
     concurrency_key: job.concurrency_key,
     keep_key: job.keep_key,
     preview: job.preview,
-    revision: result?.revision ?? job.revision,
+    revision: job.revision,
     run_at: job.run_at,
     status: record.status,
     cancel_requested: record.cancel_requested || undefined,

@@ -6,6 +6,7 @@ import { listOf, oneOf, withExample } from "../options.js";
 import { adminCommand, callServer, type Remote, type RemoteOptions } from "../remote.js";
 import { printFields, printOutcome, time } from "../table.js";
 import { printJson, printLines, safeLine, say } from "../terminal.js";
+import { timeAhead } from "../time-options.js";
 
 interface CreateOptions extends RemoteOptions {
   role: Role;
@@ -15,14 +16,14 @@ interface CreateOptions extends RemoteOptions {
   previewsOnly?: boolean;
 }
 
-function reachOf({ role, tenants }: CreateOptions, defaultTenant: string | undefined): "*" | string[] {
+function tenantsOf({ role, tenants }: CreateOptions, defaultTenant: string | undefined): "*" | string[] {
   if (tenants) return tenants.join() === "*" ? "*" : tenants;
   if (role === "admin") return "*";
   if (defaultTenant) return [defaultTenant];
   throw new Failure(2, 'say which tenants the token covers: --tenants acme,globex or --tenants "*"');
 }
 
-function reachText(tenants: "*" | string[]): string {
+function tenantsText(tenants: "*" | string[]): string {
   return tenants === "*" ? tenants : tenants.join(",");
 }
 
@@ -32,7 +33,7 @@ function rolesText(held: Role[], previewsOnly: boolean | undefined): string {
 
 async function create({ client, tenant }: Remote, options: CreateOptions): Promise<void> {
   const { role, name, expiresAt, previewsOnly } = options;
-  const tenants = reachOf(options, tenant);
+  const tenants = tenantsOf(options, tenant);
   const reply = await client.tokens.create.mutate({
     role,
     tenants,
@@ -41,7 +42,7 @@ async function create({ client, tenant }: Remote, options: CreateOptions): Promi
     previews_only: previewsOnly,
   });
   if (options.json) return printJson(reply);
-  say(`Created the ${role} token ${reply.id} for ${reachText(tenants)}. It is shown only this once:`);
+  say(`Created the ${role} token ${reply.id} for ${tenantsText(tenants)}. It is shown only this once:`);
   await printLines([safeLine(reply.token)]);
 }
 
@@ -53,7 +54,7 @@ function list({ client }: Remote, options: ListOptions): Promise<void> {
       ID: (token) => token.id,
       NAME: (token) => token.name,
       ROLE: (token) => rolesText([token.role], token.previews_only),
-      TENANTS: (token) => reachText(token.tenants),
+      TENANTS: (token) => tenantsText(token.tenants),
       CREATED: (token) => time(token.created_at),
       EXPIRES: (token) => time(token.expires_at),
       REVOKED: (token) => time(token.revoked_at),
@@ -69,7 +70,7 @@ export function define(tokens: Command): void {
     .requiredOption("--role <role>", roles.join(", "), oneOf(roles))
     .option("--tenant, --tenants <names>", 'the tenants it covers, or "*" (default: $WERKBANK_TENANT)', listOf(String))
     .option("--name <name>", "what it is for")
-    .option("--expires-at <time>", "such as 2027-01-04T00:00:00Z")
+    .option("--expires-at <time>", "such as 2027-01-04 or 90d", timeAhead)
     .option("--previews-only", "for a submitter: it may submit and import nothing but previews")
     .action((options: CreateOptions) => callServer(options, (remote) => create(remote, options)));
 
@@ -95,7 +96,7 @@ export function define(tokens: Command): void {
       await printFields({
         name: identity.name,
         roles: rolesText(identity.roles, identity.previews_only),
-        tenants: reachText(identity.tenants),
+        tenants: tenantsText(identity.tenants),
       });
     }),
   );
