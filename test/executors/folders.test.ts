@@ -97,6 +97,28 @@ test("a folder leaves out what git would, and the same files give the same diges
   expect((await runner.run({ inputs: { a: await upload(join(dir, "build")) } })).log).toBe("./x\n");
 });
 
+test("a file that git tracks arrives although .gitignore names it, and its ignored neighbours do not", async () => {
+  const paths = ["app/.env", "app/new.env", "app/vendor/é/key", "app/vendor/é/cache", "app/vendor/other/x", "app/a"];
+  const dir = folderOf({ ".gitignore": "*.env\nvendor/\n", ...Object.fromEntries(paths.map((path) => [path, ""])) });
+  const env = { PATH: process.env.PATH, HOME: dir, GIT_CONFIG_NOSYSTEM: "1" };
+  execFileSync("git", ["init", "-q"], { cwd: dir, env });
+  execFileSync("git", ["add", "--force", "app/.env", "app/vendor/é/key"], { cwd: dir, env });
+  const { log } = await lister().run({ inputs: { a: await upload(join(dir, "app")) } });
+  expect(log).toBe("./.env\n./a\n./vendor/é/key\n");
+
+  write(join(dir, ".git/index"), "damaged");
+  write(join(dir, "job.toml"), 'type = "x-none"\ntarget_id = "shop"');
+  expect(await cli(["submit", "job.toml", "--input", "a=app"], dir)).toMatchObject({
+    code: 0,
+    stderr: expect.stringContaining("committed files that .gitignore names are left out"),
+  });
+});
+
+test("a folder with a blank disk image, which gzip shrinks a thousandfold, arrives", async () => {
+  const dir = folderOf({ "disk.img": Buffer.alloc(20 * 2 ** 20) });
+  expect(await lister().run({ inputs: { a: await upload(dir) } })).toMatchObject({ error: null, log: "./disk.img\n" });
+});
+
 test("no link is followed, and only those that stay inside arrive", async () => {
   const outside = folderOf({ key: "private" });
   const dir = folderOf({ "src/a": "a" });

@@ -16,6 +16,12 @@ import { assertFits, entryBytes } from "./limits.js";
 
 const fileTypes = new Set(["File", "OldFile", "ContiguousFile"]);
 
+/**
+ * Gzip shrinks a run of one byte by up to 1,032 times, as in a blank disk image, and the parser's default of 1,000 would
+ * refuse that. The size is bounded by `max_input_mb`.
+ */
+const maxDecompressionRatio = 1100;
+
 function refuse(problem: string): never {
   throw new WerkbankError("invalid", `the archive ${problem}`);
 }
@@ -56,7 +62,7 @@ export async function unpack(archive: string, root: string, config: Config, sign
   }
 
   mkdirSync(root);
-  const parser = new Parser({ strict: true, onReadEntry });
+  const parser = new Parser({ strict: true, maxDecompressionRatio, onReadEntry });
   parser.on("error", (error: unknown) => refuse(`cannot be read as tar or tar.gz: ${messageOf(error)}`));
   parser.on("ignoredEntry", (entry: ReadEntry) =>
     refuse(`has ${JSON.stringify(entry.path)}, of a kind that is not supported`),
