@@ -38,22 +38,34 @@ const gitRef = storableText
 
 const sources = ["blob", "url", "git", "job"] as const;
 
-export const inputSchema = strictObject({
-  blob: storableText.min(1).optional(),
-  url: httpUrl.optional(),
-  sha256: z
-    .string()
-    .regex(/^[0-9a-fA-F]{64}$/, "must be 64 hex digits")
-    .optional(),
-  git: gitUrl.optional(),
-  ref: gitRef.optional().describe("A branch, tag or commit; default: the repository's HEAD"),
-  job: key.optional().describe("A step or id in needs or after"),
-  artifact: artifactPath.optional(),
-  unpack: z.boolean().optional().describe("The file is a tar archive, and arrives as a folder"),
-})
+/** The command line replaces a good `path` before it checks a job, so any that gets here is a mistake. */
+function explainInput(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code === "invalid_type") {
+    return 'must say where the input comes from, as in { path = "." }, { git = "https://…" } or { url = "https://…" }';
+  }
+  if (issue.code !== "unrecognized_keys" || !issue.keys.includes("path")) return undefined;
+  return '"path" must name a local file or folder, and works only in a job file, from which the command line uploads it';
+}
+
+export const inputSchema = strictObject(
+  {
+    blob: storableText.min(1).optional(),
+    url: httpUrl.optional(),
+    sha256: z
+      .string()
+      .regex(/^[0-9a-fA-F]{64}$/, "must be 64 hex digits")
+      .optional(),
+    git: gitUrl.optional(),
+    ref: gitRef.optional().describe("A branch, tag or commit; default: the repository's HEAD"),
+    job: key.optional().describe("A step or id in needs or after"),
+    artifact: artifactPath.optional(),
+    unpack: z.boolean().optional().describe("The file is a tar archive, and arrives as a folder"),
+  },
+  explainInput,
+)
   .refine(
     (input) => sources.filter((source) => input[source] !== undefined).length === 1,
-    "must have either blob or url or git or job",
+    "must have either blob or url or git or job, or in a job file a path, and only one of them",
   )
   .refine((input) => input.sha256 === undefined || input.url !== undefined, "sha256 goes with url only")
   .refine((input) => input.ref === undefined || input.git !== undefined, "ref goes with git only")

@@ -33,8 +33,14 @@ function nearMiss(typed: string, known: string[]): string | undefined {
     .sort((a, b) => a.edits - b.edits)[0]?.name;
 }
 
-/** An object whose unknown keys are errors that name the key, and the known one that it may be a slip for. */
-export function strictObject<Shape extends z.ZodRawShape>(shape: Shape): z.ZodObject<Shape, z.core.$strict> {
+/**
+ * An object whose unknown keys are errors that name the key, and the known one that it may be a slip for.
+ * `explain` may give a better message for such a key, or for a value that is no object.
+ */
+export function strictObject<Shape extends z.ZodRawShape>(
+  shape: Shape,
+  explain?: (issue: z.core.$ZodRawIssue) => string | undefined,
+): z.ZodObject<Shape, z.core.$strict> {
   const describe = (key: string): string => {
     const shown = cutText(key, 100);
     const meant = nearMiss(shown.toLowerCase(), Object.keys(shape));
@@ -42,6 +48,7 @@ export function strictObject<Shape extends z.ZodRawShape>(shape: Shape): z.ZodOb
   };
   return z.strictObject(shape, {
     error: (issue) =>
-      issue.code === "unrecognized_keys" ? issue.keys.slice(0, 5).map(describe).join(", ") : undefined,
+      explain?.(issue) ??
+      (issue.code === "unrecognized_keys" ? issue.keys.slice(0, 5).map(describe).join(", ") : undefined),
   });
 }

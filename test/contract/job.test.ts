@@ -98,6 +98,8 @@ test.each([
   [{ run_at: "2027-01-04T02:00:00" }, "run_at: must be an ISO 8601 time with an offset"],
   [{ run_at: "2027-02-30T00:00:00Z" }, "run_at:"],
   [{ run_at: "9999-12-31T23:59:59-01:00" }, "run_at: must lie in the years 1 to 9999"],
+  [{ inputs: { a: "." } }, 'inputs.a: must say where the input comes from, as in { path = "." }'],
+  [{ inputs: { a: { path: "." } } }, 'inputs.a: "path" must name a local file or folder, and works only in a job file'],
   [{ inputs: { a: {} } }, "inputs.a: must have either blob or url"],
   [{ inputs: { a: { blob: "b", url: "https://example.com" } } }, "inputs.a: must have either blob or url"],
   [{ inputs: { a: { url: "file:///rules" } } }, "inputs.a.url: must be an http or https URL"],
