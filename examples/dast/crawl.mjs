@@ -9,6 +9,7 @@ const maxPages = 1000;
 
 const depths = new Map([[start.href, 0]]);
 const findings = [];
+let sawPage = false;
 
 function visitLater(link, from, depth) {
   if (depth > maxDepth || !URL.canParse(link, from)) return;
@@ -25,7 +26,8 @@ for (const [url, depth] of depths) {
   const { headers, status } = response;
   const body = await response.text();
   console.log(status, url);
-  if (status >= 500 || (depth === 0 && status >= 400)) throw new Error(`${url} answered ${status}`);
+  if (status >= 500 || status === 429 || (depth === 0 && status >= 400)) throw new Error(`${url} answered ${status}`);
+  sawPage ||= response.ok;
 
   const report = (rule_id, severity, title, parameter) =>
     findings.push({ scanner, rule_id, severity, title, parameter, endpoint: url, method: "GET" });
@@ -38,6 +40,8 @@ for (const [url, depth] of depths) {
   for (const [, link] of body.matchAll(/href=["']([^"']*)/gi))
     visitLater(link.replaceAll("&amp;", "&"), url, depth + 1);
 }
+
+if (!sawPage) throw new Error(`${start} only redirects, and no page of its origin was reached`);
 
 writeFileSync(
   "out/result.json",

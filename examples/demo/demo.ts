@@ -74,8 +74,8 @@ async function runJobs(url: string, adminToken: string): Promise<void> {
     await werkbank("submit", "examples/demo/jobs.toml", "--wait");
     const verdict = ["--status", "accepted_risk", "--note", "The proxy removes it"];
     await werkbank("findings", "triage-many", "--search", "X-Powered-By", ...verdict, "--yes");
-    step("Mending the web app's cookie. After the rescan its finding is fixed, and the triage stays");
-    shop.mendCookie();
+    step("Fixing the web app's cookie. After the rescan its finding is fixed, and the triage stays");
+    shop.protectCookie();
     await werkbank("submit", "examples/demo/rescan.toml", "--wait");
   } finally {
     runner.kill();

@@ -5,7 +5,7 @@ import type { AddressInfo } from "node:net";
 export interface Shop {
   url: string;
   /** Hides the session cookie from scripts from now on. */
-  mendCookie(): void;
+  protectCookie(): void;
   close(): void;
 }
 
@@ -26,8 +26,9 @@ export async function startShop(): Promise<Shop> {
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   return {
+    // A server that listens on a port has an object for its address.
     url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
-    mendCookie: () => void (cookie += "; HttpOnly"),
+    protectCookie: () => void (cookie += "; HttpOnly"),
     close: () => void server.close(),
   };
 }

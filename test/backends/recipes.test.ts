@@ -88,7 +88,8 @@ test("dast crawls as deep as the job says, stays on its target, and fails when t
     if (url === "/away") return void response.writeHead(302, { location: elsewhere.url }).end();
     const protection =
       url === "/" ? { "content-security-policy": "default-src 'self'", "set-cookie": "session=1" } : {};
-    response.writeHead(status, { "content-type": "text/html", ...protection });
+    const answer = status === 429 && url === "/" ? 200 : status;
+    response.writeHead(answer, { "content-type": "text/html", ...protection });
     response.end(
       `<a href="${url}a/">next</a> <a href="/#top">home</a> <a href="/away">away</a> <a href="${elsewhere.url}">ad</a>`,
     );
@@ -101,8 +102,8 @@ test("dast crawls as deep as the job says, stays on its target, and fails when t
 
   expect(await scan(0)).toMatchObject({ status: "succeeded", asked: ["/"] });
   expect(await scan(2)).toMatchObject({ status: "succeeded", asked: ["/", "/a/", "/away", "/a/a/"] });
-  status = 503;
-  expect((await scan(2)).status).toBe("failed");
+  // It is down, limits the rate after its first page, or answers only with a redirect.
+  for (status of [503, 429, 302]) expect((await scan(2)).status).toBe("failed");
   const found = (await recipe.findings()).map((finding) => `${finding.status} ${finding.rule_id} ${finding.endpoint}`);
   expect(found.sort()).toEqual([
     `open cookie-httponly ${app.url}/`,
