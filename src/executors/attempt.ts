@@ -9,19 +9,19 @@ import { maskResult } from "./mask-result.js";
 import { Masker } from "./mask.js";
 import { labelsOf } from "./names.js";
 import { openChannel } from "./output.js";
-import { type Bench, perform, type Performance } from "./perform.js";
+import { type SharedParts, perform, type Ending } from "./perform.js";
 import { type Plan, planAttempt } from "./plan.js";
 import { readSecrets, secretsProblem } from "./secrets.js";
 import { newWorkspace, removeTree } from "./workspace.js";
 
-/** A job can break each runner that takes it, as by filling a disk outside its workspace. It must not circle for ever. */
+/** A job can break each runner that takes it, as by filling a disk outside its workspace. It must not be put back for ever. */
 const maxExtraAttempts = 10;
 
 /** A job's attempt on this runner. */
 interface Attempt {
   job: Job;
   context: HandlerContext;
-  bench: Bench;
+  shared: SharedParts;
   /** Names it in the runner's log. */
   fields: object;
 }
@@ -40,9 +40,9 @@ async function putBackIfUnfit(attempt: Attempt, findProblem: FindProblem): Promi
 }
 
 /** Decides whose fault a failure was. The workspace is gone by now, so its files no longer fill the disk. */
-async function judge(performance: Performance, attempt: Attempt): Promise<Result> {
-  const { backend, folders, cache } = attempt.bench;
-  switch (performance.is) {
+async function judge(ending: Ending, attempt: Attempt): Promise<Result> {
+  const { backend, folders, cache } = attempt.shared;
+  switch (ending.is) {
     case "stopped":
       throw attempt.context.signal.reason;
     case "interrupted":
@@ -50,46 +50,51 @@ async function judge(performance: Performance, attempt: Attempt): Promise<Result
     case "disk":
       await putBackIfUnfit(attempt, () => lastingDiskProblem(folders, cache));
       // Another runner may have more room, or the disk may have been filled by a job beside this one.
-      return { ...performance.result, retry: true };
+      return { ...ending.result, retry: true };
     case "executor":
       putBack(attempt, (await backendProblem(backend)) ?? "the executor broke off", () => backendProblem(backend));
-      return performance.result;
+      return ending.result;
     case "done":
-      if (performance.result.status === "failed") await putBackIfUnfit(attempt, () => backendProblem(backend));
-      return performance.result;
+      if (ending.result.status === "failed") await putBackIfUnfit(attempt, () => backendProblem(backend));
+      return ending.result;
   }
 }
 
 async function runPlan(plan: Plan, secrets: string[], attempt: Attempt): Promise<Result> {
-  const { job, context, bench, fields } = attempt;
+  const { job, context, shared, fields } = attempt;
   const notes: string[] = [];
   const task: Task = {
     plan,
-    workspace: newWorkspace(bench.folders),
-    labels: labelsOf(bench.config.runner_id, job, context.attempt),
+    workspace: newWorkspace(shared.folders),
+    labels: labelsOf(shared.config.runner_id, job, context.attempt),
     lease: context.lease,
     signal: context.signal,
     openChannel: () => openChannel(secrets, context.log),
-    warn: (message) => bench.logger.warn(fields, message),
+    warn: (message) => shared.logger.warn(fields, message),
     note(message) {
       notes.push(message);
       void context.log(`werkbank: ${new Masker(secrets).end(message)}`);
     },
   };
-  const performance = await perform(task, bench).finally(() =>
+  const ending = await perform(task, shared).finally(() =>
     removeTree(task.workspace.privateDir).catch((error: unknown) => {
       task.warn(`a workspace could not be removed: ${messageOf(error)}`);
     }),
   );
-  const result = await judge(performance, attempt);
+  const result = await judge(ending, attempt);
   return { ...result, warnings: fewNotes([...(result.warnings ?? []), ...notes]) };
 }
 
 /** The handler of every job type. It throws only to put the job back, or when its signal has fired. */
-export async function runAttempt(job: Job, context: HandlerContext, profile: Profile, bench: Bench): Promise<Result> {
-  const { config, logger } = bench;
+export async function runAttempt(
+  job: Job,
+  context: HandlerContext,
+  profile: Profile,
+  shared: SharedParts,
+): Promise<Result> {
+  const { config, logger } = shared;
   const fields = { tenant: job.tenant, job_id: job.id, attempt: context.attempt };
-  const attempt = { job, context, bench, fields };
+  const attempt = { job, context, shared, fields };
   const secrets = Object.values(job.runtime?.env ?? {});
   logger.info(fields, "job started");
   let result: Result;

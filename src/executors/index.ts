@@ -13,7 +13,7 @@ import { dockerBackend } from "./docker.js";
 import { InputCache } from "./inputs/cache.js";
 import { s3Credentials } from "./inputs/sources.js";
 import { shortHash } from "./names.js";
-import type { Bench } from "./perform.js";
+import type { SharedParts } from "./perform.js";
 import { secretsProblem } from "./secrets.js";
 import { shellBackend } from "./shell.js";
 import { ShutdownWatch } from "./shutdown.js";
@@ -36,7 +36,7 @@ async function openBackend(config: Config, folders: RunnerFolders): Promise<Back
   return k8sBackend(config.k8s, config.runner_id, folders.root);
 }
 
-function warnOfIdleSettings({ executor, profiles }: Config, logger: Logger): void {
+function warnOfIgnoredSettings({ executor, profiles }: Config, logger: Logger): void {
   if (executor !== "shell") return;
   for (const [type, profile] of profiles) {
     const keys = (["image", "cpus", "memory_mb"] as const).filter((key) => profile[key] !== undefined);
@@ -44,11 +44,26 @@ function warnOfIdleSettings({ executor, profiles }: Config, logger: Logger): voi
   }
 }
 
-async function setUp(config: Config, options: StockRunnerOptions): Promise<Bench> {
+/** The default of the server's `WERKBANK_GRACE_SECS`. A runner is not told the real one. */
+const usualGraceSecs = 30;
+
+/** After a cancel or a timeout, the server frees the job's key when its grace period ends, even during a cleanup. */
+function warnOfLongCleanups({ profiles }: Config, logger: Logger): void {
+  for (const [type, { cleanup, cleanup_timeout_secs }] of profiles) {
+    // Both the command and its cleanup may have to be killed.
+    const neededSecs = cleanup_timeout_secs + 2 * killGraceSecs;
+    if (!cleanup || neededSecs <= usualGraceSecs) continue;
+    const risk = "or the next job with the same concurrency_key can start during a cleanup";
+    logger.warn({ profile: type }, `the server's WERKBANK_GRACE_SECS must be at least ${neededSecs}, ${risk}`);
+  }
+}
+
+async function setUp(config: Config, options: StockRunnerOptions): Promise<SharedParts> {
   const { logger = stderrLogger, configPath, signal } = options;
   const unread = await secretsProblem(config);
   if (unread) throw new WerkbankError("invalid", `${configPath}: ${unread}`);
-  warnOfIdleSettings(config, logger);
+  warnOfIgnoredSettings(config, logger);
+  warnOfLongCleanups(config, logger);
   if (config.blobs?.s3) s3Credentials();
   const folders = await openFolders(config);
   const backend = await openBackend(config, folders);
@@ -74,11 +89,11 @@ function windDownMs({ profiles }: Config): number {
   return (killGraceSecs + Math.max(...cleanups)) * 1000 + lateUploadMs;
 }
 
-async function serve(bench: Bench, { url, token, headers, tenant, signal }: StockRunnerOptions): Promise<void> {
-  const { config, logger } = bench;
+async function serve(shared: SharedParts, { url, token, headers, tenant, signal }: StockRunnerOptions): Promise<void> {
+  const { config, logger } = shared;
   const handlers: Handlers = {};
   for (const [type, profile] of config.profiles) {
-    handlers[type] = (job, context) => runAttempt(job, context, profile, bench);
+    handlers[type] = (job, context) => runAttempt(job, context, profile, shared);
   }
   const runner = createRunner({
     url,
@@ -112,8 +127,8 @@ export async function runStockRunner(options: StockRunnerOptions): Promise<void>
     throw new WerkbankError("conflict", message);
   }
   try {
-    const bench = await setUp(config, options);
-    await serve(bench, options).finally(() => bench.shutdown.close());
+    const shared = await setUp(config, options);
+    await serve(shared, options).finally(() => shared.shutdown.close());
   } finally {
     unlock();
   }

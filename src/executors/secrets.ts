@@ -24,9 +24,10 @@ export function readSecret(field: string, secret: Secret): Promise<string> {
   });
 }
 
-export async function readSecrets(field: string, table: Record<string, Secret>): Promise<Record<string, string>> {
+export async function readSecrets(field: string, secrets: Record<string, Secret>): Promise<Record<string, string>> {
   const values: [string, string][] = [];
-  for (const [name, secret] of Object.entries(table)) values.push([name, await readSecret(`${field}.${name}`, secret)]);
+  for (const [name, secret] of Object.entries(secrets))
+    values.push([name, await readSecret(`${field}.${name}`, secret)]);
   return Object.fromEntries(values);
 }
 

@@ -17,8 +17,8 @@ const firstFields = {
   collect: new Set(["reports", "dast"]),
 };
 
-function hasOnly(fields: ReadonlySet<string>, table: object = {}): boolean {
-  return Object.entries(table).every(([field, value]) => value === undefined || fields.has(field));
+function hasOnly(fields: ReadonlySet<string>, given: object = {}): boolean {
+  return Object.entries(given).every(([field, value]) => value === undefined || fields.has(field));
 }
 
 export function everyVersionReads([job, ...others]: readonly JobSpec[]): boolean {

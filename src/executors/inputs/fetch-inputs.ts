@@ -14,7 +14,7 @@ import { assertFits } from "./limits.js";
 import { dropLeavingLinks } from "./links.js";
 import { type Save, sourceOf } from "./sources.js";
 
-interface Supplies {
+interface InputSources {
   config: Config;
   cache: InputCache;
   files: FileClient;
@@ -28,8 +28,8 @@ async function* withinLimit(chunks: AsyncIterable<Uint8Array>, config: Config): 
   }
 }
 
-async function fetchFile(name: string, input: Input, path: string, task: Task, supplies: Supplies): Promise<void> {
-  const { config, cache, files } = supplies;
+async function fetchFile(name: string, input: Input, path: string, task: Task, sources: InputSources): Promise<void> {
+  const { config, cache, files } = sources;
   const { tenant } = task.plan.job;
   const { digest, cacheKey, fetch } = await sourceOf(name, input, task, config, files);
   const save: Save = (chunks) =>
@@ -50,22 +50,22 @@ async function fetchFile(name: string, input: Input, path: string, task: Task, s
 }
 
 /** Resolves to the commit, if the input is a checkout. */
-async function fetchInput(name: string, input: Input, task: Task, supplies: Supplies): Promise<string | undefined> {
+async function fetchInput(name: string, input: Input, task: Task, sources: InputSources): Promise<string | undefined> {
   if (/[/\\]|^\.\.?$/.test(name)) {
     throw new Error("its name must be a plain file name, not a path that could leave the workspace");
   }
   const path = join(task.workspace.dir, "inputs", name);
   let commit: string | undefined;
   if (input.git !== undefined) {
-    commit = await checkOut(new URL(input.git), input.ref, path, task, supplies.config);
+    commit = await checkOut(new URL(input.git), input.ref, path, task, sources.config);
   } else if (input.unpack) {
     const archive = join(task.workspace.privateDir, "archive");
-    await fetchFile(name, input, archive, task, supplies);
+    await fetchFile(name, input, archive, task, sources);
     const { unpack } = await import("./unpack.js");
-    await unpack(archive, path, supplies.config, task.signal);
+    await unpack(archive, path, sources.config, task.signal);
     await rm(archive);
   } else {
-    await fetchFile(name, input, path, task, supplies);
+    await fetchFile(name, input, path, task, sources);
     return undefined;
   }
   const [first, ...more] = await dropLeavingLinks(path);
@@ -75,12 +75,12 @@ async function fetchInput(name: string, input: Input, task: Task, supplies: Supp
 }
 
 /** Fills `inputs/`, or throws an error that names the input and the cause. Resolves to the first checkout's commit. */
-export async function fetchInputs(task: Task, supplies: Supplies): Promise<string | undefined> {
+export async function fetchInputs(task: Task, sources: InputSources): Promise<string | undefined> {
   let revision: string | undefined;
   // By name, since the database does not keep the order in which they were written.
   for (const [name, input] of Object.entries(task.plan.job.inputs).sort(([a], [b]) => (a < b ? -1 : 1))) {
     try {
-      const commit = await fetchInput(name, input, task, supplies);
+      const commit = await fetchInput(name, input, task, sources);
       revision ??= commit;
     } catch (cause) {
       throw new WerkbankError("invalid", `input "${name}": ${messageOf(cause)}`, { cause });

@@ -4,7 +4,7 @@ import type { Readable } from "node:stream";
 import { type FileClient, retryTransfer } from "../../client/blobs/index.js";
 import { type S3Bucket, s3Error, signS3 } from "../../client/blobs/s3.js";
 import { withRetries } from "../../contract/backoff.js";
-import { errorCode, messageOf, WerkbankError } from "../../contract/errors.js";
+import { errorCode, isRetryableCode, messageOf, WerkbankError } from "../../contract/errors.js";
 import { isAllowedHost } from "../../contract/hosts.js";
 import { digestOf, type Input } from "../../contract/job-inputs.js";
 import type { Task } from "../backend.js";
@@ -21,6 +21,15 @@ export interface Source {
   /** Its name in the cache, if it may be cached. */
   cacheKey: string | undefined;
   fetch: (save: Save) => Promise<void>;
+}
+
+/** The server, or the S3 store behind it, could not give an input for as long as a transfer is tried. */
+export class ServerOutage extends Error {}
+
+function askServer<Value>(work: () => Promise<Value>, signal: AbortSignal): Promise<Value> {
+  return retryTransfer(work, signal).catch((cause: unknown) => {
+    throw isRetryableCode(errorCode(cause)) ? new ServerOutage(messageOf(cause), { cause }) : cause;
+  });
 }
 
 export function s3Credentials(): Pick<S3Bucket, "accessKeyId" | "secretAccessKey" | "sessionToken"> {
@@ -79,7 +88,7 @@ export async function sourceOf(
   const { signal, lease } = task;
   const openOnServer = (): ReturnType<FileClient["openInput"]> => files.openInput(lease, name, signal);
   const fromServer = (save: Save): Promise<void> =>
-    retryTransfer(async () => {
+    askServer(async () => {
       const { chunks, close } = await openOnServer();
       await save(chunks).finally(close);
     }, signal);
@@ -100,27 +109,23 @@ export async function sourceOf(
 
   if (input.job !== undefined) {
     // Only the server knows the digest, and whether this job may have the file. No input can name this key.
-    const { sha256, close } = await retryTransfer(openOnServer, signal);
+    const { sha256, close } = await askServer(openOnServer, signal);
     close();
     return { digest: sha256, cacheKey: `artifact-${sha256}`, fetch: fromServer };
   }
 
   const digest = digestOf(input.blob ?? "");
   if (!digest) throw new WerkbankError("invalid", 'the blob must be a digest: "sha256:" and 64 hex digits');
-  async function fetch(save: Save, blob: string): Promise<void> {
-    // The runner's own store comes first, so that it works as it does without a server that stores files.
-    const own: unknown = await tryThrice(
-      async () => saveStream(await fromOwnStore(blob, task, config), save),
-      signal,
-    ).then(
-      () => undefined,
-      (error: unknown) => error,
-    );
-    if (own === undefined) return;
-    await fromServer(save).catch((error: unknown) => {
-      if (errorCode(error) !== "not_found") throw error;
-      throw new WerkbankError("not_found", `${messageOf(own)}; ${messageOf(error)}`, { cause: own });
-    });
-  }
-  return { digest, cacheKey: digest, fetch: (save) => fetch(save, digest) };
+  const fetch = async (save: Save): Promise<void> => {
+    try {
+      // The runner's own store comes first, so that it also works with a server that stores no files.
+      await tryThrice(async () => saveStream(await fromOwnStore(digest, task, config), save), signal);
+    } catch (cause) {
+      await fromServer(save).catch((error: unknown) => {
+        if (errorCode(error) !== "not_found") throw error;
+        throw new WerkbankError("not_found", `${messageOf(cause)}; ${messageOf(error)}`, { cause });
+      });
+    }
+  };
+  return { digest, cacheKey: digest, fetch };
 }
