@@ -7,14 +7,14 @@ export const roles = ["admin", "operator", "viewer", "runner", "submitter"] as c
 const roleSchema = z.enum(roles);
 export type Role = z.infer<typeof roleSchema>;
 
-const reach = z.union([z.literal("*"), boundedList(tenantName, limits.batchItems)], {
+const coveredTenants = z.union([z.literal("*"), boundedList(tenantName, limits.batchItems)], {
   error: 'must be "*" or a list of tenants',
 });
 
 export const identity = z.object({
   name: z.string(),
   roles: z.array(roleSchema),
-  tenants: reach,
+  tenants: coveredTenants,
   /** Present if the credential may submit and import nothing but previews. */
   previews_only: z.literal(true).optional(),
 });
@@ -40,7 +40,7 @@ export type TenantRecord = z.infer<typeof tenantRecord>;
 
 export const tokenInput = strictObject({
   role: roleSchema,
-  tenants: reach,
+  tenants: coveredTenants,
   name: key.nullish(),
   expires_at: instant.nullish(),
   previews_only: z.boolean().nullish(),
@@ -59,7 +59,7 @@ export const tokenRecord = z.object({
   id: z.string(),
   name: z.string().nullable(),
   role: roleSchema,
-  tenants: reach,
+  tenants: coveredTenants,
   previews_only: z.boolean(),
   created_at: timestamp,
   expires_at: timestamp.nullable(),

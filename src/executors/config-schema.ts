@@ -88,7 +88,6 @@ const s3Schema = strictObject({
   prefix: storableText.default(""),
   region: text.default("us-east-1"),
 });
-export type S3Config = z.output<typeof s3Schema>;
 
 const blobsSchema = strictObject({
   dir: text.optional(),
