@@ -1,9 +1,7 @@
-import { and, eq, inArray, sql } from "drizzle-orm";
-import { WerkbankError } from "../contract/errors.js";
+import { sql } from "drizzle-orm";
 import type { ParsedInputOf } from "../contract/procedures.js";
 import { fewNotes, type ParsedResult } from "../contract/result.js";
 import { type Call, jsonParam, nowParam, selectJson } from "../db/call.js";
-import { blobs } from "../db/schema/blobs.js";
 import { asActor } from "../events/record.js";
 import { oneTenant } from "../tenants/reach.js";
 import { assertPreviewIfRequired, isSubmitter } from "../tenants/submitter.js";
@@ -15,17 +13,6 @@ function withoutStatuses(result: ParsedResult): ParsedResult {
   return { ...result, findings: result.findings?.map(opened), dast_findings: result.dast_findings?.map(opened) };
 }
 
-/** The uploads become artifacts only after the job is stored, when it would be too late to refuse it. */
-async function assertUploaded(call: Call, tenant: string, uploads: string[]): Promise<void> {
-  if (uploads.length === 0) return;
-  const stored = await call.db.orm.$count(
-    blobs,
-    and(eq(blobs.tenant, tenant), inArray(blobs.id, uploads), blobs.stored),
-  );
-  if (stored < new Set(uploads).size)
-    throw new WerkbankError("not_found", "artifacts: an upload is unknown to this tenant");
-}
-
 /**
  * Stores a result as a job that has already ended. After `target_busy` the call should be repeated with the same
  * `claimant`, a random text that keeps its place in line.
@@ -34,12 +21,11 @@ export async function importFindings(
   call: Call,
   input: ParsedInputOf<"findings.import">,
   claimant: string,
-): Promise<{ tenant: string; id: string } | "target_busy"> {
+): Promise<{ id: string } | "target_busy"> {
   const { target_id, revision } = input;
   const preview = input.preview ?? false;
   assertPreviewIfRequired(call, preview);
   const tenant = await oneTenant(call, input.tenant);
-  await assertUploaded(call, tenant, input.artifacts?.map(({ upload }) => upload) ?? []);
   const type = input.type ?? "x-import";
   const scope = input.scope ?? type;
   const status = input.result.status ?? "succeeded";
@@ -60,7 +46,9 @@ export async function importFindings(
     warnings: fewNotes([...(result.warnings ?? []), ...matched.warnings]),
     incomplete: result.incomplete ?? [],
   };
+  const artifacts = [...new Map(input.artifacts?.map((artifact) => [artifact.path, artifact])).values()];
   const store = sql`werkbank.import_scan(${tenant}::text, ${jsonParam(job)}::jsonb, ${status}::text, ${result.error ?? null}::text,
-    ${jsonParam(summary)}::jsonb, ${version}::text::uuid, ${claimant}::text, ${matched.value}, ${nowParam(call)})`;
+    ${jsonParam(summary)}::jsonb, ${jsonParam(artifacts)}, ${version}::text::uuid, ${claimant}::text,
+    ${matched.value}, ${nowParam(call)})`;
   return selectJson(call, asActor(call, store));
 }

@@ -1,6 +1,8 @@
 import { resolve } from "node:path";
 import { WerkbankError } from "../contract/errors.js";
+import type { Finding } from "../contract/findings.js";
 import { limits } from "../contract/limits.js";
+import { withoutCopies } from "./copies.js";
 import { declaredFormat, detectJson, detectXml } from "./detect.js";
 import { SourceFiles } from "./evidence/source-files.js";
 import type { Reading } from "./format.js";
@@ -79,8 +81,13 @@ export function parseReport(text: string | Uint8Array, options?: ReportOptions):
  */
 export function parseReports(files: Iterable<ReportFile>): ReportLists {
   const collector = new Collector();
-  for (const file of files) readInto(collector, file);
-  const lists = collector.lists();
+  const fromSarif = new Set<Finding>();
+  for (const file of files) {
+    const start = collector.findings.length;
+    if (readInto(collector, file) !== "sarif") continue;
+    for (const finding of collector.findings.slice(start)) fromSarif.add(finding);
+  }
+  const lists = { ...collector.lists(), findings: withoutCopies(collector.findings, fromSarif) };
   const sizes = [
     [
       "findings and SBOM entries",

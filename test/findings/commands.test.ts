@@ -88,6 +88,8 @@ test("an import says what it changed, and a mistyped name does not look like an 
   const { stderr } = await cli("findings", "list", "--target", "Web", "--job", "nope");
   expect(stderr).toBe("No scan of target Web is known.\nNo job nope is known.\nNo findings.\n");
   expect(await cli("findings", "export", "--job", "nope")).toMatchObject({ code: 1, stdout: "" });
+  const forHost = await cli("findings", "export", "--format", "code-scanning", "--target", "Web");
+  expect(forHost).toMatchObject({ code: 1, stdout: "" });
 }, 120_000);
 
 test("the manual's query gives the time from each finding or return to its fix", async () => {

@@ -1,5 +1,6 @@
+import { Readable } from "node:stream";
 import { describe, expect, test } from "vitest";
-import { createClient } from "../../src/client/index.js";
+import { createClient, createFileClient } from "../../src/client/index.js";
 import { findingRecord } from "../../src/contract/finding-records.js";
 import { at, read, sarif } from "../reports/samples.js";
 import { completeAsReleased, finding, kinds, useServer } from "./scans.js";
@@ -122,6 +123,16 @@ describe("an import", () => {
     const target = newTarget();
     const artifacts = [{ path: "out/a.sarif", upload: crypto.randomUUID() }];
     await expect(target.import(result, { artifacts })).rejects.toMatchObject({ data: { httpStatus: 404 } });
+    expect(await target.findings()).toEqual([]);
+  });
+
+  test("is not stored if its reports cannot be kept with it", async () => {
+    const target = newTarget();
+    const { sql, url, admin } = server();
+    const { token } = await admin.tokens.create.mutate({ role: "submitter", tenants: ["acme"] });
+    const upload = await createFileClient({ url, token }).uploadReport(() => Readable.from([Buffer.from("{}")]), {});
+    await sql`alter table werkbank.artifacts add constraint refuses check (path <> 'out/refused')`;
+    await expect(target.import(result, { artifacts: [{ path: "out/refused", upload }] })).rejects.toThrow();
     expect(await target.findings()).toEqual([]);
   });
 

@@ -91,3 +91,10 @@ test("a scan that read a file and found nothing is complete", () => {
     "lint",
   ]);
 });
+
+test("a scan that could parse none of its files has covered nothing", () => {
+  const invocations = [{ toolExecutionNotifications: [{ level: "error", ...at("a%20b.py") }] }];
+  const opening = (metrics) => read(sarif([], { invocations, properties: { metrics: { _totals: {}, ...metrics } } }));
+  expect(opening({ "./a b.py": {} }).incomplete).toEqual([expect.stringContaining("could parse no file")]);
+  expect(opening({ "./a b.py": {}, "./c.py": {} }).incomplete).toBeUndefined();
+});

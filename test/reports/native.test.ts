@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { resultSchema, WerkbankError } from "../../src/contract/index.js";
-import { parseReport, reportFormats } from "../../src/reports/index.js";
+import { parseReport, parseReports, reportFormats } from "../../src/reports/index.js";
 import {
   burp,
   burpIssue,
@@ -14,7 +14,7 @@ import {
   trivy,
   xmlSamples,
 } from "./native-samples.js";
-import { read } from "./samples.js";
+import { at, read, sarif } from "./samples.js";
 
 describe.each(Object.entries(xmlSamples))("a %s report", (format, clean) => {
   const marked = `\uFEFF${clean.replaceAll("\n", "\r\n")}`;
@@ -220,4 +220,14 @@ test.each([
   ["# Nmap 7.95 scan initiated", "-oX"],
 ])("%s is refused with what to do, declared or not", (content, advice) => {
   for (const format of [undefined, ...reportFormats]) expect(() => parseReport(content, { format })).toThrow(advice);
+});
+
+test("a result in code that one job has both in SARIF and in Trivy's JSON counts once", () => {
+  const failure = (ID, StartLine) => ({ ID, Severity: "HIGH", CauseMetadata: { StartLine } });
+  const Misconfigurations = [failure("whole", 0), failure("twice", 2), failure("twice", 2), failure("twice", 3)];
+  const json = { SchemaVersion: 2, Results: [{ Target: "Dockerfile", Misconfigurations }] };
+  const result = (ruleId, startLine) => ({ ruleId, level: "error", ...at("Dockerfile", { startLine }) });
+  const converted = sarif([result("whole", 1), result("twice", 2)], { tool: { driver: { name: "Trivy" } } });
+  const { findings } = parseReports([json, converted].map((report) => ({ content: JSON.stringify(report) })));
+  expect(findings).toEqual([...read(json).findings.slice(2), ...read(converted).findings]);
 });

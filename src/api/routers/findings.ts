@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { keepUploads } from "../../blobs/artifacts.js";
 import { listHistory } from "../../findings/history.js";
 import { importFindings } from "../../findings/import.js";
 import { countFindings, listFindings } from "../../findings/list.js";
@@ -14,10 +13,8 @@ export const findingsRouter = router({
   triage: guarded.input(inputOf("findings.triage")).mutation(({ ctx, input }) => triageFinding(ctx, input)),
   untriage: guarded.input(inputOf("findings.untriage")).mutation(({ ctx, input }) => untriageFinding(ctx, input)),
   triageMany: guarded.input(inputOf("findings.triageMany")).mutation(({ ctx, input }) => triageFindings(ctx, input)),
-  import: guarded.input(inputOf("findings.import")).mutation(async ({ ctx, input }) => {
+  import: guarded.input(inputOf("findings.import")).mutation(({ ctx, input }) => {
     const claimant = randomUUID();
-    const { id, tenant } = await untilTargetFree(ctx, () => importFindings(ctx, input, claimant));
-    await keepUploads(ctx, { tenant, job_id: id }, input.artifacts ?? []);
-    return { id };
+    return untilTargetFree(ctx, () => importFindings(ctx, input, claimant));
   }),
 });

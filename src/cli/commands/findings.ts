@@ -45,11 +45,13 @@ function isUnknownJob({ client, tenant }: Remote, id: string): Promise<boolean> 
   return isEmpty(client.jobs.list.query({ tenant, ids: [id], limit: 1 }));
 }
 
+function isUnknownTarget({ client, tenant }: Remote, target_id: string): Promise<boolean> {
+  return isEmpty(client.targets.list.query({ tenant, target_id }));
+}
+
 /** An empty list must not look like an all-clear when a name was mistyped. */
 async function noteUnknownNames(remote: Remote, { target, job }: Filters): Promise<void> {
-  const { client, tenant } = remote;
-  if (target && (await isEmpty(client.targets.list.query({ tenant, target_id: target }))))
-    say(`No scan of target ${target} is known.`);
+  if (target && (await isUnknownTarget(remote, target))) say(`No scan of target ${target} is known.`);
   if (job && (await isUnknownJob(remote, job))) say(`No job ${job} is known.`);
 }
 
@@ -80,13 +82,17 @@ async function list(remote: Remote, options: ListFlags): Promise<void> {
 
 async function exportAll(remote: Remote, options: ExportFlags): Promise<void> {
   const { client, tenant } = remote;
-  const { format, root, job } = options;
+  const { format, root, job, target } = options;
+  const isForHost = format === "code-scanning";
   // An empty file that is uploaded to a code host closes all of its alerts.
   if (job && (await isUnknownJob(remote, job))) throw new Failure(1, `no job ${job} is known`);
-  await noteUnknownNames(remote, { target: options.target });
-  // Code hosts show only so many results, so the worst go first.
-  const isForHost = format === "code-scanning";
+  // A preview has findings even if its target has never been scanned.
+  if (isForHost && !job && target && (await isUnknownTarget(remote, target))) {
+    throw new Failure(1, `no scan of target ${target} is known`);
+  }
+  await noteUnknownNames(remote, { target });
   const filter = filterOf(tenant, options, options.status ?? (isForHost ? ["open"] : undefined));
+  // Code hosts show only so many results, so the worst go first.
   const order = isForHost ? "severity" : undefined;
   const items = allPages((page) => client.findings.list.query({ ...filter, order, ...page }));
   return writeAll(exportFindings(format, items, { root }));

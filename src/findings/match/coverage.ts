@@ -17,15 +17,16 @@ export type Verdict = "covered" | "not scanned" | { reason: string };
 function inSparedFile(parts: readonly Part[], stored: readonly Stored[], reported: readonly Described[]): Test {
   const spared = new Set(parts.flatMap((part) => part.spared_files ?? []).map((path) => path.replace(/(?<=.)\/$/, "")));
   if (spared.size === 0) return () => false;
-  // An absolute path that no finding has may be a known file in another checkout folder, so then its name has to do.
+  // If the checkout folder may have changed, an unknown path could be that of a known file or folder, so its name has to do.
   const known = new Set(stored.map((row) => row.file_path));
   const sameFolder = reported.some(({ file_path }) => file_path && isAbsolute(file_path) && known.has(file_path));
-  const names = new Set(
-    [...spared].filter((path) => !sameFolder && isAbsolute(path) && !known.has(path)).map(baseName),
-  );
+  const unknown = sameFolder ? [] : [...spared].filter((path) => !known.has(path));
+  const [allNames, absoluteNames] = [new Set(unknown.map(baseName)), new Set(unknown.filter(isAbsolute).map(baseName))];
   return ({ file_path: path }) => {
     if (!path) return false;
-    if (spared.has(path) || spared.has(".") || names.has(baseName(path))) return true;
+    // Two relative paths start from the same place, wherever the checkout is.
+    const names = isAbsolute(path) ? allNames : absoluteNames;
+    if (spared.has(path) || spared.has(".") || path.split("/").some((name) => names.has(name))) return true;
     return foldersOf(path).some((folder) => spared.has(folder.slice(0, -1) || "/"));
   };
 }
@@ -105,6 +106,7 @@ export function coverageOf(
   const limits = new Map<string, [Test, string][]>();
   for (const [family, parts] of partial) {
     const endpoints = new Set(parts.flatMap((part) => part.spared_endpoints ?? []));
+    const isSbomOnly = parts.some((part) => part.sbom_only);
     limits.set(family, [
       [
         inSparedFile(parts, storedBy.get(family) ?? [], reportedBy.get(family) ?? []),
@@ -112,7 +114,9 @@ export function coverageOf(
       ],
       [wasNotReached(parts), "on hosts or ports that it did not reach"],
       [({ endpoint }) => endpoints.has(endpoint ?? ""), "from checks that it did not repeat"],
-      [parts.some((part) => part.sbom_only) ? isInstalled : () => false, "in packages that its SBOM still lists"],
+      // A scanner that was given the wrong folder writes an empty SBOM, which does not show that any package has left.
+      [() => isSbomOnly && !scan.sbom?.length, "of packages, because its SBOM is empty"],
+      [(row) => isSbomOnly && isInstalled(row), "in packages that its SBOM still lists"],
     ]);
   }
   return (row) => {

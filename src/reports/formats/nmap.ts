@@ -80,12 +80,20 @@ function* vulnersFindings(script: XmlElement, endpoint: string): Generator<DastF
   }
 }
 
+/** Whether the command line names the script or its category `vuln`. Many other scripts have that word in their names. */
+function asksForVulners(args: string): boolean {
+  const scripts = [...args.matchAll(/-script[= ](\S+)/g)].flatMap(([, list = ""]) => list.split(","));
+  return scripts.some((script) => script === "vuln" || /(?:^|[\\/])(?:nmap-)?vulners(?:\.nse|\/)?$/.test(script));
+}
+
 function read(elements: Iterable<XmlElement>, { collector }: Reading): void {
-  const [hosts, ports, open] = [new Set<string>(), new Set<string>(), new Set<string>()];
+  const [hosts, ports] = [new Set<string>(), new Set<string>()];
+  // The open ports for which `vulners` lists nothing, each with whether Nmap found the version of its service.
+  const silent = new Map<string, boolean>();
   let [ranVulners, scannedPorts] = [false, false];
   for (const element of elements) {
     const { args, services, protocol = "tcp", exit, errormsg } = element.attributes;
-    if (element.name === "nmaprun") ranVulners = /script[= ]\S*vuln/.test(args ?? "");
+    if (element.name === "nmaprun") ranVulners = asksForVulners(args ?? "");
     if (element.name === "scaninfo")
       for (const range of textsOf(services?.split(","))) ports.add(shortText(`${range}/${protocol}`));
     if (element.name === "finished" && exit === "error")
@@ -104,7 +112,7 @@ function read(elements: Iterable<XmlElement>, { collector }: Reading): void {
       );
       const scripts = childrenOf(port, "script").filter(({ attributes }) => attributes.id === "vulners");
       ranVulners ||= scripts.length > 0;
-      open.add(endpoint);
+      if (scripts.length === 0) silent.set(endpoint, Boolean(childOf(port, "service")?.attributes.version));
       for (const finding of [
         portFinding(port, endpoint, address),
         ...scripts.flatMap((script) => [...vulnersFindings(script, endpoint)]),
@@ -116,11 +124,12 @@ function read(elements: Iterable<XmlElement>, { collector }: Reading): void {
   }
   if (hosts.size === 0) return collector.failed(scanner, "it reached no host");
   if (ports.size === 0 && !scannedPorts) return collector.failed(scanner, "it scanned no ports");
+  // The script looks up a service by its version. Without either, its silence does not show that anything is fixed.
+  const unchecked = [...silent].flatMap(([endpoint, hasVersion]) => (ranVulners && hasVersion ? [] : endpoint));
   collector.ran(scanner, {
     hosts: [...hosts],
     ...(ports.size > 0 && { ports: [...ports] }),
-    // A scan without the script says nothing about the vulnerabilities of a port that is still open.
-    ...(!ranVulners && { spared_endpoints: [...open] }),
+    ...(unchecked.length > 0 && { spared_endpoints: unchecked }),
   });
 }
 

@@ -1,4 +1,4 @@
-import type { Collector } from "../report.js";
+import type { Reading } from "../format.js";
 import { type Fields, fieldsOf, isFalse, isFields, listOf, longText, quote, textOf, wordOf } from "../values.js";
 import type { FindPlace } from "./locations.js";
 
@@ -15,13 +15,15 @@ function errorsOf(run: Fields, invocations: readonly Fields[]): Fields[] {
     .filter(({ level, descriptor }) => wordOf(level ?? levels.get(fieldsOf(descriptor).id)) === "error");
 }
 
-/** Bandit lists each file that it has read in its metrics, beside the totals. */
-function listsNoFile(run: Fields): boolean {
-  return Object.keys(fieldsOf(fieldsOf(run.properties).metrics)).join() === "_totals";
+/** The files that a run opened, if it lists them. Bandit does so in its metrics, beside the totals. */
+function openedFiles(run: Fields): string[] | undefined {
+  const metrics = fieldsOf(fieldsOf(run.properties).metrics);
+  return "_totals" in metrics ? Object.keys(metrics).filter((key) => key !== "_totals") : undefined;
 }
 
 /** Tells the collector how much of its target a run covered. */
-export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace, collector: Collector): void {
+export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace, reading: Reading): void {
+  const { collector } = reading;
   const invocations = listOf(run.invocations).map(fieldsOf);
   collector.ranIfReadable(scanner, listOf(run.results).every(isFields));
   if (run.results == null) collector.failed(scanner, "its run has no list of results");
@@ -29,7 +31,6 @@ export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace,
     collector.failed(scanner, "its report says that the scan failed");
   }
   const isEmpty = listOf(run.results).length === 0;
-  if (isEmpty && listsNoFile(run)) collector.failed(scanner, "its report says that it read no file");
   const spared = new Set<string>();
   for (const { locations, message } of errorsOf(run, invocations)) {
     const text = textOf(fieldsOf(message).text);
@@ -46,6 +47,9 @@ export function noteCoverage(run: Fields, scanner: string, findPlace: FindPlace,
       spared.add(longText(path));
       collector.warn(`${scanner} closes no findings in ${path}, because it reports ${error}`);
     }
+  }
+  if (isEmpty && openedFiles(run)?.every((file) => spared.has(reading.paths.shown(file)))) {
+    collector.failed(scanner, `its report says that it ${spared.size > 0 ? "could parse" : "read"} no file`);
   }
   if (spared.size > 0) collector.ran(scanner, { spared_files: [...spared] });
 }

@@ -64,7 +64,7 @@ function read({ document }: JsonFile, reading: Reading): void {
       reading,
     };
     collector.ranIfReadable(run.scanner, allReadable);
-    noteCoverage(fields, run.scanner, run.findPlace, collector);
+    noteCoverage(fields, run.scanner, run.findPlace, reading);
     for (const result of results) {
       if (!isFields(result) || !isProblem(result)) continue;
       (isSuppressed(result) ? suppressed : collector.findings).push(readResult(result, run));

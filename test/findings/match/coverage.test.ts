@@ -9,7 +9,7 @@ import {
   nmapPort,
   vulners,
 } from "../../reports/native-samples.js";
-import { at, sarif } from "../../reports/samples.js";
+import { at, cycloneDx, sarif } from "../../reports/samples.js";
 import { Ledger, resultOf, withoutEvidence } from "./ledger.js";
 
 describe("a SARIF notification", () => {
@@ -36,6 +36,25 @@ describe("a SARIF notification", () => {
       .scan([noting({ level: "error", ...at("/ci/2/a.py") }), sarif([])]);
     expect(stillOpen(ledger)).toEqual(["/ci/1/a.py"]);
   });
+
+  test.each([
+    ["/ci/1/", "/ci/2/lib", ["/ci/1/lib/b.py"]],
+    ["/ci/1/", "lib/b.py", ["/ci/1/lib/b.py"]],
+    ["/ci/1/", "lib", ["/ci/1/lib/b.py"]],
+    ["", "/ci/2/lib", ["lib/b.py"]],
+    ["", "other/b.py", []],
+  ])("after a scan in %j, an error in %j spares %j", (root, path, spared) => {
+    expect(stillOpen(new Ledger().scan(first(root)).scan(noting({ level: "error", ...at(path) })))).toEqual(spared);
+  });
+});
+
+test("an SBOM that lists no package closes nothing, unless it is declared a vulnerability scan", () => {
+  const components = [{ "bom-ref": "a", name: "a", version: "1", purl: "pkg:npm/a@1" }];
+  const vulnerabilities = [{ id: "CVE-2031-1001", affects: [{ ref: "a" }] }];
+  const empty = cycloneDx({ components: [], vulnerabilities: [] });
+  const ledger = new Ledger().scan(cycloneDx({ components, vulnerabilities })).scan(empty);
+  expect([ledger.show(), ledger.warnings.at(-1)]).toEqual([["open"], expect.stringContaining("its SBOM is empty")]);
+  expect(ledger.scan(empty, { vulnerabilityScan: true }).show()).toEqual(["fixed"]);
 });
 
 describe("Nmap", () => {
@@ -67,10 +86,21 @@ describe("Nmap", () => {
     expect(fixedBy(reports)).toEqual(["192.0.2.1:80/tcp open-port", "192.0.2.2:22/tcp open-port"]);
   });
 
-  test("closes a vulnerability of an open port only if it ran the script", () => {
+  test.each([
+    ["", false],
+    ["--script vulners", true],
+    ["--script=banner,vuln", true],
+    ["--script=nmap-vulners/vulners.nse", true],
+    ["--script smb-vuln-ms17-010", false],
+    ["--script http-vulners-regex", false],
+  ])("with %j, closes a vulnerability of an open port: %j", (option, closes) => {
     const hosts = [nmapHost("192.0.2.1", nmapPort(22) + nmapPort(80))];
-    expect(fixedBy(nmap(hosts))).toEqual([]);
-    expect(fixedBy(nmap(hosts, { args: "nmap -sV --script vulners" }))).toEqual(["192.0.2.1:22/tcp CVE-2031-1001"]);
+    expect(fixedBy(nmap(hosts, { args: `nmap -sV ${option}` }))).toEqual(closes ? ["192.0.2.1:22/tcp CVE-2031-1001"] : []);
+  });
+
+  test("closes no vulnerability of a service whose version it did not find", () => {
+    const hosts = [nmapHost("192.0.2.1", nmapPort(22).replace(' version="1.0"', "") + nmapPort(80, vulners))];
+    expect(fixedBy(nmap(hosts, { args: "nmap -sV --script vulners" }))).toEqual([]);
   });
 });
 
