@@ -50,7 +50,11 @@ async function commandMb(args: string[], env: Record<string, string> = {}): Prom
 }
 
 /** Each file gets a new server, since a process keeps its peak. Only Linux tells that of another process. */
-async function importMb(file: string, databaseUrl: string, tenant: string): Promise<Record<"import" | "server", number>> {
+async function importMb(
+  file: string,
+  databaseUrl: string,
+  tenant: string,
+): Promise<Record<"import" | "server", number>> {
   const server = spawnCli(["serve"], {
     env: { DATABASE_URL: databaseUrl, WERKBANK_PORT: "0", WERKBANK_ADMIN_TOKEN: token },
   });

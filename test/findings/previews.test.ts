@@ -119,6 +119,13 @@ describe("an import", () => {
     expect(await target.statuses()).toEqual({ a: "false_positive" });
   });
 
+  test("of a long list, which the client sends in pieces, arrives whole", async () => {
+    const target = newTarget();
+    const findings = Array.from({ length: 201 }, (_, index) => finding(`→${index}`));
+    await target.import({ findings, error: undefined, scanned: ["lint"] }, { scope: undefined });
+    expect(namesOf(await target.findings())).toEqual(namesOf(findings));
+  });
+
   test("that names an unknown upload stores nothing", async () => {
     const target = newTarget();
     const artifacts = [{ path: "out/a.sarif", upload: crypto.randomUUID() }];

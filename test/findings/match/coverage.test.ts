@@ -95,7 +95,9 @@ describe("Nmap", () => {
     ["--script http-vulners-regex", false],
   ])("with %j, closes a vulnerability of an open port: %j", (option, closes) => {
     const hosts = [nmapHost("192.0.2.1", nmapPort(22) + nmapPort(80))];
-    expect(fixedBy(nmap(hosts, { args: `nmap -sV ${option}` }))).toEqual(closes ? ["192.0.2.1:22/tcp CVE-2031-1001"] : []);
+    expect(fixedBy(nmap(hosts, { args: `nmap -sV ${option}` }))).toEqual(
+      closes ? ["192.0.2.1:22/tcp CVE-2031-1001"] : [],
+    );
   });
 
   test("closes no vulnerability of a service whose version it did not find", () => {
