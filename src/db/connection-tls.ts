@@ -1,10 +1,9 @@
-import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync } from "node:fs";
-import net from "node:net";
 import { homedir } from "node:os";
 import { join } from "node:path";
-import tls from "node:tls";
+import type tls from "node:tls";
 import { WerkbankError } from "../contract/errors.js";
+import { connectPlain, preferTls } from "./connection-socket.js";
 import type { ClientOptions } from "./connection-url.js";
 
 /** psql also reads most of these from the environment: `sslrootcert` from PGSSLROOTCERT, and so on. */
@@ -27,11 +26,17 @@ export const tlsParameters = [
 const modes = ["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] as const;
 type Mode = (typeof modes)[number];
 
-/** The driver's own `ssl=true` and `ssl=false`. */
-const otherModeNames: Record<string, Mode> = { true: "verify-full", false: "disable" };
+/**
+ * What URLs for other clients say, with the meaning that the driver gives it. Despite its name, `no-verify` checks the
+ * certificate there, and a URL that has been safe must not stop checking.
+ */
+const otherModeNames = new Map<string, Mode>([
+  ["true", "verify-full"],
+  ["1", "verify-ca"],
+  ["no-verify", "verify-ca"],
+  ["false", "disable"],
+]);
 const versions = ["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"] as const;
-
-const sslRequest = Buffer.from([0, 0, 0, 8, 4, 210, 22, 47]);
 
 type UrlParameters = Map<string, string>;
 type DriverSocket = Awaited<ReturnType<NonNullable<ClientOptions["socket"]>>>;
@@ -49,15 +54,16 @@ function modeOf(parameters: UrlParameters): Mode {
     process.env.PGSSLMODE ||
     process.env.PGSSL ||
     (namesFiles || setting(parameters, "requiressl") === "1" ? "require" : "prefer");
-  const mode = modes.find((known) => known === (otherModeNames[given] ?? given));
+  const mode = otherModeNames.get(given) ?? modes.find((known) => known === given);
   if (mode) return mode;
-  const advice =
-    given === "no-verify" ? "For TLS that checks no certificate, write sslmode=require" : "Use one of those";
-  throw new WerkbankError("invalid", `the database's sslmode is none of ${modes.join(", ")}. ${advice}`);
+  throw new WerkbankError("invalid", `the database's sslmode must be one of ${modes.join(", ")}`);
+}
+
+function isTlsOptional(mode: Mode): boolean {
+  return mode === "allow" || mode === "prefer";
 }
 
 function tlsOptionsOf(parameters: UrlParameters, mode: Mode): tls.ConnectionOptions {
-  const isOptional = mode === "allow" || mode === "prefer";
   const read = (name: string, usualFile?: string): Buffer | undefined => {
     const usual = usualFile && join(homedir(), ".postgresql", usualFile);
     const file = setting(parameters, name) ?? (usual && existsSync(usual) ? usual : undefined);
@@ -70,8 +76,8 @@ function tlsOptionsOf(parameters: UrlParameters, mode: Mode): tls.ConnectionOpti
     return known;
   };
 
-  // An authority that merely lies in the home folder must not refuse a server that psql would reach without TLS.
-  const ca = read("sslrootcert", isOptional ? undefined : "root.crt");
+  // Where TLS is optional a failed check means no TLS at all, so an authority that merely lies in the home folder is left out.
+  const ca = read("sslrootcert", isTlsOptional(mode) ? undefined : "root.crt");
   const crlFolder = setting(parameters, "sslcrldir");
   const inCrlFolder = crlFolder ? readdirSync(crlFolder).filter((file) => /\.r\d+$/.test(file)) : [];
   const crl = [read("sslcrl", "root.crl") ?? [], inCrlFolder.map((file) => readFileSync(join(crlFolder ?? "", file)))];
@@ -92,49 +98,18 @@ function tlsOptionsOf(parameters: UrlParameters, mode: Mode): tls.ConnectionOpti
   return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
 }
 
-/** Connects, and with `optionalTls` asks for TLS and goes on without it if Postgres has none. */
-async function openSocket(
-  target: { host: string; address?: string; port: number; timeoutSecs: number },
-  optionalTls?: tls.ConnectionOptions,
-): Promise<net.Socket> {
-  const { host, address = host, port, timeoutSecs } = target;
-  const socket = net.connect({ host: address, port, noDelay: true });
-  const signal = timeoutSecs ? AbortSignal.timeout(timeoutSecs * 1000) : undefined;
-  try {
-    await once(socket, "connect", { signal });
-    if (!optionalTls) return socket;
-    socket.write(sslRequest);
-    const heard: unknown[] = await Promise.race([once(socket, "data", { signal }), once(socket, "end")]);
-    const [answer] = heard;
-    if (!Buffer.isBuffer(answer))
-      throw Object.assign(new Error("the server closed the connection"), { code: "CONNECTION_CLOSED" });
-    if (answer.toString() !== "S") return socket;
-    const secure = tls.connect({ socket, host, servername: net.isIP(host) ? undefined : host, ...optionalTls });
-    await once(secure, "secureConnect", { signal });
-    return secure;
-  } catch (error) {
-    socket.destroy();
-    throw signal?.aborted ? Object.assign(new Error("the connection timed out"), { code: "CONNECT_TIMEOUT" }) : error;
-  }
-}
-
 /** The driver's options for reaching Postgres as psql would: with TLS where it is offered, unless told otherwise. */
 export function transportOptions(parameters: UrlParameters, isUnixSocket: boolean): ClientOptions {
   const mode = modeOf(parameters);
   // Postgres has no TLS on a Unix socket.
   if (isUnixSocket) return { ssl: false };
   const options = mode === "disable" ? undefined : tlsOptionsOf(parameters, mode);
-  const isOptional = mode === "allow" || mode === "prefer";
-  // The driver's own `prefer` takes no certificates or other options.
-  const optionalTls =
-    isOptional && Object.keys(options ?? {}).some((name) => name !== "rejectUnauthorized") ? options : undefined;
   const address = setting(parameters, "hostaddr");
-  const ssl = !options || optionalTls ? false : isOptional ? "prefer" : options;
-  if (!address && !optionalTls) return { ssl };
-  return {
-    ssl,
+  const through =
+    (open: typeof connectPlain): ClientOptions["socket"] =>
     // The driver's type for a socket wants `end(undefined)`, which Node allows but does not declare.
-    socket: async ({ connect_timeout }, host, port) =>
-      (await openSocket({ host, address, port, timeoutSecs: connect_timeout }, optionalTls)) as DriverSocket,
-  };
+    async ({ connect_timeout }, host, port) =>
+      (await open({ host, address, port, timeoutSecs: connect_timeout })) as DriverSocket;
+  if (options && isTlsOptional(mode)) return { ssl: false, socket: through(preferTls(options)) };
+  return { ssl: options ?? false, socket: address ? through(connectPlain) : undefined };
 }

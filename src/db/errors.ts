@@ -13,7 +13,11 @@ const outageState = /^(08...|53...|57...|58...|28...|3D000|25006)$/;
 const outageCode = /^(E(?!RR_)[A-Z_]+$|CONNECT|QUERY_|QUEUE_|CANCEL_|SASL_|AUTH|CHANNEL_BINDING_|PROTOCOL_)/;
 
 /** Node passes on OpenSSL's names for a failed handshake. */
-const tlsCode = /TLS|SSL|CERT|CRL|^UNABLE_TO_|^INVALID_(CA|PURPOSE)$/;
+export const tlsCode = /TLS|SSL|CERT|CRL|^UNABLE_TO_|^INVALID_(CA|PURPOSE)$/;
+
+export const tlsAdvice =
+  "Check sslmode in the database URL, and name a private authority's certificate in sslrootcert or PGSSLROOTCERT. " +
+  "For TLS that checks no certificate, write sslmode=require.";
 
 /** Refusals of a session that are the URL's fault, and that share their SQLSTATEs with others. */
 const sessionAdvice: [RegExp, string][] = [

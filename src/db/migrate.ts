@@ -1,7 +1,7 @@
 import type postgres from "postgres";
 import { WerkbankError } from "../contract/errors.js";
 import { openClient } from "./connection.js";
-import { describeFault, toNamedError } from "./errors.js";
+import { describeFault, tlsAdvice, tlsCode, toNamedError } from "./errors.js";
 import { type Migration, readMigrations } from "./migration-files.js";
 import { readServerFacts, unmetRequirement } from "./requirements.js";
 import { alteredProblem, breakingProblem, readSchemaState, refuse } from "./schema-state.js";
@@ -39,7 +39,8 @@ function explain(error: unknown, step: string | undefined): WerkbankError {
   if (error instanceof WerkbankError) return error;
   const { code, message } = describeFault(error);
   const what = step ? `migration ${step} failed` : "cannot migrate the database";
-  const text = `${what}: ${message || code}. ${adviceFor[code] ?? ""}`.trimEnd();
+  const advice = tlsCode.test(code) ? tlsAdvice : (adviceFor[code] ?? "");
+  const text = `${what}: ${message || code}. ${advice}`.trimEnd();
   return new WerkbankError(toNamedError(error).code, text, { cause: error });
 }
 

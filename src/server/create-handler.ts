@@ -8,7 +8,7 @@ import type { OidcOptions } from "../auth/oidc-options.js";
 import type { BlobOptions } from "../blobs/store.js";
 import { WerkbankError } from "../contract/errors.js";
 import { defaultPoolSize, type Gate, openDatabase } from "../db/connection.js";
-import { describeFault, toNamedError } from "../db/errors.js";
+import { describeFault, tlsAdvice, tlsCode, toNamedError } from "../db/errors.js";
 import { assertReadCommitted } from "../db/requirements.js";
 import { assertSchemaCurrent } from "../db/schema-state.js";
 import type { QueueOptions } from "../queue/create-queue.js";
@@ -115,9 +115,9 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
   } catch (error) {
     await stopAll();
     if (error instanceof WerkbankError) throw error;
-    throw new WerkbankError(toNamedError(error).code, `cannot start: ${describeFault(error).message}`, {
-      cause: error,
-    });
+    const { code, message } = describeFault(error);
+    const advice = tlsCode.test(code) ? `. ${tlsAdvice}` : "";
+    throw new WerkbankError(toNamedError(error).code, `cannot start: ${message}${advice}`, { cause: error });
   }
 }
 

@@ -2,11 +2,12 @@ import { execFileSync } from "node:child_process";
 import { chmodSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { openClient } from "../../src/db/connection.js";
 import { describeFault } from "../../src/db/errors.js";
 import { type Cluster, startCluster } from "../../src/dev/cluster.js";
 import { runDoctor } from "../../src/server/doctor.js";
+import { createHandler, migrate } from "../../src/server/index.js";
 import { pgTool } from "../support/pg-tools.js";
 
 const folder = mkdtempSync(join(tmpdir(), "werkbank-tls-"));
@@ -108,6 +109,10 @@ test.each([
   ["user=holder&sslmode=require&sslcert=@/holder.crt&sslkey=@/holder.key", {}, "tls"],
   ["user=holder", { PGSSLCERT: "@/holder.crt", PGSSLKEY: "@/holder.key" }, "tls"],
   ["user=holder", {}, "refused"],
+  ["user=plain", {}, "plain"],
+  ["user=plain&sslmode=require", {}, "refused"],
+  ["user=plain", { PGSSLROOTCERT: "@/other.crt" }, "plain"],
+  ["user=unlisted", {}, "refused"],
   ["channel_binding=require&ssl_min_protocol_version=TLSv1.3&sslsni=0&sslcompression=0", {}, "tls"],
   ["ssl_min_protocol_version=TLSv1&ssl_max_protocol_version=TLSv1.1", {}, "refused"],
   ["keepalives=1&keepalives_idle=30&keepalives_interval=5&keepalives_count=3&tcp_user_timeout=9000", {}, "tls"],
@@ -118,6 +123,28 @@ test.each([
   for (const [name, value] of Object.entries({ HOME: "@/nowhere", ...env })) vi.stubEnv(name, withFiles(value));
   const inPsql = await pgTool("psql", ["-XwAtc", question, urlOf(query)]).catch(() => "refused");
   expect([inPsql.trim(), (await connect(urlOf(query))).split(":")[0]]).toEqual([expected, expected]);
+});
+
+test("a whole pool, and its listener, reach a host that is admitted only without TLS", async () => {
+  const sql = openClient(urlOf("", "plain@localhost"), { max: 4, max_pipeline: 1 });
+  onTestFinished(() => sql.end());
+  const answers = await Promise.all([1, 2, 3, 4].map(() => sql.unsafe(question).values()));
+  expect(answers.flat(2)).toEqual(["plain", "plain", "plain", "plain"]);
+  const heard = vi.fn();
+  await sql.listen("channel", heard);
+  await sql.notify("channel", "hello");
+  await vi.waitFor(() => expect(heard).toHaveBeenCalledWith("hello"), 10_000);
+});
+
+test.each(["sslmode=no-verify", "ssl=1"])("?%s checks the certificate, as it does in version 0.1", async (query) => {
+  expect(await connect(urlOf(`${query}&sslrootcert=@/localhost.crt`))).toBe("tls");
+  expect(await connect(urlOf(`${query}&sslrootcert=@/other.crt`))).toMatch(/^refused/);
+});
+
+test("migrating and serving say what to change when the certificate is not trusted", async () => {
+  const options = { databaseUrl: urlOf("sslmode=no-verify") };
+  await expect(migrate(options)).rejects.toThrow("write sslmode=require");
+  await expect(createHandler(options)).rejects.toThrow("write sslmode=require");
 });
 
 test("a password file and a service are read, and the URL overrides the service", async () => {
@@ -146,7 +173,8 @@ test("keepalives set the driver's own", () => {
 
 test.each([
   ["sslmode=disable", "set sslmode=require"],
-  ["user=plain", "set sslmode=disable"],
+  ["user=plain&sslmode=require", "set sslmode=disable"],
+  ["sslmode=required", "must be one of disable"],
   ["sslmode=no-verify", "write sslmode=require"],
   ["sslmode=verify-full", "sslrootcert"],
   ["schema=public", "always uses the schema werkbank"],

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type postgres from "postgres";
-import { describeFault } from "../../db/errors.js";
+import { describeFault, tlsAdvice, tlsCode } from "../../db/errors.js";
 import { isolationAdvice } from "../../db/requirements.js";
 import type { QueueOptions } from "../../queue/create-queue.js";
 import { listenUrlOf } from "../../queue/listener.js";
@@ -16,10 +16,7 @@ const adviceByCode: [RegExp, string][] = [
   [/^3D000$/, "Create the database, or correct its name in DATABASE_URL."],
   [/^53300$/, "Lower WERKBANK_DB_POOL, raise max_connections, or put PgBouncer in between."],
   [/^57P03$/, "Postgres is starting or recovering. Try again when it is ready."],
-  [
-    /CERT|TLS|SSL/,
-    "Check sslmode in DATABASE_URL, and name a private authority's certificate in sslrootcert or PGSSLROOTCERT.",
-  ],
+  [tlsCode, tlsAdvice],
 ];
 
 export async function checkConnection(sql: postgres.Sql): Promise<Verdict> {
