@@ -4,6 +4,8 @@ import { type Call, nowParam, selectJson } from "../db/call.js";
 
 const batchSize = 1000;
 
+export const maxEventRetentionDays = 36_500;
+
 /** Puts committed events into the feed and queues them for their webhooks, in at most so many batches. */
 export async function publishEvents(call: Call, batches: number): Promise<void> {
   for (let batch = 0; batch < batches; batch++) {
@@ -12,14 +14,16 @@ export async function publishEvents(call: Call, batches: number): Promise<void> 
   }
 }
 
-/** Removes one batch of the events that are past their retention. Safe on every server at once. */
-export async function removeOldEvents(call: Call, retentionDays: number = 365): Promise<{ removed: number }> {
-  if (!Number.isInteger(retentionDays) || retentionDays < 1) {
-    throw new WerkbankError(
-      "invalid",
-      "eventRetentionDays: must be a whole number of at least 1, so no event is removed",
-    );
+/**
+ * The upkeep task that removes one batch of the events that are past their retention. Safe on every server at once.
+ * A wrong number throws here, so that a server refuses to start with it.
+ */
+export function eventRetentionTask(days = 365): (call: Call) => Promise<{ removed: number }> {
+  if (!Number.isInteger(days) || days < 1 || days > maxEventRetentionDays) {
+    throw new WerkbankError("invalid", `eventRetentionDays: must be a whole number from 1 to ${maxEventRetentionDays}`);
   }
-  const remove = sql`werkbank.remove_old_events(${retentionDays}::integer, ${5 * batchSize}::integer, ${nowParam(call)})`;
-  return { removed: await selectJson<number>(call, sql`to_json(${remove})`) };
+  return async (call) => {
+    const remove = sql`werkbank.remove_old_events(${days}::integer, ${5 * batchSize}::integer, ${nowParam(call)})`;
+    return { removed: await selectJson<number>(call, sql`to_json(${remove})`) };
+  };
 }

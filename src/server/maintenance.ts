@@ -4,7 +4,7 @@ import { removeUnusedBlobs } from "../blobs/retention.js";
 import type { BlobOptions } from "../blobs/store.js";
 import { pause } from "../contract/backoff.js";
 import { describeFault } from "../db/errors.js";
-import { removeOldEvents } from "../events/feed.js";
+import { eventRetentionTask } from "../events/feed.js";
 import { expireTriages } from "../findings/triage.js";
 import type { QueueCall } from "../queue/context.js";
 import { takeTurns } from "../queue/pool-shares.js";
@@ -30,7 +30,7 @@ export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number
     blobs: (call) => removeUnusedBlobs({ ...call, blobs }),
     triages: expireTriages,
     webhooks: (call) => webhooks.deliver(call),
-    events: (call) => removeOldEvents(call, eventRetentionDays),
+    events: eventRetentionTask(eventRetentionDays),
     deleted_tenants: purgeDeletedTenants,
     retention: retentionTask(),
   };

@@ -14,7 +14,7 @@ export interface Requests {
   handle: (request: IncomingMessage, response: ServerResponse) => void;
   /** From now on each answer closes its connection. */
   stopKeepingAlive(): void;
-  /** Resolves once no request is under way, or their time is up. Later ones get a 503. */
+  /** Answers all further requests with 503, and resolves once those under way are answered or their time is up. */
   finish(): Promise<void>;
 }
 
@@ -43,7 +43,7 @@ export function serveRequests(route: Route, basePath: string, { logger, faults }
   /** One signal for each connection, which costs less than one for each request. */
   const signals = new WeakMap<Socket, AbortSignal>();
   let keepsAlive = true;
-  let isFinished = false;
+  let isStopping = false;
   let underWay = 0;
   let onIdle: (() => void) | undefined;
 
@@ -62,7 +62,7 @@ export function serveRequests(route: Route, basePath: string, { logger, faults }
   }
 
   async function answer(incoming: Incoming, isOurs: boolean): Promise<Reply> {
-    if (isFinished) throw new WerkbankError("unavailable", "the server is stopping; try again");
+    if (isStopping) throw new WerkbankError("unavailable", "the server is stopping; try again");
     if (!isOurs) throw new WerkbankError("not_found", `no such route; Werkbank's are under ${basePath}/`);
     if (incoming.path !== "" && incoming.path !== "/") return route(incoming);
     // The dashboard's links are relative, so its address must end in a slash.
@@ -98,10 +98,14 @@ export function serveRequests(route: Route, basePath: string, { logger, faults }
     },
     stopKeepingAlive: () => void (keepsAlive = false),
     async finish() {
+      isStopping = true;
+      if (underWay === 0) return;
       let lastCall: NodeJS.Timeout | undefined;
-      if (underWay > 0) await new Promise<void>((resolve) => (lastCall = setTimeout((onIdle = resolve), shutdownMs)));
+      await new Promise<void>((resolve) => {
+        onIdle = resolve;
+        lastCall = setTimeout(resolve, shutdownMs);
+      });
       clearTimeout(lastCall);
-      isFinished = true;
     },
   };
 }

@@ -6,6 +6,7 @@ import { WerkbankError } from "../contract/errors.js";
 import { httpUrl } from "../contract/fields.js";
 import { hostRuleSchema } from "../contract/hosts.js";
 import { parse } from "../contract/parse.js";
+import { maxEventRetentionDays } from "../events/feed.js";
 import type { QueueOptions } from "../queue/create-queue.js";
 import type { ServerOptions } from "./create-server.js";
 import { readOidcConfig } from "./oidc-config.js";
@@ -33,7 +34,7 @@ const serverSettings = z
       .string()
       .transform((text) => text.split(/[\s,]+/).filter(Boolean))
       .pipe(z.array(hostRuleSchema)),
-    WERKBANK_EVENT_RETENTION_DAYS: wholeNumber(1, 36_500),
+    WERKBANK_EVENT_RETENTION_DAYS: wholeNumber(1, maxEventRetentionDays),
     WERKBANK_OIDC_ISSUER: httpUrl,
     WERKBANK_OIDC_AUDIENCE: z.string(),
     WERKBANK_OIDC_JWKS_URL: httpUrl,

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { createServer as createHttpServer, type RequestListener } from "node:http";
+import { createServer as createHttpServer, request as httpRequest, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import express from "express";
 import Fastify from "fastify";
@@ -85,6 +85,29 @@ test("closing ends long polls, and later requests get a 503", async () => {
   await handler.close();
   expect([(await waiting).status, (await watching).job.id]).toEqual([204, id]);
   expect(await api.call("jobs.list")).toMatchObject({ status: 503, message: "the server is stopping; try again" });
+});
+
+test("while it closes, a handler finishes the request under way and starts no other", async () => {
+  const handler = await open();
+  let arrived = 0;
+  const url = await listen((request, response) => (arrived++, handler.handle(request, response)));
+  const headers = { authorization: `Bearer ${token}` };
+  const slow = httpRequest(`${url}/trpc/jobs.enqueue`, { method: "POST", headers });
+  slow.flushHeaders();
+  await expect.poll(() => arrived, deadline).toBe(1);
+  const closed = handler.close();
+  const later = await apiOf(url, token).call("jobs.list");
+  const [reply] = await once(slow.end(JSON.stringify(job)), "response");
+  await closed;
+  expect([reply.statusCode, later.status]).toEqual([200, 503]);
+});
+
+test.each([0, 1.5, "30"])("an event retention of %j is refused at the start", async (eventRetentionDays) => {
+  const { url: databaseUrl } = await databaseForTest();
+  await expect(createHandler({ ...settings, databaseUrl, eventRetentionDays })).rejects.toMatchObject({
+    code: "invalid",
+    message: expect.stringContaining("eventRetentionDays: must be a whole number"),
+  });
 });
 
 test("a body parser in front is named as the cause", async () => {
