@@ -70,3 +70,18 @@ export const access: Record<string, [roles: string, input: (tenant?: string) => 
   "webhooks.test": ["admin", () => ({ id: "absent" }), 404],
   "webhooks.delete": ["admin", () => ({ id: "absent" })],
 };
+
+/** The routes for files, by their names in the contract. A runner's call names its lease, and another its tenant. */
+export const fileAccess = [
+  { route: "upload", method: "PUT", roles: submitters, byLease: false, query: {} },
+  { route: "upload", method: "PUT", roles: "admin runner", byLease: true, query: {} },
+  { route: "input", method: "GET", roles: "admin runner", byLease: true, query: { name: "source" } },
+  // As for `jobs.cancel`.
+  {
+    route: "artifact",
+    method: "GET",
+    roles: "admin operator",
+    byLease: false,
+    query: { job_id: "finished", path: "out/a" },
+  },
+] as const;

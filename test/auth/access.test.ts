@@ -1,7 +1,9 @@
+import { hash } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { procedures } from "../../src/contract/procedures.js";
+import { blobRoutes } from "../../src/contract/procedures/blobs.js";
 import { startServer, type TestServer } from "../support/server.js";
-import { access, job, lease, schedule } from "./access-table.js";
+import { access, fileAccess, job, lease, schedule } from "./access-table.js";
 import { type Issuer, startIssuer } from "./issuer.js";
 
 const runnerToken = "static-runner-token-0123456789abcdef";
@@ -9,7 +11,9 @@ let issuer: Issuer;
 let server: TestServer;
 /** All but the admins and the static runner cover acme alone. */
 const callers: { role: string; kind: string; token: string; spansAll: boolean }[] = [];
-let globexLease: { job_id: string; lease_token: string };
+type Held = { job_id: string; lease_token: string };
+let acmeLease: Held;
+let globexLease: Held;
 let globexBefore: unknown;
 
 async function call(name: string, input: object, token?: string) {
@@ -21,17 +25,44 @@ async function call(name: string, input: object, token?: string) {
   return { status: response.status, text: await response.text() };
 }
 
+type FileRoute = (typeof fileAccess)[number];
+const [uploadInput] = fileAccess;
+
+async function callForFile(
+  { route, method, query }: FileRoute,
+  { lease_token, ...names }: Partial<Held> & { tenant?: string },
+  token?: string,
+  content = "uploaded",
+) {
+  const upload = method === "PUT" ? { body: content } : undefined;
+  const search = new URLSearchParams({ ...query, ...names, ...(upload && { sha256: hash("sha256", content) }) });
+  const headers = {
+    ...(token && { authorization: `Bearer ${token}` }),
+    ...(lease_token && { "werkbank-lease-token": lease_token }),
+  };
+  const response = await fetch(`${server.url}${blobRoutes[route]}?${search.toString()}`, {
+    method,
+    headers,
+    ...upload,
+  });
+  return { status: response.status, text: await response.text() };
+}
+
 /** Both tenants get the same ids, and whatever can be read of one has its name in it. */
 async function fill(tenant: string) {
-  const { jobs, schedules } = server.admin;
+  const { jobs, schedules, artifacts } = server.admin;
+  const content = `a file of ${tenant}`;
+  const sha256 = hash("sha256", content);
+  await callForFile(uploadInput, { tenant }, server.adminToken, content);
   const own = { tenant, type: "dast", target_id: "t", params: { owner: tenant } } as const;
   async function start(id: string) {
-    await jobs.enqueue.mutate({ ...own, id });
+    await jobs.enqueue.mutate({ ...own, id, inputs: { source: { blob: `sha256:${sha256}` } } });
     const request = { tenant, runner_id: `${tenant}-runner`, executor: "docker", lease_ttl_secs: 3600 } as const;
     return { job_id: id, lease_token: (await jobs.lease.mutate(request))!.lease_token };
   }
   const finished = { tenant, ...(await start("finished")) };
   await jobs.appendLog.mutate({ ...finished, seq: 0, text: tenant });
+  await artifacts.keep.mutate({ ...finished, path: "out/a", sha256 });
   const findings = [{ fingerprint: "f", scanner: "s", title: tenant, severity: "low" as const }];
   await jobs.complete.mutate({ ...finished, result: { status: "succeeded", findings, sbom: [{ name: tenant }] } });
   await jobs.enqueue.mutate({ ...own, id: "waiting", executor: "shell" });
@@ -58,7 +89,7 @@ async function globexRows() {
 beforeAll(async () => {
   issuer = await startIssuer();
   server = await startServer({ runnerToken, oidc: issuer.options });
-  await fill("acme");
+  acmeLease = await fill("acme");
   globexLease = await fill("globex");
   await server.admin.jobs.enqueue.mutate({ tenant: "globex", type: "dast", target_id: "t", executor: "k8s" });
   globexBefore = await globexRows();
@@ -78,8 +109,31 @@ afterAll(async () => {
   issuer.close();
 });
 
-test("the table lists every procedure", () => {
+test("the tables list every procedure and every route for files", () => {
   expect(Object.keys(access).sort()).toEqual(Object.keys(procedures).sort());
+  expect(new Set(fileAccess.map(({ route }) => route))).toEqual(new Set(Object.keys(blobRoutes)));
+});
+
+describe.each(fileAccess)("$method $route, by lease: $byLease", (route) => {
+  const { roles, method, byLease } = route;
+
+  test(`is open to ${roles}, and to nobody else`, async () => {
+    const own = byLease ? acmeLease : { tenant: "acme" };
+    expect((await callForFile(route, own)).status).toBe(401);
+    for (const { role, kind, token } of callers) {
+      const { status, text } = await callForFile(route, own, token);
+      expect(status, `${kind} ${role}: ${text}`).toBe(roles.includes(role) ? 200 : 403);
+      expect(text === "a file of acme", `${kind} ${role}`).toBe(method === "GET" && status === 200);
+    }
+  });
+
+  test("neither shows nor changes another tenant, even with its real lease token", async () => {
+    for (const { role, kind, token } of callers.filter((caller) => !caller.spansAll)) {
+      const { status, text } = await callForFile(route, byLease ? globexLease : { tenant: "globex" }, token);
+      expect(byLease ? [403, 409] : [403], `${kind} ${role}: ${text}`).toContain(status);
+    }
+    expect(await globexRows()).toEqual(globexBefore);
+  });
 });
 
 describe.each(Object.entries(access))("%s", (name, [roles, input, status = 200]) => {
