@@ -3,8 +3,7 @@ import type { Credential } from "../auth/credential.js";
 import type { BlobOptions } from "../blobs/store.js";
 import type { Database } from "../db/connection.js";
 import { describeFault } from "../db/errors.js";
-import { createQueueState, type QueueState } from "../queue/context.js";
-import type { QueueObserver } from "../queue/context.js";
+import { createQueueState, type QueueObserver, type QueueState } from "../queue/context.js";
 import { createWebhookSender, type WebhookSender } from "../webhooks/sender.js";
 import { FaultLog } from "./faults.js";
 

@@ -41,6 +41,7 @@ function bearerOf(header: string | undefined): string {
   return token;
 }
 
+/** How many accepted tokens are remembered, before all are forgotten. */
 const maxAccepted = 100_000;
 
 export function createAuthenticator(options: AuthenticatorOptions): Authenticator {

@@ -1,6 +1,6 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { EventType } from "../contract/events.js";
-import { type Call, jsonParam, selectRows } from "../db/call.js";
+import { type Call, jsonParam } from "../db/call.js";
 
 export interface NewEvent {
   tenant: string | null;
@@ -27,9 +27,4 @@ export function asActor(call: Pick<Call, "actor">, expression: SQL): SQL {
 export function eventStatement(call: Pick<Call, "actor">, { tenant, type, subject, data = {} }: NewEvent): SQL {
   const values = sql`${tenant}::text, ${type}::text, ${subject}::text, ${jsonParam(data)}::jsonb`;
   return asActor(call, sql`werkbank.record_event(${values})::text`);
-}
-
-/** Records an event in a statement of its own, within `call.tx` if there is one. */
-export async function recordEvent(call: Call, event: NewEvent): Promise<void> {
-  await selectRows(call, sql`select ${eventStatement(call, event)}`);
 }

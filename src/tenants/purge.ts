@@ -12,7 +12,7 @@ export async function purgeDeletedTenants(call: Call): Promise<{ batches: number
   for (let turn = 0; turn < batchesInUpkeep; turn++) {
     const hasMore = await selectJson<boolean | null>(call, purge);
     if (hasMore === null) break;
-    // The last looks at an empty tenant are not counted, since each count is a line in the server's log.
+    // An emptied tenant is checked again for ten minutes. That is not counted, since each count is a line in the log.
     if (hasMore) batches++;
   }
   return { batches };

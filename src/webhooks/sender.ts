@@ -2,7 +2,6 @@ import { setMaxListeners } from "node:events";
 import { eq, sql } from "drizzle-orm";
 import { z } from "zod";
 import type { EventRecord } from "../contract/events.js";
-import type { Severity } from "../contract/findings.js";
 import { hostRuleSchema } from "../contract/hosts.js";
 import { parse } from "../contract/parse.js";
 import type { DeliveryOutcome } from "../contract/webhooks.js";
@@ -21,10 +20,7 @@ const hostsOption = z.object({ webhookHosts: z.array(hostRuleSchema) });
 
 export type Receiver = Pick<typeof webhooks.$inferSelect, "id" | "url" | "secret" | "min_severity">;
 
-interface Taken {
-  url: string;
-  secret: string;
-  min_severity: Severity | null;
+interface Taken extends Omit<Receiver, "id"> {
   events: EventRecord[];
 }
 
@@ -106,11 +102,9 @@ export function createWebhookSender(options: {
         sql`werkbank.due_webhooks(${nowParam(call)})`,
       );
       for (const { tenant, id } of due) {
-        if (!loops.has(id))
-          loops.set(
-            id,
-            sendAllDue(call, tenant, id).finally(() => loops.delete(id)),
-          );
+        if (loops.has(id)) continue;
+        const loop = sendAllDue(call, tenant, id).finally(() => loops.delete(id));
+        loops.set(id, loop);
       }
       const ended = counts;
       counts = { delivered: 0, failed: 0 };

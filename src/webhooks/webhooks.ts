@@ -17,7 +17,8 @@ interface WebhookCall extends Call {
 
 const { secret: _, ...columns } = getTableColumns(webhooks);
 
-async function isNamed(call: Call, { tenant, id }: ParsedInputOf<"webhooks.delete">): Promise<SQL | undefined> {
+/** Matches the webhook with this id, if it belongs to a tenant that the call covers. */
+async function whereId(call: Call, { tenant, id }: ParsedInputOf<"webhooks.delete">): Promise<SQL | undefined> {
   return and(eq(webhooks.id, id), withinReach(webhooks.tenant, await someTenants(call, tenant)));
 }
 
@@ -38,14 +39,14 @@ export async function createWebhook(
   return created;
 }
 
-/** What it has yet to accept is dropped. */
+/** The events that it has not yet accepted are dropped. */
 export async function deleteWebhook(
   call: Call,
   input: ParsedInputOf<"webhooks.delete">,
 ): Promise<OutputOf<"webhooks.delete">> {
   const deleted = await call.db.orm
     .delete(webhooks)
-    .where(await isNamed(call, input))
+    .where(await whereId(call, input))
     .returning({ acting: actingAs(call) });
   return { deleted: deleted.length > 0 };
 }
@@ -58,7 +59,7 @@ export async function testWebhook(
   const [webhook] = await call.db.orm
     .select()
     .from(webhooks)
-    .where(await isNamed(call, input));
+    .where(await whereId(call, input));
   if (!webhook) throw new WerkbankError("not_found", "id: no webhook has this id");
   return call.webhooks.sendNow(call, webhook, {
     id: randomUUID(),
