@@ -1,4 +1,5 @@
-import { type SQL, sql, type SQLWrapper } from "drizzle-orm";
+import { desc, type SQL, sql, type SQLWrapper } from "drizzle-orm";
+import type { PgColumn } from "drizzle-orm/pg-core";
 import { z } from "zod";
 import { WerkbankError } from "../contract/errors.js";
 import { storableText } from "../contract/fields.js";
@@ -58,6 +59,40 @@ export async function selectPage<Item>(call: Call, rows: SQL, size: number): Pro
   return toPage(found, Math.min(size, found.filter((row) => row.fits).length));
 }
 
+interface Clauses {
+  /** To be selected as `key`. */
+  key: SQL;
+  where: SQL;
+  order: SQL[];
+  limit: number;
+}
+
+/** The clauses for one page of a list that is newest first. The text columns `names` break the ties of `time`. */
+function newestFirst(input: PageInput, time: SQLWrapper, names: SQLWrapper[], where: SQL | undefined): Clauses {
+  const columns = [time, ...names];
+  const after = readCursor(
+    input,
+    z.tuple([cursorTime], cursorText).refine((key) => key.length === columns.length),
+  );
+  const list = (parts: SQLWrapper[]): SQL => sql.join(parts, sql`, `);
+  const last = after && [fromCursorTime(after[0]), ...after.slice(1).map((name) => sql`${name}::text`)];
+  return {
+    key: sql`json_build_array(${list([toCursorTime(time), ...names])})`,
+    where: allOf(where, last && sql`(${list(columns)}) < (${list(last)})`),
+    order: columns.map((column) => desc(column)),
+    limit: pageSize(input) + 1,
+  };
+}
+
+/** A page of small rows from Drizzle's builder, newest first. */
+export async function newestPage<Item>(
+  input: PageInput,
+  { time, name, where }: { time: PgColumn; name: PgColumn; where?: SQL },
+  select: (clauses: Clauses) => PromiseLike<{ item: Item; key: unknown }[]>,
+): Promise<Page<Item>> {
+  return toPage(await select(newestFirst(input, time, [name], where)), pageSize(input));
+}
+
 interface Listing {
   item: SQL;
   from: SQL;
@@ -66,27 +101,15 @@ interface Listing {
   order: [time: string, ...names: string[]];
 }
 
-/** A page of a short list, newest first. Lists of jobs and findings write their own, to stay on their indexes. */
-export function selectNewest<Item>(
-  call: Call,
-  input: PageInput,
-  { item, from, where, order }: Listing,
-): Promise<Page<Item>> {
-  const [time, ...names] = order;
-  const after = readCursor(
-    input,
-    z.tuple([cursorTime], cursorText).refine((key) => key.length === order.length),
-  );
-  const size = pageSize(input);
-  const list = (parts: SQLWrapper[]): SQL => sql.join(parts, sql`, `);
-  const columns = order.map((column) => sql.identifier(column));
-  const last = after && [fromCursorTime(after[0]), ...after.slice(1).map((name) => sql`${name}::text`)];
-  const key = [toCursorTime(sql.identifier(time)), ...names.map((name) => sql.identifier(name))];
+/** As `newestPage`, for JSON items that may be large. Jobs and findings have their own, to stay on their indexes. */
+export function selectNewest<Item>(call: Call, input: PageInput, listing: Listing): Promise<Page<Item>> {
+  const [time, ...names] = listing.order;
+  const ties = names.map((name) => sql.identifier(name));
+  const { key, where, order, limit } = newestFirst(input, sql.identifier(time), ties, listing.where);
   return selectPage(
     call,
-    sql`select ${item} as item, json_build_array(${list(key)}) as key
-      from ${from} where ${allOf(where, last && sql`(${list(columns)}) < (${list(last)})`)}
-      order by ${list(columns.map((column) => sql`${column} desc`))} limit ${size + 1}::integer`,
-    size,
+    sql`select ${listing.item} as item, ${key} as key from ${listing.from} where ${where}
+      order by ${sql.join(order, sql`, `)} limit ${limit}::integer`,
+    pageSize(input),
   );
 }
