@@ -4,7 +4,7 @@ import type { Client } from "../src/client/index.js";
 import type { JobInput, Result } from "../src/contract/index.js";
 import { startCluster } from "../src/dev/cluster.js";
 import { launchChromium } from "../test/browser/chromium.js";
-import { startSite } from "../test/browser/site.js";
+import { type Site, startSite } from "../test/browser/site.js";
 
 const jobCount = Number(process.argv[2] ?? 1_000_000);
 const batchSize = 5000;
@@ -64,6 +64,15 @@ async function load(admin: Client) {
   }
 }
 
+/** Does at once what autovacuum soon would. That never analyses a table of 50 rows or fewer, such as the tenants. */
+async function analyseLargeTables({ sql }: Site) {
+  const tables = await sql<{ name: string }[]>`select tablename as name from pg_tables where schemaname = 'werkbank'`;
+  for (const { name } of tables) {
+    const rows = await sql`select from werkbank.${sql(name)} limit 51`;
+    if (rows.length > 50) await sql`analyze werkbank.${sql(name)}`;
+  }
+}
+
 const routes = [
   "/",
   "/?tenant=acme",
@@ -81,6 +90,11 @@ const routes = [
   "/jobs?executor=k8s",
   "/jobs?runner_id=rig",
   "/jobs?runner_id=absent",
+  "/jobs?runner_id=rig&type=pentest",
+  "/jobs?runner_id=rig&executor=k8s",
+  "/jobs?status=running,succeeded",
+  "/jobs?status=succeeded&type=pentest",
+  "/jobs?status=queued,failed&type=pentest",
   "/jobs?finished_after=2020-01-01T00:00:00Z",
   "/jobs?finished_before=2020-01-01T00:00:00Z",
   "/jobs/acme/scan-0",
@@ -96,6 +110,7 @@ const routes = [
   "/findings?status=accepted_risk",
   "/findings?target_id=target-7",
   "/findings?scanner=absent",
+  "/findings?scope=absent",
   "/findings/acme/target-0/finding/0-0",
   "/sbom",
   "/sbom?name=kage-77",
@@ -119,7 +134,7 @@ const browser = await launchChromium();
 const site = await startSite();
 try {
   await load(site.admin);
-  await site.sql`analyze`;
+  await analyseLargeTables(site);
   console.log(`${batches * batchSize} jobs, ${scans * 1000} findings and as many packages, on ${cpus().length} cores`);
   const page = await browser.newPage();
   await page.goto(`${site.url}/#token=${site.adminToken}`);

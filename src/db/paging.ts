@@ -5,7 +5,7 @@ import { WerkbankError } from "../contract/errors.js";
 import { storableText } from "../contract/fields.js";
 import { limits } from "../contract/limits.js";
 import type { Page, PageInput } from "../contract/lists.js";
-import { allOf, type Call, selectJson } from "./call.js";
+import { allOf, type Call, type Reach, selectJson, withinReach } from "./call.js";
 
 /** A time in a cursor: microseconds since 1970, as text, since a Date would drop the last three digits. */
 export const cursorTime = z.string().regex(/^-?\d{1,17}$/);
@@ -112,4 +112,17 @@ export function selectNewest<Item>(call: Call, input: PageInput, listing: Listin
       order by ${sql.join(order, sql`, `)} limit ${limit}::integer`,
     pageSize(input),
   );
+}
+
+/**
+ * A FROM item with a row for each of the tenants, for a query that reads each one's index in a lateral join.
+ *
+ * The planner multiplies the cost of such a query by the tenants that it expects, and past a certain cost it compiles
+ * the query, which takes a second or two. It expects a thousand in an installation with fewer than fifty, since
+ * autovacuum never analyses so small a table. The last two conditions always hold, but the planner takes each for rare,
+ * and so expects one tenant.
+ */
+export function eachTenant(tenants: Reach): SQL {
+  return sql`(select tenant from werkbank.tenants
+    where ${withinReach(sql`tenant`, tenants)} and num_nulls(tenant) = 0 and num_nonnulls(tenant) = 1)`;
 }

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { finalStatuses, isFinal, type JobStatus, jobStatusSchema } from "../contract/job.js";
 import type { JobFilters } from "../contract/lists.js";
 import { allOf, type Reach, textArrayParam, withinReach } from "../db/call.js";
-import { cursorText, cursorTime, fromCursorTime } from "../db/paging.js";
+import { cursorText, cursorTime, eachTenant, fromCursorTime } from "../db/paging.js";
 
 /** It names the last job and not its `seq`, which would tell how much other tenants enqueue. */
 export const cursorKey = z.tuple([cursorTime, cursorText, cursorText]);
@@ -41,61 +41,90 @@ function fieldsMatch(job: SQL, { type, target_id, executor }: JobFilters): SQL {
   );
 }
 
-/** The indexes that lead most directly to the jobs wanted. What they do not decide is checked job by job. */
+/** The filters on a row that has `finished_at`, and its runner in the column `runner`. */
+function endMatches(row: SQL, runner: SQL, { runner_id, finished_after, finished_before }: JobFilters): SQL {
+  return allOf(
+    runner_id && sql`${row}.${runner} = ${runner_id}::text`,
+    finished_after && sql`${row}.finished_at >= ${finished_after}::text::timestamptz`,
+    finished_before && sql`${row}.finished_at < ${finished_before}::text::timestamptz`,
+  );
+}
+
+/** One source for each final status. */
+function finishedSources(statuses: readonly JobStatus[], filters: JobFilters, also?: SQL): Source[] {
+  return statuses.filter(isFinal).map((status) => ({
+    table: "finished_jobs",
+    where: allOf(
+      // A partial index is used only if its predicate is spelt out.
+      status === "succeeded" ? sql`x.status = 'succeeded'` : sql`x.status <> 'succeeded' and x.status = ${status}::text`,
+      endMatches(sql`x`, sql`runner_id`, filters),
+      also,
+    ),
+  }));
+}
+
+function liveSources(statuses: readonly JobStatus[], { runner_id }: JobFilters): Source[] {
+  const sources: Source[] = [];
+  // A queued job has no runner.
+  if (statuses.includes("queued") && !runner_id) sources.push({ table: "live_jobs", where: sql`x.leased_at is null` });
+  if (statuses.includes("leased") || statuses.includes("running")) {
+    const where = allOf(sql`x.leased_at is not null`, runner_id && sql`x.runner_id = ${runner_id}::text`);
+    sources.push({ table: "live_jobs", where });
+  }
+  return sources;
+}
+
+function sourcesByEnd(statuses: readonly JobStatus[], filters: JobFilters): Source[] {
+  const { target_id, type, executor } = filters;
+  if (!target_id && !type && !executor) return finishedSources(statuses, filters);
+  const ofJob = allOf(
+    target_id && sql`j.seq > 0 and j.target_id = ${target_id}::text`,
+    type && sql`j.type = ${type}::text`,
+    executor && sql`j.executor = ${executor}::text`,
+  );
+  // EXISTS lets the planner start from whichever side has fewer matches.
+  const hasJob = sql`exists(select from werkbank.jobs j where j.tenant = x.tenant and j.id = x.id and ${ofJob})`;
+  return finishedSources(statuses, filters, hasJob);
+}
+
+function sourcesByCreation(wanted: JobStatus[] | undefined, filters: JobFilters): Source[] {
+  const { target_id, runner_id, finished_after, finished_before } = filters;
+  const hasEndFilter = Boolean(runner_id ?? finished_after ?? finished_before);
+  const ofJob = sql`x.seq > 0 and ${fieldsMatch(sql`x`, filters)}`;
+  if (!hasEndFilter && (target_id || !wanted)) return [{ table: "jobs", where: ofJob }];
+
+  const statuses = wanted ?? jobStatusSchema.options;
+  const live = liveSources(statuses, filters);
+  if (!target_id && !statuses.includes("succeeded")) return [...finishedSources(statuses, filters), ...live];
+  // Most jobs succeed, so those are found among all jobs, and pay for no index of their own. A runner or a time may
+  // match few, and then the planner may start from them. Otherwise OFFSET 0 keeps it on the index of `jobs`.
+  const hasEnded = sql`exists(
+    select from werkbank.finished_jobs f where f.tenant = x.tenant and f.id = x.id
+      and f.status = any(${textArrayParam(statuses)}) and ${endMatches(sql`f`, sql`runner_id`, filters)}
+    ${hasEndFilter ? sql`` : sql`offset 0`})`;
+  return [{ table: "jobs", where: sql`${ofJob} and ${hasEnded}` }, ...live];
+}
+
+/**
+ * The indexes that lead most directly to the jobs wanted. No job is in two of them. Each turns away all that it can,
+ * since `conditionOf` costs several look-ups for every job that is left.
+ */
 function sourcesOf(search: Search): Source[] {
   const { filters, byEnd } = search;
-  const { target_id, type, runner_id } = filters;
-  const statuses = statusesOf(search);
-  // A partial index is used only if its predicate is spelt out.
-  const finished = (also: SQL = sql`true`): Source[] =>
-    (statuses ?? []).filter(isFinal).map((status) => ({
-      table: "finished_jobs",
-      where: allOf(
-        status === "succeeded"
-          ? sql`x.status = 'succeeded'`
-          : sql`x.status <> 'succeeded' and x.status = ${status}::text`,
-        also,
-      ),
-    }));
-
-  if (filters.ids)
+  if (filters.ids) {
     return [{ table: byEnd ? "finished_jobs" : "jobs", where: sql`x.id = any(${textArrayParam(filters.ids)})` }];
-  // EXISTS lets the planner start from whichever side has fewer matches.
-  if (byEnd) {
-    const ofJob = allOf(
-      target_id && sql`j.seq > 0 and j.target_id = ${target_id}::text`,
-      type && sql`j.type = ${type}::text`,
-    );
-    const hasJob = sql`exists(select from werkbank.jobs j where j.tenant = x.tenant and j.id = x.id and ${ofJob})`;
-    return finished(allOf(runner_id && sql`x.runner_id = ${runner_id}::text`, (target_id ?? type) && hasJob));
   }
-  // Most jobs succeed, so those are found among all jobs, and pay for no index of their own.
-  if (target_id || !statuses || statuses.includes("succeeded")) {
-    const all = sql`x.seq > 0 and ${fieldsMatch(sql`x`, filters)}`;
-    if (!runner_id) return [{ table: "jobs", where: all }];
-    const endedByRunner = sql`exists(
-      select from werkbank.finished_jobs f where f.tenant = x.tenant and f.id = x.id and f.runner_id = ${runner_id}::text)`;
-    return [
-      { table: "jobs", where: sql`${all} and ${endedByRunner}` },
-      { table: "live_jobs", where: sql`x.leased_at is not null and x.runner_id = ${runner_id}::text` },
-    ];
-  }
-  const sources = finished();
-  if (statuses.includes("queued")) sources.push({ table: "live_jobs", where: sql`x.leased_at is null` });
-  if (statuses.includes("leased") || statuses.includes("running"))
-    sources.push({ table: "live_jobs", where: sql`x.leased_at is not null` });
-  return sources;
+  const statuses = statusesOf(search);
+  return byEnd ? sourcesByEnd(statuses ?? finalStatuses, filters) : sourcesByCreation(statuses, filters);
 }
 
 /** What the job `j` must match. */
 function conditionOf(search: Search): SQL {
-  const { runner_id, finished_after, finished_before } = search.filters;
+  const { runner_id } = search.filters;
   const statuses = statusesOf(search);
   const ofState = allOf(
     sql`s.status = any(${textArrayParam(statuses ?? jobStatusSchema.options)})`,
-    runner_id && sql`s.leased_by = ${runner_id}::text`,
-    finished_after && sql`s.finished_at >= ${finished_after}::text::timestamptz`,
-    finished_before && sql`s.finished_at < ${finished_before}::text::timestamptz`,
+    endMatches(sql`s`, sql`leased_by`, search.filters),
   );
   return allOf(
     fieldsMatch(sql`j`, search.filters),
@@ -106,18 +135,15 @@ function conditionOf(search: Search): SQL {
 }
 
 /** The order of the list as columns of `x`, and the condition for being past the cursor. */
-function orderOf({ byEnd, cursor, tenants, filters }: Search): { time: SQL; tie: SQL; inRange: SQL } {
+function orderOf({ byEnd, cursor, tenants }: Search): { time: SQL; tie: SQL; inRange: SQL } {
   const at = cursor && fromCursorTime(cursor[0]);
   if (byEnd) {
     // No tenant has a space in its name, so this sorts by tenant and then by id.
     const tie = sql`(x.tenant || ' ' || x.id)`;
-    const inRange = allOf(
+    const inRange =
       cursor &&
-        sql`x.finished_at <= ${at} and (x.finished_at < ${at} or ${tie} < ${`${cursor[1]} ${cursor[2]}`}::text)`,
-      filters.finished_after && sql`x.finished_at >= ${filters.finished_after}::text::timestamptz`,
-      filters.finished_before && sql`x.finished_at < ${filters.finished_before}::text::timestamptz`,
-    );
-    return { time: sql`x.finished_at`, tie, inRange };
+      sql`x.finished_at <= ${at} and (x.finished_at < ${at} or ${tie} < ${`${cursor[1]} ${cursor[2]}`}::text)`;
+    return { time: sql`x.finished_at`, tie, inRange: allOf(inRange) };
   }
   const inRange =
     cursor &&
@@ -143,6 +169,6 @@ export function matchingJobs(search: Search): SQL {
   );
   if (parts.length === 0) return sql`select '' as tenant, '' as id, now() as sorted_at where false`;
   return sql`select found.tenant, found.id, found.sorted_at
-    from werkbank.tenants t cross join lateral (${sql.join(parts, sql` union all `)}) found
-    where ${withinReach(sql`t.tenant`, search.tenants)} order by found.sorted_at desc, found.tie desc ${limit}`;
+    from ${eachTenant(search.tenants)} t cross join lateral (${sql.join(parts, sql` union all `)}) found
+    order by found.sorted_at desc, found.tie desc ${limit}`;
 }

@@ -4,26 +4,16 @@ import type { Page } from "../../../contract/lists.js";
 
 type Input = Omit<NonNullable<InputOf<"jobs.list">>, "status" | "order"> & { status?: JobStatus[] };
 
-const unsuccessful: JobStatus[] = ["failed", "expired", "cancelled"];
+const finalStatuses: JobStatus[] = ["succeeded", "failed", "expired", "cancelled"];
 const activeStatuses: JobStatus[] = ["leased", "running"];
 
-/** Whether the list goes by when jobs ended, and not by when they were made. */
-export function isByEnd({
-  status,
-  target_id,
-  type,
-  executor,
-  runner_id,
-  finished_after,
-  finished_before,
-}: Input): boolean {
-  // A job that was made hours ago and has failed just now is the latest failure.
-  if (status?.length && status.every((one) => unsuccessful.includes(one))) return true;
-  // In the order of creation, the server would pass every queued job on its way to those that have succeeded.
-  const onlyEnded = status?.length && status.every((one) => one === "succeeded" || unsuccessful.includes(one));
-  if (onlyEnded && !target_id && !type && !executor) return true;
-  // The server finds a target's jobs quickly only in the order in which they were made, and these only by their end.
-  return !target_id && Boolean(runner_id ?? finished_after ?? finished_before);
+/**
+ * Whether the list goes by when jobs ended, and not by when they were made. A job that was made hours ago and has
+ * failed just now is the latest failure, and the latest work of its runner.
+ */
+export function isByEnd({ status, runner_id, finished_after, finished_before }: Input): boolean {
+  if (runner_id ?? finished_after ?? finished_before) return true;
+  return status !== undefined && status.length > 0 && status.every((one) => finalStatuses.includes(one));
 }
 
 /** A list by end has only jobs that have ended, so those that a runner still holds are put before its first page. */
