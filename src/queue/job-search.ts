@@ -56,7 +56,9 @@ function finishedSources(statuses: readonly JobStatus[], filters: JobFilters, al
     table: "finished_jobs",
     where: allOf(
       // A partial index is used only if its predicate is spelt out.
-      status === "succeeded" ? sql`x.status = 'succeeded'` : sql`x.status <> 'succeeded' and x.status = ${status}::text`,
+      status === "succeeded"
+        ? sql`x.status = 'succeeded'`
+        : sql`x.status <> 'succeeded' and x.status = ${status}::text`,
       endMatches(sql`x`, sql`runner_id`, filters),
       also,
     ),

@@ -1,6 +1,7 @@
-import { beforeAll, describe, expect, test } from "vitest";
+import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { enqueue, finding, runJob } from "./data.js";
 import { button, link, rowNames, textOf, useDashboard } from "./harness.js";
+import { startSite } from "./site.js";
 
 const dashboard = useDashboard();
 const { issue } = dashboard;
@@ -100,6 +101,14 @@ describe("roles", () => {
 });
 
 describe("states", () => {
+  test("a new installation says what to do next, beginning with its first tenant", async () => {
+    const site = await startSite([]);
+    onTestFinished(() => site.close());
+    const page = await dashboard.open("/", { url: site.url, token: site.adminToken });
+    await textOf(page, "Get started").toMatch(/WERKBANK_URL=http.*werkbank tenants create acme.*werkbank run/s);
+    expect(await page.getByRole("main").innerText()).not.toMatch(/Done|No job has failed/);
+  });
+
   test("a tenant with no job is told what to do next, until it has one", async () => {
     await dashboard.admin.tenants.create.mutate({ tenant: "fresh" });
     const page = await dashboard.open("/?tenant=fresh");

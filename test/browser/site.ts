@@ -2,12 +2,12 @@ import { createClient } from "../../src/client/index.js";
 import { createDatabase } from "../support/database.js";
 import { spawnServer } from "../support/server.js";
 
-/** The built `werkbank serve` on a new database, with tenants `acme`, `globex` and `initech`. */
-export async function startSite() {
+/** The built `werkbank serve` on a new database. */
+export async function startSite(tenants = ["acme", "globex", "initech"]) {
   const database = await createDatabase();
   const server = await spawnServer({ databaseUrl: database.url });
   const admin = createClient({ url: server.url, token: server.adminToken });
-  for (const tenant of ["acme", "globex", "initech"]) await admin.tenants.create.mutate({ tenant });
+  for (const tenant of tenants) await admin.tenants.create.mutate({ tenant });
   const close = async () => {
     await server.stop();
     await database.drop();

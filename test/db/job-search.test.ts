@@ -20,7 +20,11 @@ async function arrange() {
       const secs = 40 + ((ids.length * 7) % 40);
       if (status === "cancelled") await cancel(id, secs);
       if (status === "cancelled" || status === "queued") continue;
-      const leased = await lease({ ...variant, runner_id: n % 3 ? "lab" : "rig", lease_ttl_secs: status === "expired" ? 30 : 600 });
+      const leased = await lease({
+        ...variant,
+        runner_id: n % 3 ? "lab" : "rig",
+        lease_ttl_secs: status === "expired" ? 30 : 600,
+      });
       if (status === "running") await heartbeat(leased);
       if (status === "succeeded" || status === "failed") await complete(leased, status, secs);
     }
@@ -46,7 +50,9 @@ test("any filters give each matching job once, in either order and across pages"
   const all = await arrange();
   expect(all.map(({ job, status }) => job.id.startsWith(status))).not.toContain(false);
   // Few jobs would pass all seven filters, so each case keeps three at most.
-  const fewFilters = anyFilters.chain((filters) => fc.subarray(Object.entries(filters), { maxLength: Math.min(3, Object.keys(filters).length) }));
+  const fewFilters = anyFilters.chain((filters) =>
+    fc.subarray(Object.entries(filters), { maxLength: Math.min(3, Object.keys(filters).length) }),
+  );
 
   const property = fc.asyncProperty(fewFilters, fc.boolean(), async (entries, byEnd) => {
     const filters = Object.fromEntries(entries);
@@ -63,7 +69,7 @@ test("any filters give each matching job once, in either order and across pages"
     if (byEnd) expected.sort((a, b) => (`${a.finished_at} ${a.job.id}` < `${b.finished_at} ${b.job.id}` ? 1 : -1));
 
     const listed: string[] = [];
-    for (let cursor; cursor !== null; ) {
+    for (let cursor; cursor !== null;) {
       const page = await world.queue.list({ ...filters, order: byEnd ? "finished_at" : null, limit: 5, cursor });
       listed.push(...page.items.map(({ job }) => job.id));
       cursor = page.next_cursor;

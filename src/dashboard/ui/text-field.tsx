@@ -48,10 +48,10 @@ export function TextField({ name, filter }: { name: string; filter: TextFilter }
     };
   }, [draft, kind]);
 
-  const mended = names ? spellingOf(value, names) : value;
+  const corrected = names ? spellingOf(value, names) : value;
   useEffect(() => {
-    if (mended !== value) navigate(href(path, { ...params, [name]: mended }), { replace: true });
-  }, [mended, value, name, path, params]);
+    if (corrected !== value) navigate(href(path, { ...params, [name]: corrected }), { replace: true });
+  }, [corrected, value, name, path, params]);
 
   return (
     <label className={`field ${kind}`}>
