@@ -4,8 +4,8 @@ import { digestOf, inputSchema } from "../contract/job-inputs.js";
 import type { HeldLease } from "../contract/leases.js";
 import type { JobRef } from "../contract/lists.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { type ArtifactRecord, maxArtifacts, type UploadedArtifact } from "../contract/procedures/blobs.js";
-import { type Call, isoTime, jsonParam, selectRows } from "../db/call.js";
+import { type ArtifactRecord, maxArtifacts } from "../contract/procedures/blobs.js";
+import { type Call, isoTime, selectRows } from "../db/call.js";
 import { cursorText, pageSize, readCursor, selectPage } from "../db/paging.js";
 import { artifacts, blobs } from "../db/schema/blobs.js";
 import { finishedJobs, jobs } from "../db/schema/jobs.js";
@@ -19,18 +19,6 @@ function ofAttempt({ tenant, job_id, attempt }: AttemptRef): SQL | undefined {
   return and(eq(artifacts.tenant, tenant), eq(artifacts.job_id, job_id), eq(artifacts.attempt, attempt));
 }
 
-/** `files` selects a path, a digest and a size from `blobs`, whose rows are locked against retention. */
-async function insertArtifacts(call: Call, tenant: string, job_id: string, attempt: SQL, files: SQL): Promise<number> {
-  const rows = await selectRows(
-    call,
-    sql`insert into ${artifacts} (tenant, job_id, attempt, path, sha256, size)
-      select ${tenant}::text, ${job_id}::text, ${attempt}, file.* from (${files} for key share of blobs) file
-      on conflict on constraint artifacts_pkey do update set sha256 = excluded.sha256, size = excluded.size
-      returning 1`,
-  );
-  return rows.length;
-}
-
 export async function keepArtifact(
   call: BlobCall,
   input: ParsedInputOf<"artifacts.keep">,
@@ -39,27 +27,16 @@ export async function keepArtifact(
   const others = await call.db.orm.$count(artifacts, and(ofAttempt(held), sql`${artifacts.path} <> ${input.path}`));
   if (others >= maxArtifacts)
     throw new WerkbankError("too_large", `an attempt keeps at most ${maxArtifacts} artifacts`);
-  const file = sql`select ${input.path}::text, ${blobs.sha256}, ${blobs.size} from ${blobs} where ${storedAs(held.tenant, input.sha256)}`;
-  const count = await insertArtifacts(call, held.tenant, held.job_id, sql`${held.attempt}::integer`, file);
-  return { kept: count > 0, max_bytes: maxBytesOf(call) };
-}
-
-/** Makes uploaded reports the artifacts of a job that has ended, as an import's has. */
-export async function keepUploads(
-  call: Call,
-  { tenant, job_id }: { tenant: string; job_id: string },
-  uploads: readonly UploadedArtifact[],
-): Promise<void> {
-  const distinct = [...new Map(uploads.map((upload) => [upload.path, upload])).values()];
-  if (distinct.length === 0) return;
-  const attempt = sql`(select ${finishedJobs.attempts} from ${finishedJobs}
-    where ${finishedJobs.tenant} = ${tenant} and ${finishedJobs.id} = ${job_id})`;
-  const files = sql`select given.path, ${blobs.sha256}, ${blobs.size}
-    from json_to_recordset(${jsonParam(distinct)}) given (path text, upload uuid)
-    join ${blobs} on ${blobs.tenant} = ${tenant} and ${blobs.id} = given.upload and ${blobs.stored}`;
-  if ((await insertArtifacts(call, tenant, job_id, attempt, files)) < distinct.length) {
-    throw new WerkbankError("not_found", "artifacts: an upload is unknown to this tenant, or is more than a day old");
-  }
+  // The blob's row is locked, so that retention cannot remove it before it sees this artifact.
+  const rows = await selectRows(
+    call,
+    sql`insert into ${artifacts} (tenant, job_id, attempt, path, sha256, size)
+      select ${held.tenant}::text, ${held.job_id}::text, ${held.attempt}::integer, ${input.path}::text, file.*
+      from (select ${blobs.sha256}, ${blobs.size} from ${blobs} where ${storedAs(held.tenant, input.sha256)} for key share) file
+      on conflict on constraint artifacts_pkey do update set sha256 = excluded.sha256, size = excluded.size
+      returning 1`,
+  );
+  return { kept: rows.length > 0, max_bytes: maxBytesOf(call) };
 }
 
 async function latestAttempt(
