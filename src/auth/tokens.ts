@@ -3,7 +3,7 @@ import { and, eq, getTableColumns, isNull, or, sql } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, selectJson } from "../db/call.js";
-import { newestPage } from "../db/newest.js";
+import { newestPage } from "../db/paging.js";
 import { tokens } from "../db/schema/tenants.js";
 import { actingAs } from "../events/record.js";
 import { assertTenantsExist, oneTenant } from "../tenants/reach.js";

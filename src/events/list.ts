@@ -39,8 +39,8 @@ export async function listEvents(
   // Each tenant's events come from its own part of an index, so that no other's are read. The index of all
   // events serves only a query that says `id > 0`.
   const found = reach
-    ? sql`select own.* from unnest(${textArrayParam(reach)}) reached (tenant)
-        cross join lateral (${firstOf(sql`${events} and ${eventLog.tenant} = reached.tenant`)}) own`
+    ? sql`select own.* from unnest(${textArrayParam(reach)}) wanted (tenant)
+        cross join lateral (${firstOf(sql`${events} and ${eventLog.tenant} = wanted.tenant`)}) own`
     : sql`${events} and ${eventLog.id} > 0`;
 
   // So that a caller sees its own changes without waiting for the upkeep.

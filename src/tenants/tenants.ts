@@ -3,7 +3,7 @@ import type { TenantRecord } from "../contract/admin.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, withinReach } from "../db/call.js";
-import { newestPage } from "../db/newest.js";
+import { newestPage } from "../db/paging.js";
 import { tenants } from "../db/schema/tenants.js";
 import { actingAs } from "../events/record.js";
 import { purgeBeforeReuse } from "./purge.js";
@@ -59,8 +59,8 @@ export async function deleteTenant(
 }
 
 export async function listTenants(call: Call, input: ParsedInputOf<"tenants.list">): Promise<OutputOf<"tenants.list">> {
-  const reached = withinReach(tenants.tenant, await someTenants(call, input.tenant));
-  const listing = { time: tenants.created_at, name: tenants.tenant, where: reached };
+  const ofTenants = withinReach(tenants.tenant, await someTenants(call, input.tenant));
+  const listing = { time: tenants.created_at, name: tenants.tenant, where: ofTenants };
   return newestPage(input, listing, ({ key, where, order, limit }) =>
     call.db.orm
       .select({ item: record, key })

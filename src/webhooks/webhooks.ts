@@ -4,7 +4,7 @@ import { WerkbankError } from "../contract/errors.js";
 import { isAllowedHost } from "../contract/hosts.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, withinReach } from "../db/call.js";
-import { newestPage } from "../db/newest.js";
+import { newestPage } from "../db/paging.js";
 import { webhookDeliveries, webhooks } from "../db/schema/webhooks.js";
 import { actingAs } from "../events/record.js";
 import { oneTenant, someTenants } from "../tenants/reach.js";
@@ -84,8 +84,8 @@ export async function listWebhooks(
     .where(and(eq(webhookDeliveries.tenant, webhooks.tenant), eq(webhookDeliveries.webhook_id, webhooks.id)))
     .limit(1000);
   const item = { ...columns, pending: sql<number>`(select count(*)::integer from ${owed} owed)` };
-  const reached = withinReach(webhooks.tenant, await someTenants(call, input.tenant));
-  const listing = { time: webhooks.created_at, name: webhooks.id, where: reached };
+  const ofTenants = withinReach(webhooks.tenant, await someTenants(call, input.tenant));
+  const listing = { time: webhooks.created_at, name: webhooks.id, where: ofTenants };
   const page = await newestPage(input, listing, ({ key, where, order, limit }) =>
     orm
       .select({ item, key })
