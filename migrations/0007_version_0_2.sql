@@ -3420,7 +3420,7 @@ begin
   return true;
 end $$;
 comment on function werkbank.delete_tenant is
-  'Deletes a tenant for good. Its tokens lose their reach at once, and servers remove its data in batches. An unknown tenant raises SQLSTATE WB404.';
+  'Deletes a tenant for good. It is taken out of every token at once, and servers remove its data in batches. An unknown tenant raises SQLSTATE WB404.';
 
 -- ==== sql/retention.sql
 

@@ -1,4 +1,4 @@
--- Deleting a tenant's row is what deletes the tenant, whoever does it. Its tokens lose their reach and its schedules
+-- Deleting a tenant's row is what deletes the tenant, whoever does it. It is taken out of every token, and its schedules
 -- and webhooks go in the same transaction. The rest may be large, so servers remove it in batches.
 --
 -- Nothing locks a tenant while it writes, so a transaction that began before the deletion may still add rows after it.
