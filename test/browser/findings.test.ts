@@ -223,6 +223,8 @@ describe("text", () => {
       .toEqual([`GET ${endpoint}`, expect.stringMatching(/^services.*….*\/RefundController.java:42$/)]);
     const isCut = `[...document.querySelectorAll("td.main .note")].map((it) => it.scrollHeight > it.clientHeight || it.getBoundingClientRect().right > 390)`;
     expect(await page.evaluate(isCut)).toEqual([false, false]);
+    await link(page, "Deep").click();
+    await textOf(page, "State").toContain("RefundController.java:42");
   });
 
   test("Arabic runs from the right, an override is spelt out, and a huge or blank title stays usable", async () => {

@@ -47,7 +47,7 @@ test("targets show their findings, trend and freshness, and each figure of the o
   const row = (name: string) => expect.poll(() => page.getByRole("row", { name }).innerText());
   await row("b-plc").toMatch(/1\s+1\s+0\s+0\s+0\s+▲ 2\s+3 found, 1 fixed\s+Today/);
   await row("a-old").toMatch(/No pentest scan for 20 days.*20 d 1 h ago/s);
-  await row("c-broken").toMatch(/The last pentest scan did not finish.*Never/s);
+  await row("c-broken").toMatch(/The last pentest scan failed or was not complete.*Never/s);
   await link(page, "1 critical").click();
   await rows(page).toEqual(["Default password"]);
 

@@ -2,34 +2,34 @@ import { QueryClientProvider, useQuery, useQueryClient } from "@tanstack/react-q
 import { type ReactNode, useEffect, useMemo, useState } from "react";
 import { refuse, signInState } from "../sign-in/credential.js";
 import { freshToken, signOut } from "../sign-in/oidc.js";
-import { Gate, SignIn } from "../sign-in/sign-in.js";
+import { SignInFrame, SignIn } from "../sign-in/sign-in.js";
 import { Loaded } from "../ui/states.js";
 import { connect, isOutage } from "./server.js";
 import { createQueryClient, refreshMs, type Session, SessionContext } from "./session.js";
 import { Shell } from "./shell.js";
 
-const pulseWithinMs = 5000;
+const answerWithinMs = 5000;
 
 /** Asks who the user is, again and again. So a frozen server or a revoked token shows within seconds, on any view. */
 function Identify({ credentialId }: { credentialId: string }): ReactNode {
   const cache = useQueryClient();
   const [server] = useState(() => connect(freshToken));
-  const pulse = useQuery({
-    queryKey: ["pulse"],
+  const whoami = useQuery({
+    queryKey: ["whoami"],
     queryFn: async () => {
-      const identity = await server.client.tokens.whoami.query({}, { signal: AbortSignal.timeout(pulseWithinMs) });
+      const identity = await server.client.tokens.whoami.query({}, { signal: AbortSignal.timeout(answerWithinMs) });
       if (identity.roles.every((role) => role === "runner")) {
         refuse(credentialId, "This token may only run jobs. Use a viewer, operator or admin token.");
       }
       void cache.refetchQueries(
-        { type: "active", predicate: ({ state, queryKey }) => queryKey[0] !== "pulse" && isOutage(state.error) },
+        { type: "active", predicate: ({ state, queryKey }) => queryKey[0] !== "whoami" && isOutage(state.error) },
         { cancelRefetch: false },
       );
       return identity;
     },
-    refetchInterval: refreshMs.pulse,
+    refetchInterval: refreshMs.whoami,
   });
-  const { data: identity, isRefetchError } = pulse;
+  const { data: identity, isRefetchError } = whoami;
   useEffect(() => {
     if (!isRefetchError) return undefined;
     // Once the outage is over, the calls that still hang from it are given up and made again.
@@ -51,10 +51,10 @@ function Identify({ credentialId }: { credentialId: string }): ReactNode {
     );
   }
   return (
-    <Gate>
-      <Loaded query={pulse}>{() => null}</Loaded>
+    <SignInFrame>
+      <Loaded query={whoami}>{() => null}</Loaded>
       <button onClick={signOut}>Sign in as someone else</button>
-    </Gate>
+    </SignInFrame>
   );
 }
 

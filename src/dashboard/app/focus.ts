@@ -11,8 +11,8 @@ function stepsUp(element: HTMLElement): Step[] {
 }
 
 function focusNear([parent, index]: Step): void {
-  const heir = parent.children[Math.min(index, parent.children.length - 1)];
-  const candidates = heir ? [heir, ...heir.querySelectorAll(focusable)] : [];
+  const replacement = parent.children[Math.min(index, parent.children.length - 1)];
+  const candidates = replacement ? [replacement, ...replacement.querySelectorAll(focusable)] : [];
   const control = candidates.find((element) => element.matches(focusable) && element.checkVisibility());
   if (!control) parent.tabIndex = -1;
   (control instanceof HTMLElement ? control : parent).focus({ preventScroll: true });

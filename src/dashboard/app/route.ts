@@ -30,7 +30,7 @@ export function href(path: readonly string[], params: Params = {}): string {
   return `#/${path.map(encodeURIComponent).join("/")}${query.size > 0 ? `?${query}` : ""}`;
 }
 
-export interface Visit {
+interface Visit {
   address: string;
   /** The reader has been here before, and came back by the browser's buttons, a reload or a link that leads back. */
   isReturn: boolean;

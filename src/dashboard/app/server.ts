@@ -17,9 +17,9 @@ export function serverNow(): number {
 
 /** A request to the server. It gives up if no reply begins, and sets the clock by the reply. */
 export async function ask(url: RequestInfo | URL, init?: RequestInit): Promise<Response> {
-  const patience = new AbortController();
-  const timer = setTimeout(() => patience.abort(), replyWithinMs);
-  const signal = init?.signal ? AbortSignal.any([init.signal, patience.signal]) : patience.signal;
+  const deadline = new AbortController();
+  const timer = setTimeout(() => deadline.abort(), replyWithinMs);
+  const signal = init?.signal ? AbortSignal.any([init.signal, deadline.signal]) : deadline.signal;
   const response = await fetch(url, { ...init, signal, cache: "no-store" }).finally(() => clearTimeout(timer));
   const offset = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();
   if (response.ok && Math.abs(offset - clockOffsetMs) > toleranceMs) clockOffsetMs = offset;

@@ -27,7 +27,7 @@ export function useSession(): Session {
 }
 
 /** How often what is on screen is fetched again. A hidden tab fetches nothing. */
-export const refreshMs = { live: 1000, pulse: 2000, normal: 5000, slow: 30_000 } as const;
+export const refreshMs = { live: 1000, whoami: 2000, normal: 5000, slow: 30_000 } as const;
 
 /** One cache for each sign-in, so that nothing read with one is shown under another. */
 export function createQueryClient(credentialId: string): QueryClient {
@@ -43,7 +43,7 @@ export function createQueryClient(credentialId: string): QueryClient {
       queries: {
         retry: false,
         networkMode: "always",
-        refetchInterval: ({ state }) => (isOutage(state.error) ? refreshMs.pulse : refreshMs.normal),
+        refetchInterval: ({ state }) => (isOutage(state.error) ? refreshMs.whoami : refreshMs.normal),
       },
       mutations: { networkMode: "always" },
     },

@@ -4,7 +4,7 @@ export const home = new URL(".", location.href);
 /** Two installations may share a host, and neither may read what the other keeps. */
 export const ownName = `werkbank:${home.pathname}:`;
 
-export interface TabMemory<Value> {
+interface TabMemory<Value> {
   get: (key: string) => Value | undefined;
   /** Undefined forgets the key. */
   set: (key: string, value: Value | undefined) => void;

@@ -15,14 +15,14 @@ import {
 } from "./credential.js";
 
 /** What this tab must still know when the issuer sends the user back. */
-interface Departure {
+interface PendingSignIn {
   issuer: Issuer;
   state: string;
   verifier: string;
   address: string;
 }
 
-const departures = tabMemory<Departure>("departure");
+const pendingSignIns = tabMemory<PendingSignIn>("pending sign-in");
 
 export async function listIssuers(): Promise<Issuer[]> {
   const response = await ask(new URL("sign-in.json", home));
@@ -31,13 +31,13 @@ export async function listIssuers(): Promise<Issuer[]> {
   return ((await response.json()) as { issuers: Issuer[] }).issuers;
 }
 
-interface Dealings {
+interface Discovery {
   server: oauth.AuthorizationServer;
   client: oauth.Client;
   options: oauth.TokenEndpointRequestOptions;
 }
 
-async function discover({ issuer, client_id, resource }: Issuer): Promise<Dealings> {
+async function discover({ issuer, client_id, resource }: Issuer): Promise<Discovery> {
   const url = new URL(issuer);
   const options = {
     [oauth.allowInsecureRequests]: ["localhost", "127.0.0.1", "[::1]"].includes(url.hostname),
@@ -76,7 +76,7 @@ export async function beginSignIn(issuer: Issuer): Promise<void> {
     prompt: issuer.scope.split(" ").includes("offline_access") ? "consent" : undefined,
   };
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, value);
-  departures.set("current", { issuer, state, verifier, address: location.hash });
+  pendingSignIns.set("current", { issuer, state, verifier, address: location.hash });
   location.assign(url);
 }
 
@@ -92,13 +92,13 @@ function toCredential(issuer: Issuer, reply: oauth.TokenEndpointResponse, before
 export async function finishSignIn(): Promise<void> {
   const answer = new URLSearchParams(location.search);
   if (!answer.has("state")) return;
-  const departure = departures.get("current");
-  departures.set("current", undefined);
+  const pending = pendingSignIns.get("current");
+  pendingSignIns.set("current", undefined);
   history.replaceState(null, "", home);
-  navigate(departure?.address || "#/", { replace: true });
+  navigate(pending?.address || "#/", { replace: true });
   try {
-    if (!departure) throw new Error("it was not begun in this tab");
-    const { issuer, state, verifier } = departure;
+    if (!pending) throw new Error("it was not begun in this tab");
+    const { issuer, state, verifier } = pending;
     // This sets the clock, by which the id token's times are judged.
     await listIssuers();
     const { server, client, options } = await discover(issuer);

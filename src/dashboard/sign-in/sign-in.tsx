@@ -4,12 +4,12 @@ import { type Issuer, refuse, signIn } from "./credential.js";
 import { beginSignIn, describeFailure, listIssuers } from "./oidc.js";
 
 /** The frame around whatever is shown before a user is known. */
-export function Gate({ children }: { children: ReactNode }): ReactNode {
+export function SignInFrame({ children }: { children: ReactNode }): ReactNode {
   useEffect(() => {
     document.title = "Sign in · Werkbank";
   }, []);
   return (
-    <main className="gate card">
+    <main className="sign-in card">
       <h1 className="brand">
         <img src={logo} alt="" /> Werkbank
       </h1>
@@ -39,7 +39,7 @@ export function SignIn({ refusal }: { refusal: string | undefined }): ReactNode 
       refuse(undefined, `Signing in failed: ${describeFailure(error)}`),
     );
   return (
-    <Gate>
+    <SignInFrame>
       {refusal && (
         <p role="alert" className="notice bad">
           {refusal}
@@ -75,6 +75,6 @@ export function SignIn({ refusal }: { refusal: string | undefined }): ReactNode 
         An admin makes a token with <code>werkbank tokens create</code>. It is forgotten when you sign out or close the
         last tab.
       </p>
-    </Gate>
+    </SignInFrame>
   );
 }

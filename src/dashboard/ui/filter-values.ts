@@ -10,14 +10,14 @@ interface Shared {
 }
 
 export type ChipsFilter<Word extends string = string> = Shared & { kind: "chips"; choices: Record<Word, unknown> };
-export type SelectFilter<Word extends string = string> = Shared & {
+type SelectFilter<Word extends string = string> = Shared & {
   kind: "select";
   choices: Record<Word, string>;
   /** The label of having chosen nothing. */
   unset?: string;
 };
-export type TextFilter = Shared & { kind: "text" | "search"; hint?: string; useNames?: UseNames };
-export type TimeFilter = Shared & { kind: "time" };
+export type TextFilter = Shared & { kind: "text" | "search"; placeholder?: string; useNames?: UseNames };
+type TimeFilter = Shared & { kind: "time" };
 export type Filter = ChipsFilter | SelectFilter | TextFilter | TimeFilter;
 
 /** A view's filters, by the name that each has in the address. The fields and the query are both made from this. */

@@ -80,7 +80,7 @@ export function Filtered({ table, counts, children }: FilteredProps): ReactNode 
   const shown = Object.entries(table).filter(([name, { isRare }]) => showsAll || !isRare || used.has(name));
   const bar = useRef<HTMLDivElement>(null);
   useKeys({ "/": () => bar.current?.querySelector("input")?.focus() });
-  const [misfit] = wrong;
+  const [wrongName] = wrong;
   return (
     <>
       <div role="search" className="filters" ref={bar}>
@@ -95,11 +95,11 @@ export function Filtered({ table, counts, children }: FilteredProps): ReactNode 
         {isFiltered && <a href={href(path, { tenant: params.tenant })}>Clear filters</a>}
       </div>
       <div className="card">
-        {misfit ? (
+        {wrongName ? (
           <Empty
-            title={`The filter “${table[misfit]?.label}” cannot be “${reveal(shorten(params[misfit] ?? "", 80))}”`}
+            title={`The filter “${table[wrongName]?.label}” cannot be “${reveal(shorten(params[wrongName] ?? "", 80))}”`}
           >
-            <a href={hrefWith({ [misfit]: null })}>Remove it from the address</a>
+            <a href={hrefWith({ [wrongName]: null })}>Remove it from the address</a>
           </Empty>
         ) : (
           children

@@ -18,7 +18,7 @@ export interface Outcome {
 const shownForMs = 20_000;
 const lastOutcome = createStore<Outcome | undefined>(undefined);
 
-export interface Action<Input> {
+interface Action<Input> {
   /** Does nothing while the action is under way, so its button need not be disabled, which would drop the focus. */
   run: (input: Input) => void;
   isPending: boolean;

@@ -14,7 +14,7 @@ function spellingOf(text: string, names: string[]): string {
 
 /** What is typed applies after a pause, and at once on Enter, on clearing the field and on using any other control. */
 export function TextField({ name, filter }: { name: string; filter: TextFilter }): ReactNode {
-  const { kind, label, hint, useNames = useNoNames } = filter;
+  const { kind, label, placeholder, useNames = useNoNames } = filter;
   const { path, params } = useRoute();
   const value = params[name] ?? "";
   const [draft, setDraft] = useState<string>();
@@ -59,7 +59,7 @@ export function TextField({ name, filter }: { name: string; filter: TextFilter }
       <input
         type="search"
         dir="auto"
-        placeholder={hint ?? "Any"}
+        placeholder={placeholder ?? "Any"}
         spellCheck={false}
         autoCapitalize="none"
         list={filter.useNames && listId}

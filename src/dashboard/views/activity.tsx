@@ -21,11 +21,11 @@ const topics = {
 };
 
 /** These name the database user of whichever server noticed them, which tells a reader nothing. */
-const nobodys = new Set<string>(["job.failed", "job.ended", "schedule.failing"] satisfies EventType[]);
+const withoutActor = new Set<string>(["job.failed", "job.ended", "schedule.failing"] satisfies EventType[]);
 
 const filters = {
   topic: { kind: "chips", label: "Topic", choices: topics },
-  subject: { kind: "text", label: "Subject", hint: "An id or a name" },
+  subject: { kind: "text", label: "Subject", placeholder: "An id or a name" },
   since: { kind: "time", label: "Since" },
 } satisfies FilterTable;
 
@@ -41,7 +41,7 @@ export function ActivityPage(): ReactNode {
     { name: "When", kind: "tight", cell: ({ at }) => <Time at={at} /> },
     { name: "What", kind: "main", cell: (event) => <EventWords event={event} /> },
     useTenantColumn(({ tenant }) => tenant),
-    { name: "Who", cell: ({ type, actor }) => !nobodys.has(type) && actor },
+    { name: "Who", cell: ({ type, actor }) => !withoutActor.has(type) && actor },
   ];
   const empty = <Empty title={isFiltered ? "No event matches these filters" : "Nothing has happened yet"} />;
   return (

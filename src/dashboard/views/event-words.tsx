@@ -54,11 +54,21 @@ const tones: Partial<Record<string, Tone>> = {
 };
 
 /** The fields of an event's data that its sentence has used, or that are too long for a line. */
-const told = new Set(["target_id", "count", "findings", "kind", "title", "status", "until", "new_job_id", "job_ids"]);
+const omittedFields = new Set([
+  "target_id",
+  "count",
+  "findings",
+  "kind",
+  "title",
+  "status",
+  "until",
+  "new_job_id",
+  "job_ids",
+]);
 
 function detailsOf(data: EventRecord["data"]): string {
   const details = Object.entries(data).flatMap(([name, value]) => {
-    if (told.has(name) || value === null || value === false) return [];
+    if (omittedFields.has(name) || value === null || value === false) return [];
     if (name !== "severities")
       return `${name.replaceAll("_", " ")}: ${typeof value === "string" ? value : JSON.stringify(value)}`;
     return severities.flatMap((one) => (member(value, one) ? `${formatCount(Number(member(value, one)))} ${one}` : []));

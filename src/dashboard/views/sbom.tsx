@@ -60,7 +60,7 @@ function Vulnerabilities({ entry }: { entry: SbomRecord }): ReactNode {
 }
 
 const filters = {
-  name: { kind: "search", label: "Package", hint: "Part of a name" },
+  name: { kind: "search", label: "Package", placeholder: "Part of a name" },
   version: { kind: "text", label: "Version" },
   target_id: { kind: "text", label: "Target", useNames: useTargetNames },
   scope: { kind: "text", label: "Scope", useNames: useScopeNames },

@@ -19,9 +19,9 @@ import { useTargets } from "./whole-lists.js";
 const staleAfterDays = 8;
 
 /** Why the target's findings may not be today's. Each scope counts, since a good scan of one says nothing of another. */
-export function doubtAbout({ scopes }: TargetRecord, now: number): { text: string; job: string } | undefined {
+export function whyStale({ scopes }: TargetRecord, now: number): { text: string; job: string } | undefined {
   for (const { scope, last_job_id: job, last_good_job_id, last_good_scan_at } of scopes) {
-    if (job !== last_good_job_id) return { job, text: `The last ${scope} scan did not finish` };
+    if (job !== last_good_job_id) return { job, text: `The last ${scope} scan failed or was not complete` };
     const days = Math.floor((now - Date.parse(last_good_scan_at ?? "")) / 86_400_000);
     if (days >= staleAfterDays) return { job, text: `No ${scope} scan for ${days} days` };
   }
@@ -53,14 +53,14 @@ export function OpenCount({ target, severity, isNamed = false }: CountProps): Re
 
 export function TargetName({ target }: { target: TargetRecord }): ReactNode {
   const { tenant, target_id, scopes } = target;
-  const doubt = doubtAbout(target, useNow(60_000));
+  const staleness = whyStale(target, useNow(60_000));
   return (
     <>
       <TargetLink tenant={tenant} target_id={target_id} />
-      {doubt ? (
+      {staleness ? (
         <span className="note whole warn">
-          <JobLink tenant={tenant} id={doubt.job}>
-            <Text>{doubt.text}</Text>
+          <JobLink tenant={tenant} id={staleness.job}>
+            <Text>{staleness.text}</Text>
           </JobLink>
         </span>
       ) : (
@@ -84,7 +84,7 @@ function Trend({ trend: { found, fixed } }: Pick<TargetRecord, "trend">): ReactN
 }
 
 const filters = {
-  search: { kind: "search", label: "Search", hint: "Part of a name" },
+  search: { kind: "search", label: "Search", placeholder: "Part of a name" },
   show: { kind: "select", label: "Show", unset: "All targets", choices: { stale: "Without a fresh scan" } },
 } satisfies FilterTable;
 
@@ -93,8 +93,7 @@ export function TargetsPage(): ReactNode {
   const now = useNow(60_000);
   const { values, isFiltered } = readFilters(filters, useRoute().params);
   const matches = (target: TargetRecord): boolean =>
-    fold(target.target_id).includes(fold(values.search ?? "")) &&
-    (!values.show || doubtAbout(target, now) !== undefined);
+    fold(target.target_id).includes(fold(values.search ?? "")) && (!values.show || whyStale(target, now) !== undefined);
   const columns: Column<TargetRecord>[] = [
     { name: "Target", kind: "main", cell: (target) => <TargetName target={target} /> },
     useTenantColumn(({ tenant }) => tenant),

@@ -13,6 +13,7 @@ import { Time } from "../../ui/time.js";
 import { findingHref, type FindingRef, JobLink, refOf } from "../links.js";
 import { FindingFacts, Sources } from "./facts.js";
 import { History } from "./history.js";
+import { Place } from "./place.js";
 import { Triage } from "./triage.js";
 import { statusWords } from "./verdict.js";
 import { findingAt, type Walk, walkAt } from "./walk.js";
@@ -30,6 +31,7 @@ function State({ finding, preview }: BodyProps): ReactNode {
     <section className="card state" aria-label="State">
       <SeverityBadge severity={finding.severity} />
       <Status word={status} tone={findingTones[status]} />
+      <Place finding={finding} />
       {preview && (
         <p>
           {is_new ? "New in" : "Reported by"} the preview <JobLink tenant={tenant} id={preview} />.{" "}

@@ -51,7 +51,7 @@ export function useCounts(where: Where): UseQueryResult<FindingCounts> {
 }
 
 const filters = {
-  search: { kind: "search", label: "Search", hint: "CVE, title, package or path" },
+  search: { kind: "search", label: "Search", placeholder: "CVE, title, package or path" },
   target_id: { kind: "text", label: "Target", useNames: useTargetNames },
   order: { kind: "select", label: "Order", unset: "Worst first", choices: { newest: "Newest first" } },
   severity: { kind: "chips", label: "Severity", choices: severityTones },

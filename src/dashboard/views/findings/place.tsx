@@ -16,7 +16,7 @@ function packageName(component: string): string {
   }
 }
 
-/** Where a finding is, for a list. A long path loses its middle, so the file and the line stay. */
+/** Where a finding is, in brief. A long path loses its middle, so the file and the line stay. */
 export function Place({ finding }: { finding: FindingRecord }): ReactNode {
   const name = finding.kind === "dast" ? "" : packageName(finding.component ?? "");
   const parts =

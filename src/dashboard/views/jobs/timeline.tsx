@@ -10,7 +10,7 @@ import { Step } from "../../ui/timeline.js";
 import { hasEnded, isActive, type JobDetail } from "./detail.js";
 
 /** What each outcome says of the runner. */
-const told: Record<AttemptRecord["outcome"], string> = {
+const outcomeWords: Record<AttemptRecord["outcome"], string> = {
   succeeded: "finished it",
   failed: "reported a failure",
   cancelled: "was told to stop",
@@ -67,7 +67,7 @@ export function Timeline({ record }: { record: JobDetail }): ReactNode {
           tone={outcomeTones[outcome]}
           title={
             <>
-              <Runner id={runner_id} /> {told[outcome]}
+              <Runner id={runner_id} /> {outcomeWords[outcome]}
             </>
           }
           at={finished_at}
