@@ -1,5 +1,5 @@
 // Replays this repository's history through a pattern-matching scanner, and counts where each triage goes.
-// Usage: npm run bench:matching [-- REVISION]
+// Usage: npm run bench:matching [-- RANGE…], where a range is anything that `git log` takes, such as HEAD or A..B.
 import { execFileSync } from "node:child_process";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -17,6 +17,12 @@ const rules = {
   "child-process": /\b(?:spawn|execFile|execFileSync)\(/,
   "file-access": /\b(?:readFile|writeFile|rm|mkdir)(?:Sync)?\(/,
 };
+
+/**
+ * Fixed, so that the figures change only when the matcher does. It was tuned on the first range and not on the second.
+ * Whoever tunes it on that too must take later commits for a new second range.
+ */
+const defaultRanges = ["1c681d3", "1c681d3..1119313"];
 
 const modes = [
   { name: "Line numbers only", snippets: false, source: false, minKept: 93, maxStrayed: 1 },
@@ -43,7 +49,7 @@ function git(...args: string[]): string {
 }
 
 /** Each change that a commit made to a TypeScript file. */
-function editsUpTo(revision: string): Edit[] {
+function editsIn(range: string): Edit[] {
   const log = git(
     "log",
     "--no-merges",
@@ -51,7 +57,7 @@ function editsUpTo(revision: string): Edit[] {
     "--diff-filter=M",
     "--raw",
     "--format=",
-    revision,
+    range,
     "--",
     ":/*.ts",
   );
@@ -137,8 +143,8 @@ function replay(
   return counts;
 }
 
-try {
-  const edits = editsUpTo(process.argv[2] ?? "HEAD");
+function measure(range: string): void {
+  const edits = editsIn(range);
   const rows = modes.map((mode) => {
     const [plain, matched] = [replay(edits, mode, withoutEvidence), replay(edits, mode, undefined)];
     const rates = ({ kept, stayed, strayed, triages }: typeof plain): [number, number] => [
@@ -150,18 +156,23 @@ try {
         .map((rate) => `${rate.toFixed(2)}%`)
         .join(", ");
     const [kept, strayed] = rates(matched);
-    if (!(kept >= mode.minKept && strayed <= mode.maxStrayed)) process.exitCode = 1;
+    const isMet = kept >= mode.minKept && strayed <= mode.maxStrayed;
+    if (!isMet) process.exitCode = 1;
     return {
       "The report has": mode.name,
       Triages: matched.triages,
       "By fingerprint: kept, strayed": shown(plain),
       "Matched: kept, strayed": shown(matched),
       "On the rewritten line": matched.rewritten,
-      Required: `${mode.minKept}%, ${mode.maxStrayed}%`,
+      Target: `${mode.minKept}%, ${mode.maxStrayed}%: ${isMet ? "met" : "MISSED"}`,
     };
   });
-  console.log(`${edits.length} edits`);
+  console.log(`${range}: ${edits.length} edits`);
   console.table(rows);
+}
+
+try {
+  for (const range of process.argv.length > 2 ? process.argv.slice(2) : defaultRanges) measure(range);
 } finally {
   rmSync(folder, { recursive: true });
 }

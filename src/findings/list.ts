@@ -97,7 +97,7 @@ async function readPage(call: Call, input: ListInput): Promise<OutputOf<"finding
 
 export function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
   if (!input.package || call.tx) return readPage(call, input);
-  // This filter looks so dear to the planner that it compiles the query, which takes several times as long as running it.
+  // The planner overestimates this filter and would compile the query, which takes several times as long as running it.
   return call.db.client.begin(async (tx) => {
     await tx`set local jit = off`;
     return readPage({ ...call, tx }, input);

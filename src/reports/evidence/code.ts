@@ -89,7 +89,7 @@ function placesOf({ path, snippet, further = [] }: Flagged): string {
 }
 
 /** Writes the evidence for results in code, from the report and from the scanned files if they are at hand. */
-export class CodeWitness {
+export class CodeEvidenceWriter {
   readonly #reading: Reading;
   #lastMessage = { text: "", hash: "" };
 

@@ -1,7 +1,7 @@
 import { normaliseEndpoint } from "../../contract/endpoint.js";
 import type { DastFinding, Finding } from "../../contract/findings.js";
 import { fingerprintOf } from "../../contract/fingerprint.js";
-import { CodeWitness } from "../evidence/code.js";
+import { CodeEvidenceWriter } from "../evidence/code.js";
 import { numberedFingerprints } from "../evidence/numbering.js";
 import { componentOf, identifyingIds, packageEvidence } from "../evidence/package.js";
 import type { JsonFile, JsonFormat, Reading } from "../format.js";
@@ -109,7 +109,7 @@ function read({ document }: JsonFile, reading: Reading): void {
   const { collector, paths } = reading;
   const scan = fieldsOf(document.scan);
   const entries = itemsOf(document.vulnerabilities, "vulnerabilities");
-  const [witness, fingerprintFor] = [new CodeWitness(reading), numberedFingerprints()];
+  const [evidenceWriter, fingerprintFor] = [new CodeEvidenceWriter(reading), numberedFingerprints()];
   const named = nameOf(scan.scanner);
   const scanners = new Set(named === undefined && entries.some(isFields) ? [] : [named ?? "gitlab"]);
   for (const entry of entries.filter(isFields)) {
@@ -133,7 +133,7 @@ function read({ document }: JsonFile, reading: Reading): void {
     };
     const finding = packageFindingOf(entry, location, path, shared) ?? {
       fingerprint: fingerprintFor([scanner, shared.rule_id ?? shared.title, path]),
-      match: witness.describe(flagged),
+      match: evidenceWriter.describe(flagged),
       ...shared,
       file_path: longText(path),
       line_number: line ?? null,

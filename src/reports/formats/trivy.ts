@@ -1,7 +1,7 @@
 import { packageOf } from "../../contract/component-key.js";
 import { type Finding, findingLimits, type SbomEntry } from "../../contract/findings.js";
 import { fingerprintOf } from "../../contract/fingerprint.js";
-import { CodeWitness } from "../evidence/code.js";
+import { CodeEvidenceWriter } from "../evidence/code.js";
 import { numberedFingerprints } from "../evidence/numbering.js";
 import { componentOf, identifyingIds, type Installed, packageEvidence } from "../evidence/package.js";
 import type { JsonFile, JsonFormat, Reading } from "../format.js";
@@ -65,7 +65,7 @@ function vulnerabilityOf(entry: Fields, path: string | undefined, isSystem: bool
 }
 
 /** A misconfiguration or a secret. Neither its code nor its match is kept, since either may hold a secret. */
-function codeFindingOf(entry: Fields, path: string | undefined, witness: CodeWitness): Omit<Finding, "fingerprint"> {
+function codeFindingOf(entry: Fields, path: string | undefined, evidenceWriter: CodeEvidenceWriter): Omit<Finding, "fingerprint"> {
   const cause = isFields(entry.CauseMetadata) ? entry.CauseMetadata : entry;
   const [id, title, message] = [textOf(entry.ID) ?? textOf(entry.RuleID), textOf(entry.Title), textOf(entry.Message)];
   const [line, endLine] = [countOf(cause.StartLine) || undefined, countOf(cause.EndLine)];
@@ -75,7 +75,7 @@ function codeFindingOf(entry: Fields, path: string | undefined, witness: CodeWit
   const snippet = textOf(textsOf(causes.map(({ Content }) => Content)).join("\n"));
   const resource = textOf(cause.Resource);
   return {
-    match: witness.describe({ path, line, endLine, snippet, message: paragraphs(message ?? title, resource) }),
+    match: evidenceWriter.describe({ path, line, endLine, snippet, message: paragraphs(message ?? title, resource) }),
     scanner,
     title: shortText(title ?? id ?? "Trivy finding"),
     severity: severityOfWord(entry.Severity) ?? defaultSeverity,
@@ -121,7 +121,7 @@ function read({ document }: JsonFile, reading: Reading): void {
   if (document.Resources != null)
     refuse("is Trivy's report on a Kubernetes cluster; scan its images and manifests one by one");
   const { collector, paths } = reading;
-  const [witness, fingerprintFor] = [new CodeWitness(reading), numberedFingerprints()];
+  const [evidenceWriter, fingerprintFor] = [new CodeEvidenceWriter(reading), numberedFingerprints()];
   const entriesOf = (owner: Fields, field: string): Fields[] => {
     const entries = itemsOf(owner[field], field);
     collector.ranIfReadable(scanner, entries.every(isFields));
@@ -143,7 +143,7 @@ function read({ document }: JsonFile, reading: Reading): void {
       ({ Status }) => (wordOf(Status) ?? "fail") === "fail",
     );
     for (const entry of [...failures, ...entriesOf(result, "Secrets")]) {
-      const finding = codeFindingOf(entry, path, witness);
+      const finding = codeFindingOf(entry, path, evidenceWriter);
       collector.count(path);
       collector.findings.push({
         fingerprint: fingerprintFor([scanner, finding.rule_id ?? "", path, textOf(entry.Message)]),

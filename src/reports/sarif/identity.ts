@@ -52,7 +52,7 @@ export function toolFingerprintOf(result: Fields): string | undefined {
   );
 }
 
-/** The most stable thing that the report offers to recognise a result by once its line has moved. */
+/** The most stable thing in the report by which to recognise a result once its line has moved. */
 export function markerOf(
   toolFingerprint: string | undefined,
   region: Fields,

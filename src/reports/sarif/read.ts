@@ -1,5 +1,5 @@
 import type { Finding } from "../../contract/findings.js";
-import { CodeWitness } from "../evidence/code.js";
+import { CodeEvidenceWriter } from "../evidence/code.js";
 import type { JsonFile, JsonFormat, Reading } from "../format.js";
 import {
   type Fields,
@@ -42,7 +42,7 @@ function read({ document }: JsonFile, reading: Reading): void {
   if (!runs.some(isFields)) collector.failed(undefined, "it has no runs");
   const resultCount = runs.reduce((sum: number, run) => sum + listOf(fieldsOf(run).results).length, 0);
   const allReadable = runs.every(isFields);
-  const [occurrences, witness] = [new Occurrences(), new CodeWitness(reading)];
+  const [occurrences, evidenceWriter] = [new Occurrences(), new CodeEvidenceWriter(reading)];
   // Suppressed results are numbered too, or suppressing one would change the fingerprints of those after it.
   const suppressed: Finding[] = [];
   for (const [index, fields] of runs.entries()) {
@@ -60,7 +60,7 @@ function read({ document }: JsonFile, reading: Reading): void {
       findOverride: overrideFinder(listOf(fields.invocations).map(fieldsOf), findRule),
       findPlace: placeFinder(fields, reading.paths),
       occurrences,
-      witness,
+      evidenceWriter,
       reading,
     };
     collector.ranIfReadable(run.scanner, allReadable);

@@ -1,6 +1,6 @@
 import { type Finding, findingLimits } from "../../contract/findings.js";
 import { cutText } from "../../contract/text.js";
-import type { CodeWitness } from "../evidence/code.js";
+import type { CodeEvidenceWriter } from "../evidence/code.js";
 import { componentOf, identifyingIds, packageEvidence } from "../evidence/package.js";
 import type { Reading } from "../format.js";
 import { cweOfIds, idFields, type Ids, idsIn } from "../identifiers.js";
@@ -23,7 +23,7 @@ export interface Run {
   findOverride: FindOverride;
   findPlace: FindPlace;
   occurrences: Occurrences;
-  witness: CodeWitness;
+  evidenceWriter: CodeEvidenceWriter;
   reading: Reading;
 }
 
@@ -115,7 +115,7 @@ export function readResult(result: Fields, run: Run): Finding {
     return finding;
   }
   const endLine = countOf(region.endLine);
-  finding.match = run.witness.describe({
+  finding.match = run.evidenceWriter.describe({
     path,
     base: place.base,
     line: place.line,
