@@ -3,6 +3,7 @@ import { WerkbankError } from "../contract/errors.js";
 import type { FindingFilters } from "../contract/finding-queries.js";
 import { type FindingKind, severities } from "../contract/findings.js";
 import { allOf, type Call, nowParam, type Reach, textArrayParam, withinReach } from "../db/call.js";
+import { eachTenant } from "../db/paging.js";
 import { storedFingerprint } from "./merge.js";
 import { packagePattern } from "./package-pattern.js";
 import { type KindTable, sourcesOf } from "./tables.js";
@@ -84,7 +85,7 @@ function reportedBy(call: Call, jobId: string, tenants: Reach, entry: KindTable)
   return sql`select f.*, r.severity as reported_severity, r.status as reported_status,
       r.status = 'open' and (j.preview is null or f.is_new) and (coalesce(f.triage_status, 'open') = 'open'
         or (f.triage_until <= coalesce(${nowParam(call)}, now())) is true) as fails_gate
-    from werkbank.tenants t
+    from ${eachTenant(tenants)} t
     cross join lateral (select * from werkbank.jobs j where j.tenant = t.tenant and j.id = ${jobId} offset 0) j
     cross join lateral (
       select distinct on (w.fingerprint collate "C") w.fingerprint collate "C", w.severity, coalesce(w.status, 'open') as status, r.attempt
@@ -98,8 +99,7 @@ function reportedBy(call: Call, jobId: string, tenants: Reach, entry: KindTable)
             and c.change = 'reopened' and c.job_id = j.id offset 0) as is_new
       from ${table} k where j.preview is null and (k.tenant, k.target_id, k.fingerprint) = (j.tenant, j.target_id, r.fingerprint)
       union all ${previewRow(entry)}
-      offset 0) f
-    where ${withinReach(sql`t.tenant`, tenants)}`;
+      offset 0) f`;
 }
 
 /** `FROM … WHERE …` for all findings of one kind that pass the filters, each as the row `f`. */

@@ -4,12 +4,12 @@ import type { FindingFilters } from "../contract/finding-queries.js";
 import type { FindingCounts, FindingRecord } from "../contract/finding-records.js";
 import { type FindingKind, findingStatuses, severities, type Severity } from "../contract/findings.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { allOf, type Call, type Reach, selectRows, textArrayParam, withinReach } from "../db/call.js";
+import { allOf, type Call, type Reach, selectRows, textArrayParam } from "../db/call.js";
 import {
   cursorText,
   cursorTime,
   fromCursorTime,
-  pageSize,
+  eachTenant, pageSize,
   readCursor,
   selectPage,
   toCursorTime,
@@ -61,11 +61,10 @@ function candidates(input: ListInput, tenants: Reach, entry: KindTable, cursor: 
     cursor && after(cursor, input, entry.kind, sql`wanted_severity`),
     conditionsOf(input, entry.kind),
   );
-  return sql`from werkbank.tenants t ${byPair ? pairs : sql``}, lateral (
+  return sql`from ${eachTenant(tenants)} t ${byPair ? pairs : sql``}, lateral (
       select * from ${entry.table} f where f.tenant = t.tenant and ${conditions}
       order by f.first_seen_at desc, f.target_id desc, f.fingerprint desc ${limit}
-    ) f
-    where ${withinReach(sql`t.tenant`, tenants)}`;
+    ) f`;
 }
 
 async function readPage(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {

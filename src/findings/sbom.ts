@@ -8,7 +8,7 @@ import {
   cursorText,
   cursorTime,
   fromCursorTime,
-  pageSize,
+  eachTenant, pageSize,
   readCursor,
   selectPage,
   toCursorTime,
@@ -60,10 +60,10 @@ export async function listSbom(call: Call, input: ParsedInputOf<"sbom.list">): P
     sql`select ${rowJson(sql`f`, "first_seen_at", "last_seen_at")} - '{fingerprint, scan_began_at}'::text[] as item,
         json_build_array(${toCursorTime(sql`first_seen_at`)}, target_id, scope, fingerprint, tenant) as key
       from (
-        select f.* from werkbank.tenants t cross join lateral (
+        select f.* from ${eachTenant(tenants)} t cross join lateral (
           select * from werkbank.sbom_entries f where f.tenant = t.tenant and ${filters} ${newest}
         ) f
-        where ${withinReach(sql`t.tenant`, tenants)} ${newest}
+        ${newest}
       ) f`,
     size,
   );

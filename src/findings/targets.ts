@@ -2,8 +2,8 @@ import { sql } from "drizzle-orm";
 import { z } from "zod";
 import type { TargetRecord } from "../contract/finding-records.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { allOf, type Call, isoTime, nowParam, selectJson, withinReach } from "../db/call.js";
-import { cursorText, pageSize, readCursor, selectPage } from "../db/paging.js";
+import { allOf, type Call, isoTime, nowParam, selectJson } from "../db/call.js";
+import { cursorText, eachTenant, pageSize, readCursor, selectPage } from "../db/paging.js";
 import { asActor } from "../events/record.js";
 import { oneTenant, someTenants } from "../tenants/reach.js";
 
@@ -33,12 +33,12 @@ export async function listTargets(call: Call, input: ParsedInputOf<"targets.list
             where ${isOfTarget} group by scope order by scope))
         from werkbank.target_scans s where ${isOfTarget}) as item
       from (
-        select s.* from werkbank.tenants t cross join lateral (
+        select s.* from ${eachTenant(tenants)} t cross join lateral (
           select distinct s.tenant, s.target_id from werkbank.target_scans s
           where s.tenant = t.tenant and s.target_id > case when t.tenant = ${lastTenant} then ${lastTarget}::text else '' end
             and ${allOf(input.target_id && sql`s.target_id = ${input.target_id}`, isStale)}
           order by s.tenant, s.target_id ${limit}) s
-        where ${withinReach(sql`t.tenant`, tenants)} and t.tenant >= ${lastTenant}
+        where t.tenant >= ${lastTenant}
         order by s.tenant, s.target_id ${limit}) t`,
     size,
   );
