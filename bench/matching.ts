@@ -50,17 +50,7 @@ function git(...args: string[]): string {
 
 /** Each change that a commit made to a TypeScript file. */
 function editsIn(range: string): Edit[] {
-  const log = git(
-    "log",
-    "--no-merges",
-    "--no-renames",
-    "--diff-filter=M",
-    "--raw",
-    "--format=",
-    range,
-    "--",
-    ":/*.ts",
-  );
+  const log = git("log", "--no-merges", "--no-renames", "--diff-filter=M", "--raw", "--format=", range, "--", ":/*.ts");
   return [...log.matchAll(/^:\d+ \d+ (\w+) (\w+) M\t/gm)].map(([, old = "", current = ""]) => {
     const diff = git("diff", "--no-ext-diff", "--no-color", "--diff-algorithm=myers", "-U0", "-w", old, current);
     const hunks = [...diff.matchAll(/^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@/gm)].map(

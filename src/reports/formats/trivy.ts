@@ -65,7 +65,11 @@ function vulnerabilityOf(entry: Fields, path: string | undefined, isSystem: bool
 }
 
 /** A misconfiguration or a secret. Neither its code nor its match is kept, since either may hold a secret. */
-function codeFindingOf(entry: Fields, path: string | undefined, evidenceWriter: CodeEvidenceWriter): Omit<Finding, "fingerprint"> {
+function codeFindingOf(
+  entry: Fields,
+  path: string | undefined,
+  evidenceWriter: CodeEvidenceWriter,
+): Omit<Finding, "fingerprint"> {
   const cause = isFields(entry.CauseMetadata) ? entry.CauseMetadata : entry;
   const [id, title, message] = [textOf(entry.ID) ?? textOf(entry.RuleID), textOf(entry.Title), textOf(entry.Message)];
   const [line, endLine] = [countOf(cause.StartLine) || undefined, countOf(cause.EndLine)];
