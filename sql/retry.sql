@@ -25,6 +25,15 @@ begin
 end $$;
 comment on function werkbank.status_of is 'Internal. A job''s final status, or live, or removed.';
 
+create function werkbank.is_import(p_tenant text, p_id text) returns boolean language plpgsql stable as $$
+begin
+  -- A runner may be called "import" too, but its attempt ends with its token, or later than it began.
+  return coalesce((
+    select f.runner_id = 'import' and f.completed_with is null and f.started_at = f.finished_at
+    from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = p_id), false);
+end $$;
+comment on function werkbank.is_import is 'Internal. Whether a job stands for imported reports, which leaves a runner nothing to repeat.';
+
 create function werkbank.links_of_retry(p_job werkbank.jobs, p_copies jsonb)
 returns table (id text, new_id text, status text, is_unmet boolean) language plpgsql stable as $$
 declare
@@ -71,7 +80,7 @@ begin
   while v_done < cardinality(v_todo) loop
     v_done := v_done + 1;
     select * into v_job from werkbank.jobs j where j.tenant = p_tenant and j.id = v_todo[v_done];
-    continue when not found;
+    continue when not found or werkbank.is_import(p_tenant, v_job.id);
     v_newest := werkbank.newest_retry(p_tenant, v_job.id);
     continue when v_copies ? v_newest or werkbank.status_of(p_tenant, v_newest) = 'live';
     v_copies := v_copies || jsonb_build_object(v_newest, werkbank.new_job_id());
@@ -80,6 +89,7 @@ begin
       v_todo := v_todo || array(select new_id from werkbank.links_of_retry(v_job, v_copies) where is_unmet and new_id is not null);
     end if;
   end loop;
+  -- The copies are one batch, which has 8,192 values of seq to itself.
   if cardinality(v_jobs) > 8000 then perform werkbank.refuse('with_needs', 'would retry more than 8000 jobs'); end if;
   v_jobs := array(select j from unnest(v_jobs) j order by j.seq);
 
@@ -134,6 +144,10 @@ begin
     when 'live' then
       raise exception 'job_id: job % has not ended yet', to_json(p_id) using errcode = 'WB409';
     else
+      if werkbank.is_import(p_tenant, p_id) then
+        raise exception 'job_id: job % is an import, which no runner can repeat. Import the reports again', to_json(p_id)
+        using errcode = 'WB409';
+      end if;
       perform werkbank.retry_jobs(p_tenant, array[p_id], p_unmet, p_submitted_by, p_now);
   end case;
   return werkbank.newest_retry(p_tenant, p_id);

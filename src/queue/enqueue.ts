@@ -11,7 +11,7 @@ import { assertTenantsExist, chooseTenant } from "../tenants/reach.js";
 import { assertPreviewIfRequired } from "../tenants/submitter.js";
 import type { QueueCall } from "./context.js";
 import { type Existing, insertStatement } from "./insert.js";
-import { type JobRow, type LeasedBatch, type Origin, toJobRow } from "./job-row.js";
+import { type JobRow, type LeasedBatch, type Origin, submitterOf, toJobRow } from "./job-row.js";
 
 type Enqueued = OutputOf<"jobs.enqueue">;
 
@@ -100,8 +100,7 @@ export async function enqueueJobs(
   const { jobs } = input;
   const notPreview = jobs.findIndex((job) => !job.preview);
   assertPreviewIfRequired(call, notPreview < 0, jobs.length > 1 ? `jobs[${notPreview}].preview` : "preview");
-  // `createQueue` has no credential, and so no submitter.
-  const origin = { submitted_by: call.actor.roles && call.actor.id, trace: input.trace ?? undefined };
+  const origin = { submitted_by: submitterOf(call), trace: input.trace ?? undefined };
   const rows = toRows(jobs, (job) => chooseTenant(call.reach, job.tenant ?? input.tenant), origin);
 
   const existing = new Map((await store(call, rows)).map((found) => [found.index, found]));

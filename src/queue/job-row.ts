@@ -9,6 +9,7 @@ import {
 } from "../contract/job.js";
 import { describeIssues, tryParse } from "../contract/parse.js";
 import { strictObject } from "../contract/strict-object.js";
+import type { Call } from "../db/call.js";
 import type { jobs } from "../db/schema/jobs.js";
 
 /** `after` is a word of SQL, so its column has another name. */
@@ -18,6 +19,11 @@ type Flat = Omit<Job, keyof typeof detailFields | "after"> & { after_jobs?: stri
 export interface Origin {
   submitted_by?: string;
   trace?: TraceContext;
+}
+
+/** `createQueue` has no credential, and so no submitter. */
+export function submitterOf({ actor }: Call): string | undefined {
+  return actor.roles && actor.id;
 }
 
 type Stored = Flat & Origin & { details?: unknown };

@@ -1,7 +1,7 @@
 import { describe, expect, test } from "vitest";
 import { at, held, idsOf, iso, patiently, range, scan, useJobs } from "./harness.js";
 
-const { world, enqueue, start, lease, leaseAll, complete, cancel, sweep, get, statusOf, fill, replica } = useJobs();
+const { world, enqueue, start, lease, leaseAll, complete, cancel, sweep, get, statusOf, fill, replica, serve } = useJobs();
 const retry = (job_id, options = {}) => world.queue.retry({ tenant: "acme", job_id, ...options }, { now: at(1) });
 
 /** The lease at `secs`, having checked that there was none a moment before. */
@@ -186,6 +186,35 @@ describe("retrying a job whose need failed", () => {
     expect(await retryMany({})).toEqual({ count: 0 });
     expect(await needsOf((await get("test")).retried_as)).toEqual([(await get("boot")).retried_as]);
   });
+});
+
+test("a bulk retry keeps a chain whole that lies across its thousandth job", async () => {
+  await fill(999, () => ({ labels: ["elsewhere"] }));
+  const step = { ...scan, concurrency_key: "plc", keep_key: true };
+  const jobs = [
+    { ...step, id: "provision" },
+    { ...step, id: "test", needs: ["provision"] },
+  ];
+  await world.queue.enqueueMany({ jobs }, { now: at(0) });
+  await world.queue.cancelMany({ tenant: "acme", where: {} }, { now: at(0) });
+  expect(await world.queue.retryMany({ tenant: "acme", where: {} }, { now: at(1) })).toEqual({ count: 1001 });
+
+  const first = await lease({}, 1);
+  await enqueue("outsider", { concurrency_key: "plc", priority: 9 }, 1);
+  await complete(first, "succeeded", 1);
+  expect((await get((await lease({}, 1))!.job.id)).retry_of).toBe("test");
+});
+
+test("an import is not retried, though the job of a runner that is called import is", async () => {
+  const { admin } = await serve();
+  const result = { status: "failed", error: "the scan broke off" };
+  const { id } = await admin.findings.import.mutate({ tenant: "acme", target_id: "shop", result });
+  await enqueue("a");
+  await complete(await lease({ runner_id: "import" }), "failed");
+
+  await expect(retry(id)).rejects.toMatchObject({ code: "conflict", message: expect.stringContaining("is an import") });
+  expect(await world.queue.retryMany({ tenant: "acme", where: { status: "failed" } })).toEqual({ count: 1 });
+  expect((await get(id)).retried_as).toBeNull();
 });
 
 test("a retry that is sent many times at once, to two servers, makes one job", async () => {
