@@ -5,6 +5,7 @@ import { urlToHttpOptions } from "node:url";
 import { TRPCClientError } from "@trpc/client";
 import { isPlainObject } from "../contract/json.js";
 import { type ClientOptions, endpointOf } from "./endpoint.js";
+import { jsonBytes } from "./json-bytes.js";
 import { agentFor, proxyFor } from "./proxy.js";
 
 /** tRPC's wire format on node:http. Through `httpLink` and `fetch`, a call takes several times the CPU. */
@@ -50,6 +51,20 @@ function readReply(outgoing: http.ClientRequest): Promise<Reply> {
   });
 }
 
+/** An import may be tens of MB, and Node would copy a long text once more to join it to the headers. */
+function bodyOf(procedure: string, input: unknown): (string | Buffer)[] {
+  if (procedure === "findings.import") return jsonBytes(input);
+  const json = JSON.stringify(input) ?? "";
+  return [json.length > 2 ** 20 ? Buffer.from(json) : json];
+}
+
+function endWith(outgoing: http.ClientRequest, pieces: (string | Buffer)[]): http.ClientRequest {
+  const length = pieces.reduce((sum, piece) => sum + Buffer.byteLength(piece), 0);
+  outgoing.setHeader("content-length", length);
+  for (const piece of pieces.slice(0, -1)) outgoing.write(piece);
+  return outgoing.end(pieces.at(-1));
+}
+
 /** The sockets to one server. Idle ones do not keep the process alive. */
 function openSockets(url: URL): { agent: Promise<http.Agent>; close: () => void } {
   // An agent does not know of a socket until its proxy has answered, so such a socket is closed through a signal.
@@ -85,16 +100,15 @@ export function openTransport(options: ClientOptions): Transport {
 
     function ask(agent: http.Agent, given: Record<string, string>): Promise<Reply> {
       if (aborted) throw aborted;
-      const json = JSON.stringify(input);
-      const path = `${root}/${procedure}${isQuery && json ? `?input=${encodeURIComponent(json)}` : ""}`;
+      const query = isQuery && input !== undefined ? `?input=${encodeURIComponent(JSON.stringify(input))}` : "";
+      const path = `${root}/${procedure}${query}`;
+      const body = isQuery ? undefined : bodyOf(procedure, input);
       const headers = { ...given, "content-type": "application/json" };
       const method = isQuery ? "GET" : "POST";
       outgoing = request({ agent, protocol: url.protocol, hostname, port, path, headers, method });
       // A reused socket would keep the shorter timeout that a Keep-Alive header asked for while it was idle.
       outgoing.setTimeout(silenceMs);
-      // Node would copy a long text once more to join it to the headers, which costs a large report tens of MB.
-      const body = json?.length > 2 ** 20 ? Buffer.from(json) : json;
-      return readReply(outgoing.end(isQuery ? undefined : body));
+      return readReply(body ? endWith(outgoing, body) : outgoing.end());
     }
 
     async function call(): Promise<unknown> {
