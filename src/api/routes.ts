@@ -76,7 +76,7 @@ export function createApiRoutes(services: Services, auth: Authenticator, largeCa
   function answerWithBody(call: ApiRequest, rule: BodyRule, { request, signal }: Incoming): Promise<Reply> {
     return budget.withBody(request, rule, partyOf(call.actor), async (pieces, bytes) => {
       if (largeCalls && bytes > limits.bodyBytes) return largeCalls.answer(call, pieces, rule.badText, signal);
-      if (bytes > slowBodyBytes) await turnOfSlowBody();
+      if (bytes > slowBodyBytes && rule.allowance !== "heartbeats") await turnOfSlowBody();
       return answer(services, call, decodeBody(pieces, rule.badText), signal);
     });
   }
