@@ -58,7 +58,7 @@ end $$;
 comment on function werkbank.requeue_job is 'Internal. Records an attempt and returns its job to its lane.';
 
 create function werkbank.finish_jobs(p_endings werkbank.ending[], p_now timestamptz,
-  out finished bigint, out limited boolean) language plpgsql as $$
+  out finished bigint, out limited boolean, out may_be_needed boolean) language plpgsql as $$
 declare
   v_waiters werkbank.live_jobs[];
   v_has_events boolean;
@@ -80,18 +80,22 @@ begin
     select tenant, id, status, outcome, runner_id, cancel_requested, attempts, p_now,
       leased_at, heartbeat_at, completed_with, error, progress, result, created_at, seq
     from gone
+  ), totals as (
+    select tenant, status, count(*) as jobs, min(id) as first_id, max(id) as last_id from gone group by tenant, status
   ), counted as (
     insert into werkbank.new_throughput (tenant, minute, status, jobs)
-    select tenant, date_bin('1 minute', p_now, 'epoch'), status, count(*) from gone group by tenant, status
-    returning tenant, status, jobs
+    select tenant, date_bin('1 minute', p_now, 'epoch'), status, jobs from totals
   )
   select coalesce(sum(c.jobs), 0),
     bool_or((select t.max_active is not null from werkbank.tenants t where t.tenant = c.tenant)),
+    -- One probe for the whole range of ids spares most batches a probe for each job.
+    bool_or((select true from werkbank.open_needs n
+      where n.tenant = c.tenant and n.need_id between c.first_id and c.last_id order by n.need_id, n.job_id limit 1)),
     bool_or(c.status in ('failed', 'expired')
       or (select true from werkbank.webhooks w where w.tenant = c.tenant and 'job.ended' = any(w.types) limit 1)),
     array(select waiter from gone where (waiter).id is not null)
-  into finished, limited, v_has_events, v_waiters from counted c;
-  if v_has_events then perform werkbank.record_endings(p_endings); end if;
+  into finished, limited, may_be_needed, v_has_events, v_waiters from totals c;
+  if v_has_events then perform werkbank.record_endings(p_endings, p_now); end if;
 
   foreach v_live in array v_waiters loop
     if v_live.state = 'needs' then
@@ -110,7 +114,7 @@ begin
   if cardinality(v_keys) > 0 then perform werkbank.free_keys(v_tenants, v_keys, p_now); end if;
 end $$;
 comment on function werkbank.finish_jobs is
-  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active.';
+  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active, and whether a job may be waiting for one of them.';
 
 create function werkbank.end_jobs(p_endings werkbank.ending[], p_now timestamptz, p_budget integer default 1000)
 returns void language plpgsql as $$
@@ -126,7 +130,7 @@ begin
   if current_setting('transaction_isolation') <> 'read committed' then
     -- This transaction's snapshot may be too old to show who waits.
     insert into werkbank.rechecks (tenant, job_id) select tenant, id from unnest(p_endings);
-  else
+  elsif v_moved.may_be_needed then
     for v_ended in
       select e.tenant, array_agg(e.id) as ids from unnest(p_endings) e
       cross join lateral (select from werkbank.jobs_waiting_for(e.tenant, e.id) limit 1) waiting

@@ -9,7 +9,7 @@ begin
 end $$;
 comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
 
-create function werkbank.record_endings(p_endings werkbank.ending[]) returns void language plpgsql as $$
+create function werkbank.record_endings(p_endings werkbank.ending[], p_now timestamptz) returns void language plpgsql as $$
 declare
   v_ending werkbank.ending;
   v_data jsonb;
@@ -21,6 +21,7 @@ begin
     continue when not found;
     if v_data ->> 'status' in ('failed', 'expired') then
       perform werkbank.record_job_event(v_ending.tenant, 'job.failed', v_ending.id, v_data);
+      perform werkbank.note_failed_scan(v_ending.tenant, v_ending.id, p_now);
     end if;
     if exists(select from werkbank.webhooks w where w.tenant = v_ending.tenant and 'job.ended' = any(w.types)) then
       perform werkbank.record_job_event(v_ending.tenant, 'job.ended', v_ending.id, v_data);
@@ -28,7 +29,7 @@ begin
   end loop;
 end $$;
 comment on function werkbank.record_endings is
-  'Internal. Of the endings that were final, records each failure, and each one whose tenant has a webhook for job.ended.';
+  'Internal. Of the endings that were final, records each failure, also for its target, and each one whose tenant has a webhook for job.ended.';
 
 create function werkbank.on_job_retried() returns trigger language plpgsql as $$
 begin

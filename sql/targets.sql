@@ -18,19 +18,16 @@ begin
 end $$;
 comment on function werkbank.note_scan is 'Internal. Records that a scan of a target and scope has ended.';
 
-create function werkbank.note_failed_scan() returns trigger language plpgsql set enable_seqscan = off as $$
+create function werkbank.note_failed_scan(p_tenant text, p_id text, p_now timestamptz) returns void language plpgsql
+set enable_seqscan = off as $$
 begin
   -- A job that fails may bring no result that shows it to be a scan, so this goes by what it was asked to do.
-  perform werkbank.note_scan(j.tenant, j.target_id, j.scope, j.id, new.finished_at, false) from werkbank.jobs j
-  where j.tenant = new.tenant and j.id = new.id and j.preview is null
+  perform werkbank.note_scan(j.tenant, j.target_id, j.scope, j.id, p_now, false) from werkbank.jobs j
+  where j.tenant = p_tenant and j.id = p_id and j.preview is null
     and (j.type in ('dast', 'pentest') or j.details #> '{collect, reports, 0}' is not null or exists(
       select from werkbank.target_scans s where s.tenant = j.tenant and s.target_id = j.target_id and s.scope = j.scope offset 0));
-  return null;
 end $$;
 comment on function werkbank.note_failed_scan is 'Internal. Lets a target whose scans fail appear among the targets.';
-
-create trigger note_failed_scan after insert on werkbank.finished_jobs
-for each row when (new.status in ('failed', 'expired')) execute function werkbank.note_failed_scan();
 
 create function werkbank.count_target(p_tenant text, p_target_id text, p_since timestamptz) returns jsonb language plpgsql stable
 set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan

@@ -37,19 +37,16 @@ const trpc = initTRPC.context<ApiCall>().create({
 });
 
 /** Admits the roles that the contract lists for the procedure. One that the contract lacks admits nobody. */
-const checkRole = trpc.middleware(({ ctx, path, next }) => {
-  authorise(ctx.actor, isProcedureName(path) ? procedures[path].roles : [], path);
-  return next();
-});
+function checkRole({ actor }: ApiCall, path: string): void {
+  authorise(actor, isProcedureName(path) ? procedures[path].roles : [], path);
+}
 
-const checkIntegers = trpc.middleware(async ({ ctx, path, batchIndex, getRawInput, next }) => {
-  const { largeIntegers = [], batch } = ctx;
+function checkIntegers({ largeIntegers = [], batch }: ApiCall, path: string, batchIndex: number, input: unknown): void {
   const own = batch
     ? largeIntegers.filter(([index]) => String(index) === String(batchIndex)).map((found) => found.slice(1))
     : largeIntegers;
-  if (own.length > 0) handleLargeIntegers(await getRawInput(), own, takeJobs.has(path));
-  return next();
-});
+  if (own.length > 0) handleLargeIntegers(input, own, takeJobs.has(path));
+}
 
 /** Whose turn a call takes: its tenant's, as far as that is known before its input is checked. */
 function tenantOf({ actor }: ApiCall, input: unknown): string {
@@ -71,9 +68,14 @@ async function readIfWanted<Result extends { ok: true; data: unknown } | { ok: f
   return result;
 }
 
-/** Gives every procedure a database whose statements wait for their turn, so that no operation has to ask for one. */
-const sharePool = trpc.middleware(async ({ ctx, path, type, getRawInput, next }) => {
+/**
+ * Checks the role and the integers, and gives the procedure a database whose statements wait for their turn, so that
+ * no operation has to ask for one. These share one middleware, since tRPC copies the call twice for each.
+ */
+const guard = trpc.middleware(async ({ ctx, path, type, batchIndex, getRawInput, next }) => {
+  checkRole(ctx, path);
   const input = await getRawInput();
+  checkIntegers(ctx, path, batchIndex, input);
   const shared = takeTurns(ctx, isProcedureName(path) ? shareOf(path) : "writes", tenantOf(ctx, input));
   if (type !== "query") return next({ ctx: shared });
   // One turn covers a whole query, so that few large answers are being built at once. One that sleeps must hold none.
@@ -84,7 +86,7 @@ const sharePool = trpc.middleware(async ({ ctx, path, type, getRawInput, next })
 export const router = trpc.router;
 
 /** The base of every procedure. */
-export const guarded = trpc.procedure.use(checkRole).use(checkIntegers).use(sharePool);
+export const guarded = trpc.procedure.use(guard);
 
 /** The procedure's zod schema, wrapped so that its errors name each field and quote no value. */
 export function inputOf<Name extends ProcedureName>(name: Name): StandardSchemaV1<InputOf<Name>, ParsedInputOf<Name>> {

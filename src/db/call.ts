@@ -24,12 +24,13 @@ export async function selectRows<Row>(call: Pick<Call, "db" | "tx">, query: SQL)
 
 /** The value of an expression of type json, which travels as text so that every driver reads it alike. */
 export async function selectJson<Value>(call: Pick<Call, "db" | "tx">, expression: SQL): Promise<Value> {
-  const value = sql`select (${expression})::text as json`;
   // Postgres sends a reply before it commits. If a large one cannot reach a frozen or vanished server, the statement
   // would keep its locks for as long as TCP keeps trying, so it is given 10 s.
-  const bounded = sql`select json, case when octet_length(json) > 16384 then set_config('tcp_user_timeout', '10000', true) end
-    from (${value} offset 0) reply`;
-  const [row] = await selectRows<{ json: string | null }>(call, call.tx ? value : bounded);
+  const query = call.tx
+    ? sql`select (${expression})::text as json`
+    : sql`select json, case when octet_length(json) > 16384 then set_config('tcp_user_timeout', '10000', true) end
+      from (select (${expression})::text as json offset 0) reply`;
+  const [row] = await selectRows<{ json: string | null }>(call, query);
   return JSON.parse(row?.json ?? "null") as Value; // As in selectRows.
 }
 
@@ -55,20 +56,17 @@ export function jsonParam(value: unknown): SQL {
 const special = /["\\]/;
 
 function arrayElement(value: string | null | undefined): string {
-  if (value == null) return "NULL";
-  return `"${special.test(value) ? value.replace(/["\\]/g, "\\$&") : value}"`;
+  return value == null ? "NULL" : `"${value.replace(/["\\]/g, "\\$&")}"`;
 }
 
-/** An array whose elements are given in their text form. */
-export function arrayParam(
-  type: "text" | "bytea" | "jsonb",
-  values: readonly (string | null | undefined)[] | null | undefined,
-): SQL {
-  return sql`${values ? `{${values.map(arrayElement).join(",")}}` : null}::text::${sql.raw(type)}[]`;
+/** An array as Postgres reads it from text. Its elements are given in their own text form. */
+export function arrayText(values: readonly (string | null | undefined)[]): string {
+  const needsNoEscape = values.length > 0 && values.every((value) => value != null) && !special.test(values.join(""));
+  return needsNoEscape ? `{"${values.join('","')}"}` : `{${values.map(arrayElement).join(",")}}`;
 }
 
 export function textArrayParam(values: readonly string[] | null | undefined): SQL {
-  return arrayParam("text", values);
+  return sql`${values ? arrayText(values) : null}::text::text[]`;
 }
 
 /** The call's explicit time, or null. SQL functions fall back to the database's clock. */

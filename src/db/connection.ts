@@ -116,6 +116,42 @@ async function rowsIn(tx: Transaction, query: SQL): Promise<unknown[]> {
   return rows as unknown[]; // Array.isArray narrows to any[].
 }
 
+/** Each call of the API makes one. Few of them use the builder, so it is made when it is asked for. */
+class GatedDatabase implements Database {
+  readonly client: postgres.Sql;
+  readonly poolSize: number;
+  readonly recent: RecentLookups;
+  readonly #db: Database;
+  readonly #gate: Gate;
+  readonly #runForOrm: RemoteCallback;
+
+  constructor(db: Database, gate: Gate, runForOrm: RemoteCallback) {
+    this.client = db.client;
+    this.poolSize = db.poolSize;
+    this.recent = db.recent;
+    this.#db = db;
+    this.#gate = gate;
+    this.#runForOrm = runForOrm;
+  }
+
+  get orm(): Orm {
+    return drizzle((...statement) => this.#gate(() => this.#runForOrm(...statement)));
+  }
+
+  rows(query: SQL, tx?: Transaction): Promise<unknown[]> {
+    // A transaction has its connection already.
+    return tx ? this.#db.rows(query, tx) : this.#gate(() => this.#db.rows(query));
+  }
+
+  behind(gate: Gate): Database {
+    return this.#db.behind(gate);
+  }
+
+  close(): Promise<void> {
+    return this.#db.close();
+  }
+}
+
 /** Only the timeout ends a statement on a silent network, so by default it does that well within a lease's usual 60 s. */
 export function openDatabase(options: DatabaseOptions, queryTimeoutSecs = 30): Database {
   const { databaseUrl, poolSize = defaultPoolSize, pooler } = options;
@@ -142,14 +178,7 @@ export function openDatabase(options: DatabaseOptions, queryTimeoutSecs = 30): D
       const { sql: text, params } = dialect.sqlToQuery(query);
       return client.unsafe(text, params as never[], { prepare }).catch(onFault); // As in runIn.
     },
-    behind: (gate) => ({
-      ...db,
-      // A transaction has its connection already.
-      rows: (query, tx) => (tx ? db.rows(query, tx) : gate(() => db.rows(query))),
-      get orm() {
-        return drizzle((...statement) => gate(() => runForOrm(...statement)));
-      },
-    }),
+    behind: (gate) => new GatedDatabase(db, gate, runForOrm),
     close: () => client.end({ timeout: 5 }),
   };
   return db;

@@ -1,5 +1,7 @@
 import { backoffMs, pause } from "../contract/backoff.js";
 import { WerkbankError } from "../contract/errors.js";
+import type { QueueCall } from "./context.js";
+import { withinShare } from "./pool-shares.js";
 
 export const busyMessage = "the job is locked by another transaction; try again";
 
@@ -20,11 +22,14 @@ export async function askUntilFree<Answer>(
   }
 }
 
-/** For one job. Throws `busy` if it stays locked. */
-export async function answerOne<Answer extends string>(ask: () => Promise<Answer | "busy">): Promise<Answer> {
-  const answer = await askUntilFree(ask, (given) => given === "busy");
+export function unlessBusy<Answer>(answer: Answer | "busy"): Answer {
   if (answer === "busy") throw new WerkbankError("busy", busyMessage);
   return answer;
+}
+
+/** For one job. Throws `busy` if it stays locked. */
+export async function answerOne<Answer extends string>(ask: () => Promise<Answer | "busy">): Promise<Answer> {
+  return unlessBusy(await askUntilFree(ask, (given) => given === "busy"));
 }
 
 /** For a batch. Only the items that were busy are sent again. */
@@ -42,4 +47,16 @@ export async function answerEach<Item, Answer>(
     },
     (given) => given.includes("busy"),
   );
+}
+
+/** Another result for the same target may take seconds to store. */
+const targetPatienceMs = 10_000;
+
+/** Repeats a change to a target's findings until it has the target to itself, or the time is up. */
+export function askForTarget<Answer>(
+  call: QueueCall,
+  change: () => Promise<Answer | "target_busy">,
+): Promise<Answer | "target_busy"> {
+  const ask = (): Promise<Answer | "target_busy"> => withinShare(call, "findings", change);
+  return askUntilFree(ask, (given) => given === "target_busy", targetPatienceMs);
 }

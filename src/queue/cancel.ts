@@ -7,7 +7,7 @@ import { jobs } from "../db/schema/jobs.js";
 import { asActor } from "../events/record.js";
 import { oneTenant } from "../tenants/reach.js";
 import { isSubmitter } from "../tenants/submitter.js";
-import { answerEach, busyMessage } from "./busy.js";
+import { answerEach, unlessBusy } from "./busy.js";
 import { unknownJob } from "./job-record.js";
 import { findJobs } from "./list.js";
 
@@ -41,8 +41,7 @@ async function assertOwnJob(call: Call, tenant: string, id: string): Promise<voi
 export async function cancelJob(call: Call, { tenant: named, job_id }: JobRef): Promise<OutputOf<"jobs.cancel">> {
   const tenant = await oneTenant(call, named);
   if (isSubmitter(call)) await assertOwnJob(call, tenant, job_id);
-  const [answer] = await cancelEach(call, tenant, [job_id]);
-  if (answer === "busy") throw new WerkbankError("busy", busyMessage);
+  const [answer] = (await cancelEach(call, tenant, [job_id])).map(unlessBusy);
   if (answer === "unknown") throw unknownJob(tenant, job_id);
   return { matched: answer === "matched" };
 }

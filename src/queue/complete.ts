@@ -3,14 +3,13 @@ import { z } from "zod";
 import { completeInput, type ItemError } from "../contract/leases.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import type { ParsedResult } from "../contract/result.js";
-import { arrayParam, type Call, nowParam, selectJson } from "../db/call.js";
+import { arrayText, type Call, nowParam, selectJson } from "../db/call.js";
 import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
 import { completeWithFindings, concernsFindings } from "../findings/store.js";
-import { answerEach, askUntilFree } from "./busy.js";
+import { answerEach, askForTarget, askUntilFree } from "./busy.js";
 import type { QueueCall } from "./context.js";
-import { withinShare } from "./pool-shares.js";
 import { actOnItems, busyItem, onlyReply } from "./batch-items.js";
-import { readLeaseRef } from "./lease-token.js";
+import { readLeaseRef, tokensText } from "./lease-token.js";
 
 type Completion = ParsedInputOf<"jobs.complete">;
 type Reply = OutputOf<"jobs.complete"> | ItemError;
@@ -20,24 +19,19 @@ export type SendCompletions = (rows: readonly CompletionRow[]) => Promise<Comple
 
 const itemSchema = z.compile(completeInput);
 
-/** Another result for the same target may take seconds to store. */
-const targetPatienceMs = 10_000;
-
 export function completeStatement(call: Call, rows: readonly CompletionRow[], mayRetry = true): SQL {
   // Postgres fills a short list with nulls, so a column that no result uses costs nothing.
-  const column = (name: keyof CompletionRow, type: "text" | "bytea" | "jsonb" = "text"): SQL => {
-    const values = rows.map((row) => row[name]);
-    return arrayParam(type, values.some((value) => value != null) ? values : []);
-  };
-  return sql`werkbank.complete_batch(${column("tenant")}, ${column("id")}, ${column("token", "bytea")}, ${column("status")},
-    ${column("error")}, ${column("result", "jsonb")}, ${mayRetry}::boolean, ${nowParam(call)})`;
+  const column = (of: (row: CompletionRow) => string | null | undefined): string =>
+    rows.some((row) => of(row) != null) ? arrayText(rows.map(of)) : "{}";
+  return sql`werkbank.complete_batch(${column((row) => row.tenant)}::text::text[], ${column((row) => row.id)}::text::text[],
+    ${tokensText(rows)}::text::bytea[], ${column((row) => row.status)}::text::text[], ${column((row) => row.error)}::text::text[],
+    ${column((row) => row.result)}::text::jsonb[], ${mayRetry}::boolean, ${nowParam(call)})`;
 }
 
-function toRow(call: Call, completion: Completion): CompletionRow {
-  const { tenant, id, token } = readLeaseRef(call.reach, completion);
-  const { result } = completion;
-  const row: CompletionRow = { tenant, id, token, status: result.status ?? "failed", error: result.error ?? undefined };
-  const kept = JSON.stringify({
+/** What is kept of a result beside its status and error, as JSON. Most results have nothing else. */
+function summaryOf(result: ParsedResult): string | undefined {
+  if (Object.keys(result).every((field) => field === "status")) return undefined;
+  const summary = JSON.stringify({
     exit_code: result.exit_code,
     output: result.output,
     findings: result.findings?.length,
@@ -49,16 +43,19 @@ function toRow(call: Call, completion: Completion): CompletionRow {
     retry: result.retry ?? undefined,
     retry_after_secs: result.retry_after_secs ?? undefined,
   });
-  if (kept !== "{}") row.result = kept;
-  return row;
+  return summary === "{}" ? undefined : summary;
+}
+
+function toRow(call: Call, completion: Completion): CompletionRow {
+  const { tenant, id, token } = readLeaseRef(call.reach, completion);
+  const { result } = completion;
+  return { tenant, id, token, status: result.status ?? "failed", error: result.error ?? undefined, result: summaryOf(result) };
 }
 
 /** In a transaction of its own, so that a large result holds no lock on the other jobs of its batch. */
 async function sendWithFindings(call: QueueCall, row: CompletionRow, result: ParsedResult): Promise<CompletionAnswer> {
-  const send = (): Promise<CompletionAnswer | "target_busy"> =>
-    withinShare(call, "findings", () => completeWithFindings(call, row, result));
   const answer = await askUntilFree(
-    () => askUntilFree(send, (given) => given === "target_busy", targetPatienceMs),
+    () => askForTarget(call, () => completeWithFindings(call, row, result)),
     (given) => given === "busy",
   );
   return answer === "target_busy" ? "busy" : answer;
@@ -68,8 +65,9 @@ function toReply(call: QueueCall, row: CompletionRow, answer: CompletionAnswer):
   if (answer === "busy") return busyItem;
   if (answer === "lease_lost") call.queue.observer?.leaseLost();
   if (answer === "lease_lost" || answer === "duplicate") return { recorded: false, reason: answer };
-  const [ranMs, type] = answer.split(" ");
-  call.queue.observer?.attemptEnded(row.status, Number(ranMs) / 1000, type);
+  const space = answer.indexOf(" ");
+  const type = space < 0 ? undefined : answer.slice(space + 1);
+  call.queue.observer?.attemptEnded(row.status, Number.parseInt(answer, 10) / 1000, type);
   return { recorded: true };
 }
 

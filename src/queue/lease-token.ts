@@ -9,8 +9,8 @@ const secretDigits = 32;
 const tokenPattern = /^[\w-]{1,200}\.[0-9a-f]{32}$/;
 
 /** Secrets for up to `count` leases. They are made here, since Postgres is slow at random bytes. */
-export function newSecretsParam(count: number): SQL {
-  return sql`${`\\x${randomBytes((count * secretDigits) / 2).toString("hex")}`}::text::bytea`;
+export function newSecrets(count: number): string {
+  return `\\x${randomBytes((count * secretDigits) / 2).toString("hex")}`;
 }
 
 export function storedToken(token: string): string {
@@ -32,4 +32,9 @@ export function readLeaseRef(reach: Reach, { tenant: named, job_id, lease_token 
 
 export function leaseRefParams({ tenant, id, token }: LeaseRef): SQL {
   return sql`${tenant}::text, ${id}::text, ${token}::text::bytea`;
+}
+
+/** The tokens as an array in Postgres's text form. Each has one character to escape, its first. */
+export function tokensText(leases: readonly LeaseRef[]): string {
+  return `{${leases.map(({ token }) => (token === null ? "NULL" : `\\${token}`)).join(",")}}`;
 }

@@ -5,14 +5,14 @@ import type { Lease, LeaseRequest } from "../contract/leases.js";
 import { limits } from "../contract/limits.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { cutText } from "../contract/text.js";
-import { nowParam, selectJson, textArrayParam } from "../db/call.js";
+import { arrayText, nowParam, selectJson } from "../db/call.js";
 import { someTenants } from "../tenants/reach.js";
 import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
 import { completeJobs, completeStatement } from "./complete.js";
 import type { QueueCall } from "./context.js";
 import { withinShare } from "./pool-shares.js";
 import { fromJobRow, type LeasedBatch, type LeasedRow, toLeasedRows } from "./job-row.js";
-import { formatLeaseToken, newSecretsParam, storedToken } from "./lease-token.js";
+import { formatLeaseToken, newSecrets, storedToken } from "./lease-token.js";
 import { releaseJob } from "./held-leases.js";
 import type { LeaseQuery, RunnerFilter } from "./waiters.js";
 
@@ -47,14 +47,16 @@ function prepareLease(call: QueueCall, request: LeaseRequest, filter: RunnerFilt
   const isPlain = !call.now && !call.tx;
   const record = !isPlain || runners.needsRecording(request.runner_id, filterKey);
 
+  const { tenants, executor, labels, types, features } = filter;
   const statement = sql`werkbank.lease_batch(row(
-    ${textArrayParam(filter.tenants)}, ${runners.lastTenant(filterKey)}::text, ${request.runner_id}::text,
-    ${filter.executor}::text, ${textArrayParam(filter.labels)}, ${textArrayParam(filter.types)},
-    ${textArrayParam(filter.features)}, ${request.max}::integer, ${ttlSecs}::integer, ${requestHash(call, request)}::text::bigint,
-    ${newSecretsParam(request.max)})::werkbank.lease_request, ${record}::boolean, ${nowParam(call)})`;
+    ${tenants && arrayText(tenants)}::text::text[], ${runners.lastTenant(filterKey)}::text, ${request.runner_id}::text,
+    ${executor}::text, ${arrayText(labels)}::text::text[], ${types && arrayText(types)}::text::text[],
+    ${arrayText(features)}::text::text[], ${request.max}::integer, ${ttlSecs}::integer,
+    ${requestHash(call, request)}::text::bigint, ${newSecrets(request.max)}::text::bytea
+  )::werkbank.lease_request, ${record}::boolean, ${nowParam(call)})`;
 
   async function accept(batch: LeasedBatch): Promise<Lease[]> {
-    const rows = toLeasedRows(batch, filter.executor);
+    const rows = toLeasedRows(batch, executor);
     if (record && isPlain) runners.recorded(request.runner_id, filterKey);
     const last = rows.at(-1);
     if (last) runners.served(filterKey, last.tenant);

@@ -28,18 +28,34 @@ async function fetchNeeded(attempt: Attempt, calls: Calls): Promise<NeededJob[]>
 }
 
 /** What a handler gets. Each field is its own, so that it can be destructured or spread. */
-export function contextOf(attempt: Attempt, calls: Calls): HandlerContext {
-  const { job, lease_token } = attempt.lease;
-  return {
-    attempt: attempt.lease.attempt,
-    lease: { tenant: job.tenant, job_id: job.id, lease_token },
-    get signal() {
-      return attempt.signal();
-    },
-    needed: () => fetchNeeded(attempt, calls),
-    log: (text) => attempt.write(calls, text),
-    progress(progress) {
-      attempt.progress = validProgress(progress);
+export class Context implements HandlerContext {
+  // One getter for all. With a getter for each object, V8 keeps every job until a full collection, which cost the
+  // `slots` row a tenth of its rate in paired runs.
+  static readonly #signal = {
+    enumerable: true,
+    get(this: Context): AbortSignal {
+      return this.#attempt.signal();
     },
   };
+
+  readonly #attempt: Attempt;
+  readonly attempt: number;
+  readonly lease: HandlerContext["lease"];
+  readonly needed: HandlerContext["needed"];
+  readonly log: HandlerContext["log"];
+  readonly progress: HandlerContext["progress"];
+  declare readonly signal: AbortSignal;
+
+  constructor(attempt: Attempt, calls: Calls) {
+    const { job, lease_token } = attempt.lease;
+    this.#attempt = attempt;
+    this.attempt = attempt.lease.attempt;
+    this.lease = { tenant: job.tenant, job_id: job.id, lease_token };
+    this.needed = () => fetchNeeded(attempt, calls);
+    this.log = (text) => attempt.write(calls, text);
+    this.progress = (progress) => {
+      attempt.progress = validProgress(progress);
+    };
+    Object.defineProperty(this, "signal", Context.#signal);
+  }
 }

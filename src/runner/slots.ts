@@ -2,7 +2,7 @@ import type { AbortCode } from "../contract/errors.js";
 import { startAttemptSpan, withinSpan } from "../contract/tracing.js";
 import type { Attempt } from "./attempt.js";
 import type { Calls } from "./calls.js";
-import { contextOf } from "./context.js";
+import { Context } from "./context.js";
 import { ReleaseJob } from "./errors.js";
 import type { Handler } from "../contract/handler.js";
 import type { Settings } from "./options.js";
@@ -111,7 +111,7 @@ export class Slots {
       const handler = this.#settings.handlers.get(job.type);
       if (!handler) throw new Error(`this runner has no handler for ${job.type}`);
       attempt.span = startAttemptSpan(attempt.lease);
-      return withinSpan(attempt.span, () => handler(job, contextOf(attempt, this.#calls)));
+      return withinSpan(attempt.span, () => handler(job, new Context(attempt, this.#calls)));
     } catch (thrown) {
       return Promise.reject(thrown);
     }
