@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { explainJob } from "../../src/queue/get.js";
-import { at, runner, scan, useQueue } from "../sql/harness.js";
+import { at, runner, scan, useQueue, year } from "../sql/harness.js";
 
 const world = useQueue();
 const enqueue = (id, fields = {}) => world.queue.enqueue({ ...scan, id, ...fields }, { now: at(0) });
@@ -32,7 +32,7 @@ test("a job that waits for every reason names them one by one, in order", async 
   await says(0, "needs", 'It needs the job "build" to succeed first.');
   await world.finish({ status: "succeeded" }, at(0));
   await world.sql`update werkbank.tenants set max_active = 0`;
-  await says(29, "delayed", "Its run_at holds it until 2030-01-10T00:00:30Z.");
+  await says(29, "delayed", `Its run_at holds it until ${year}-01-10T00:00:30Z.`);
   await says(30, "concurrency_key", 'The job "holder" holds the concurrency key "plc-7", on the runner "bench".');
   await world.queue.complete({ job_id: "holder", lease_token, result: {} }, { now: at(30) });
   await says(30, "tenant_limit", "max_active of 0. Raise the limit.");
@@ -62,7 +62,7 @@ test("another tenant's job is unknown or forbidden", async () => {
 test("a retry's delay is told apart from run_at", async () => {
   await enqueue("a", { retry_delay_secs: 60 });
   await world.finish({ status: "failed" }, at(0));
-  expect((await explain("a")).detail).toBe("Attempt 1 failed, and the next is due at 2030-01-10T00:01:00Z.");
+  expect((await explain("a")).detail).toBe(`Attempt 1 failed, and the next is due at ${year}-01-10T00:01:00Z.`);
 });
 
 test("only the open needs are named, five at most", async () => {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { idsOf, range, useJobs } from "./harness.js";
+import { at, idsOf, range, useJobs } from "./harness.js";
 
 const { world, enqueue, fill, start, heartbeat, complete, cancel, sweep, get } = useJobs();
 const ids = async (filters) => idsOf((await world.queue.list(filters)).items);
@@ -39,7 +39,7 @@ test("pages run newest first across tenants, and give each job once while others
     seen.push(...idsOf(page.items));
     cursor = page.next_cursor;
     await enqueue(`new${seen.length}`, {}, 1);
-    await world.finish({}, new Date("2031-01-01"));
+    await world.finish({}, at(3600));
   } while (cursor);
   expect(seen).toEqual(range(25).map((index) => `j${24 - index}`));
 });

@@ -8,8 +8,10 @@ import { createDatabase, type TestDatabase } from "../support/database.js";
 export const scan = { tenant: "acme", type: "dast", target_id: "shop" } as const;
 export const runner = { runner_id: "r1", executor: "docker" } as const;
 
-/** A number of seconds into the tests' own day. */
-export const at = (secs: number) => new Date(Date.UTC(2030, 0, 10) + secs * 1000);
+export const year = new Date().getUTCFullYear() + 4;
+
+/** A number of seconds into the tests' own day. It lies years ahead, since some tests mix it with the real clock. */
+export const at = (secs: number) => new Date(Date.UTC(year, 0, 10) + secs * 1000);
 
 /** One database for a test file, which each test finds empty but for the tenants `acme` and `globex`. */
 export function useQueue() {
