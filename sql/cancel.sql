@@ -1,3 +1,6 @@
+-- A cancel ends a queued job at once. An active job is only asked to stop: its runner hears of that at its next
+-- heartbeat, and the job is then never queued again.
+
 create function werkbank.cancel_job(p_tenant text, p_id text, p_now timestamptz) returns text language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off

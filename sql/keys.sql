@@ -21,7 +21,7 @@ begin
 end $$;
 comment on function werkbank.key_holder is 'Internal. The id of the active job with this concurrency key, if any.';
 
-create function werkbank.park_jobs(p_tenant text, p_key text, p_but_row tid, p_but_chain bigint)
+create function werkbank.park_jobs(p_tenant text, p_key text, p_except_row tid, p_except_chain bigint)
 returns boolean language plpgsql as $$
 declare
   -- Not a literal, which would let the planner read all of the tenant's ready jobs from live_jobs_ready.
@@ -31,7 +31,7 @@ begin
   where ctid = any(array(
     select l.ctid from werkbank.live_jobs l
     where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = v_ready
-      and (l.ctid = p_but_row or l.chain = p_but_chain) is not true
+      and (l.ctid = p_except_row or l.chain = p_except_chain) is not true
     order by l.lane, l.due_at, l.seq for update skip locked));
   return found;
 end $$;

@@ -86,7 +86,7 @@ create function werkbank.open_tenant(p_tenant text) returns table (max_active in
 $$;
 comment on function werkbank.open_tenant is 'Internal. One row if the tenant is neither paused nor at its limit, and otherwise none.';
 
-create function werkbank.lanes_with_work(p_offers json) returns json language plpgsql
+create function werkbank.lanes_with_work(p_labels json) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set enable_sort = off set enable_memoize = off
@@ -101,9 +101,9 @@ begin
           'features', m.features)) filter (where head.due_at <= v_now),
         '[]'),
       'next_due_ms', 1000 * extract(epoch from min(head.due_at) filter (where head.due_at > v_now) - v_now))
-    from json_to_recordset(p_offers) offer (executor text, label text)
+    from json_to_recordset(p_labels) asked (executor text, label text)
     cross join lateral (
-      select * from werkbank.lane_marks m where m.executor = offer.executor and m.label = offer.label and m.executor <> '' order by m.tenant, m.lane
+      select * from werkbank.lane_marks m where m.executor = asked.executor and m.label = asked.label and m.executor <> '' order by m.tenant, m.lane
     ) m
     cross join lateral werkbank.open_tenant(m.tenant) tenant
     cross join lateral werkbank.first_ready(m.tenant, m.lane, m.head_due_at, m.head_seq) head);

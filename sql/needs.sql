@@ -18,6 +18,7 @@ returns table (job_id text, any_status boolean) language sql stable as $$
 $$;
 comment on function werkbank.jobs_waiting_for is 'Internal. The jobs that still wait for a job.';
 
+-- Each batch of new jobs has 8,192 values of seq to itself, so seq / 8192 is the batch's number, and seq | 8191 its end.
 create function werkbank.link_needs(p_job werkbank.jobs, p_field text) returns void language plpgsql as $$
 declare
   v_need record;

@@ -1,5 +1,5 @@
 -- Retention walks the jobs created before their tenant's cutoff, a batch a call, and removes those that also ended
--- before it. An index on finished_at would spare it the others, but every completion would pay for that index.
+-- before it.
 
 create function werkbank.remove_job(p_tenant text, p_id text, p_cutoff timestamptz) returns boolean language plpgsql as $$
 begin

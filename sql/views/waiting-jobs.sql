@@ -1,7 +1,7 @@
 create view werkbank.waiting_jobs as
 with clock as materialized (
   select coalesce(nullif(current_setting('werkbank.now', true), '')::timestamptz, statement_timestamp()) as now
-), offers as materialized (
+), recent_runners as materialized (
   select distinct tenant, executor, labels, types, features,
     exists(select from werkbank.drained_runners d where d.runner_id = r.runner_id) as drained
   from werkbank.runner_sightings r where last_seen_at >= (select now from clock) - interval '2 minutes'
@@ -54,12 +54,12 @@ with clock as materialized (
           (select case count(*) when 1 then 'the label ' else 'the labels ' end || string_agg('"' || label || '"', ', ')
             from unnest(j.labels) label
             where not exists(
-              select from offers where tenant in (j.tenant, '*') and executor = j.executor
+              select from recent_runners where tenant in (j.tenant, '*') and executor = j.executor
                 and coalesce(j.type = any(types), true) and label = any(labels))),
           'the labels "' || array_to_string(j.labels, '", "') || '" together'))
     end as shortfall
     from (
-      select labels, features, drained, coalesce(j.type = any(types), true) as takes_type from offers
+      select labels, features, drained, coalesce(j.type = any(types), true) as takes_type from recent_runners
       where tenant in (j.tenant, '*') and executor = j.executor
     ) o
   ) fleet
