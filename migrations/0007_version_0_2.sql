@@ -884,7 +884,7 @@ begin
 end $$;
 
 create or replace function werkbank.finish_jobs(p_endings werkbank.ending[], p_now timestamptz,
-  out finished bigint, out limited boolean) language plpgsql as $$
+  out finished bigint, out limited boolean, out may_be_needed boolean) language plpgsql as $$
 declare
   v_waiters werkbank.live_jobs[];
   v_has_events boolean;
@@ -906,18 +906,22 @@ begin
     select tenant, id, status, outcome, runner_id, cancel_requested, attempts, p_now,
       leased_at, heartbeat_at, completed_with, error, progress, result, created_at, seq
     from gone
+  ), totals as (
+    select tenant, status, count(*) as jobs, min(id) as first_id, max(id) as last_id from gone group by tenant, status
   ), counted as (
     insert into werkbank.new_throughput (tenant, minute, status, jobs)
-    select tenant, date_bin('1 minute', p_now, 'epoch'), status, count(*) from gone group by tenant, status
-    returning tenant, status, jobs
+    select tenant, date_bin('1 minute', p_now, 'epoch'), status, jobs from totals
   )
   select coalesce(sum(c.jobs), 0),
     bool_or((select t.max_active is not null from werkbank.tenants t where t.tenant = c.tenant)),
+    -- One probe for the whole range of ids spares most batches a probe for each job.
+    bool_or((select true from werkbank.open_needs n
+      where n.tenant = c.tenant and n.need_id between c.first_id and c.last_id order by n.need_id, n.job_id limit 1)),
     bool_or(c.status in ('failed', 'expired')
       or (select true from werkbank.webhooks w where w.tenant = c.tenant and 'job.ended' = any(w.types) limit 1)),
     array(select waiter from gone where (waiter).id is not null)
-  into finished, limited, v_has_events, v_waiters from counted c;
-  if v_has_events then perform werkbank.record_endings(p_endings); end if;
+  into finished, limited, may_be_needed, v_has_events, v_waiters from totals c;
+  if v_has_events then perform werkbank.record_endings(p_endings, p_now); end if;
 
   foreach v_live in array v_waiters loop
     if v_live.state = 'needs' then
@@ -936,7 +940,7 @@ begin
   if cardinality(v_keys) > 0 then perform werkbank.free_keys(v_tenants, v_keys, p_now); end if;
 end $$;
 comment on function werkbank.finish_jobs is
-  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active.';
+  'Internal. Moves the jobs whose endings are final to finished_jobs, and says whether a tenant of theirs has a max_active, and whether a job may be waiting for one of them.';
 
 create or replace function werkbank.end_jobs(p_endings werkbank.ending[], p_now timestamptz, p_budget integer default 1000)
 returns void language plpgsql as $$
@@ -952,7 +956,7 @@ begin
   if current_setting('transaction_isolation') <> 'read committed' then
     -- This transaction's snapshot may be too old to show who waits.
     insert into werkbank.rechecks (tenant, job_id) select tenant, id from unnest(p_endings);
-  else
+  elsif v_moved.may_be_needed then
     for v_ended in
       select e.tenant, array_agg(e.id) as ids from unnest(p_endings) e
       cross join lateral (select from werkbank.jobs_waiting_for(e.tenant, e.id) limit 1) waiting
@@ -1293,7 +1297,7 @@ begin
 end $$;
 comment on function werkbank.record_job_event is 'Internal. Records an event about a job, with its type and target.';
 
-create or replace function werkbank.record_endings(p_endings werkbank.ending[]) returns void language plpgsql as $$
+create or replace function werkbank.record_endings(p_endings werkbank.ending[], p_now timestamptz) returns void language plpgsql as $$
 declare
   v_ending werkbank.ending;
   v_data jsonb;
@@ -1305,6 +1309,7 @@ begin
     continue when not found;
     if v_data ->> 'status' in ('failed', 'expired') then
       perform werkbank.record_job_event(v_ending.tenant, 'job.failed', v_ending.id, v_data);
+      perform werkbank.note_failed_scan(v_ending.tenant, v_ending.id, p_now);
     end if;
     if exists(select from werkbank.webhooks w where w.tenant = v_ending.tenant and 'job.ended' = any(w.types)) then
       perform werkbank.record_job_event(v_ending.tenant, 'job.ended', v_ending.id, v_data);
@@ -1312,7 +1317,7 @@ begin
   end loop;
 end $$;
 comment on function werkbank.record_endings is
-  'Internal. Of the endings that were final, records each failure, and each one whose tenant has a webhook for job.ended.';
+  'Internal. Of the endings that were final, records each failure, also for its target, and each one whose tenant has a webhook for job.ended.';
 
 create or replace function werkbank.on_job_retried() returns trigger language plpgsql as $$
 begin
@@ -2410,7 +2415,7 @@ begin
   return (select id from werkbank.jobs_with_key(p_tenant, p_key, 'active') limit 1);
 end $$;
 
-create or replace function werkbank.park_jobs(p_tenant text, p_key text, p_but_row tid, p_but_chain bigint)
+create or replace function werkbank.park_jobs(p_tenant text, p_key text, p_except_row tid, p_except_chain bigint)
 returns boolean language plpgsql as $$
 declare
   -- Not a literal, which would let the planner read all of the tenant's ready jobs from live_jobs_ready.
@@ -2420,7 +2425,7 @@ begin
   where ctid = any(array(
     select l.ctid from werkbank.live_jobs l
     where l.tenant = p_tenant and l.concurrency_key = p_key and l.state = v_ready
-      and (l.ctid = p_but_row or l.chain = p_but_chain) is not true
+      and (l.ctid = p_except_row or l.chain = p_except_chain) is not true
     order by l.lane, l.due_at, l.seq for update skip locked));
   return found;
 end $$;
@@ -2630,7 +2635,7 @@ create or replace function werkbank.open_tenant(p_tenant text) returns table (ma
 $$;
 comment on function werkbank.open_tenant is 'Internal. One row if the tenant is neither paused nor at its limit, and otherwise none.';
 
-create or replace function werkbank.lanes_with_work(p_offers json) returns json language plpgsql
+create or replace function werkbank.lanes_with_work(p_labels json) returns json language plpgsql
 set search_path = pg_catalog, pg_temp set lock_timeout = '1s' set jit = off set plan_cache_mode = force_generic_plan
 set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off
 set enable_sort = off set enable_memoize = off
@@ -2645,9 +2650,9 @@ begin
           'features', m.features)) filter (where head.due_at <= v_now),
         '[]'),
       'next_due_ms', 1000 * extract(epoch from min(head.due_at) filter (where head.due_at > v_now) - v_now))
-    from json_to_recordset(p_offers) offer (executor text, label text)
+    from json_to_recordset(p_labels) asked (executor text, label text)
     cross join lateral (
-      select * from werkbank.lane_marks m where m.executor = offer.executor and m.label = offer.label and m.executor <> '' order by m.tenant, m.lane
+      select * from werkbank.lane_marks m where m.executor = asked.executor and m.label = asked.label and m.executor <> '' order by m.tenant, m.lane
     ) m
     cross join lateral werkbank.open_tenant(m.tenant) tenant
     cross join lateral werkbank.first_ready(m.tenant, m.lane, m.head_due_at, m.head_seq) head);
@@ -3039,7 +3044,7 @@ begin
         array_agg(j.max_attempts) as max_attempts, array_agg(j.priority) as priority,
         array_agg(j.concurrency_key) as concurrency_key, array_agg(j.details) as details,
         -- The fields that most jobs leave out, as one object for each job that has any.
-        array_agg(case when cardinality(j.labels || j.needs) > 0 or num_nonnulls(j.run_at, j.retry_delay_secs, j.step,
+        array_agg(case when cardinality(j.labels) + cardinality(j.needs) > 0 or num_nonnulls(j.run_at, j.retry_delay_secs, j.step,
             j.after_jobs, j.keep_key, j.dedupe, j.preview, j.revision, j.trace) > 0
           then json_build_object('labels', j.labels, 'needs', j.needs, 'run_at', j.run_at, 'retry_delay_secs', j.retry_delay_secs,
             'step', j.step, 'after_jobs', j.after_jobs, 'keep_key', j.keep_key, 'dedupe', j.dedupe, 'preview', j.preview,
@@ -3514,6 +3519,15 @@ begin
 end $$;
 comment on function werkbank.status_of is 'Internal. A job''s final status, or live, or removed.';
 
+create or replace function werkbank.is_import(p_tenant text, p_id text) returns boolean language plpgsql stable as $$
+begin
+  -- A runner may be called "import" too, but its attempt ends with its token, or later than it began.
+  return coalesce((
+    select f.runner_id = 'import' and f.completed_with is null and f.started_at = f.finished_at
+    from werkbank.finished_jobs f where f.tenant = p_tenant and f.id = p_id), false);
+end $$;
+comment on function werkbank.is_import is 'Internal. Whether a job stands for imported reports, which leaves a runner nothing to repeat.';
+
 create or replace function werkbank.links_of_retry(p_job werkbank.jobs, p_copies jsonb)
 returns table (id text, new_id text, status text, is_unmet boolean) language plpgsql stable as $$
 declare
@@ -3560,7 +3574,7 @@ begin
   while v_done < cardinality(v_todo) loop
     v_done := v_done + 1;
     select * into v_job from werkbank.jobs j where j.tenant = p_tenant and j.id = v_todo[v_done];
-    continue when not found;
+    continue when not found or werkbank.is_import(p_tenant, v_job.id);
     v_newest := werkbank.newest_retry(p_tenant, v_job.id);
     continue when v_copies ? v_newest or werkbank.status_of(p_tenant, v_newest) = 'live';
     v_copies := v_copies || jsonb_build_object(v_newest, werkbank.new_job_id());
@@ -3569,6 +3583,7 @@ begin
       v_todo := v_todo || array(select new_id from werkbank.links_of_retry(v_job, v_copies) where is_unmet and new_id is not null);
     end if;
   end loop;
+  -- The copies are one batch, which has 8,192 values of seq to itself.
   if cardinality(v_jobs) > 8000 then perform werkbank.refuse('with_needs', 'would retry more than 8000 jobs'); end if;
   v_jobs := array(select j from unnest(v_jobs) j order by j.seq);
 
@@ -3623,6 +3638,10 @@ begin
     when 'live' then
       raise exception 'job_id: job % has not ended yet', to_json(p_id) using errcode = 'WB409';
     else
+      if werkbank.is_import(p_tenant, p_id) then
+        raise exception 'job_id: job % is an import, which no runner can repeat. Import the reports again', to_json(p_id)
+        using errcode = 'WB409';
+      end if;
       perform werkbank.retry_jobs(p_tenant, array[p_id], p_unmet, p_submitted_by, p_now);
   end case;
   return werkbank.newest_retry(p_tenant, p_id);
@@ -3910,14 +3929,14 @@ begin
 end $$;
 comment on function werkbank.note_scan is 'Internal. Records that a scan of a target and scope has ended.';
 
-create or replace function werkbank.note_failed_scan() returns trigger language plpgsql set enable_seqscan = off as $$
+create or replace function werkbank.note_failed_scan(p_tenant text, p_id text, p_now timestamptz) returns void language plpgsql
+set enable_seqscan = off as $$
 begin
   -- A job that fails may bring no result that shows it to be a scan, so this goes by what it was asked to do.
-  perform werkbank.note_scan(j.tenant, j.target_id, j.scope, j.id, new.finished_at, false) from werkbank.jobs j
-  where j.tenant = new.tenant and j.id = new.id and j.preview is null
+  perform werkbank.note_scan(j.tenant, j.target_id, j.scope, j.id, p_now, false) from werkbank.jobs j
+  where j.tenant = p_tenant and j.id = p_id and j.preview is null
     and (j.type in ('dast', 'pentest') or j.details #> '{collect, reports, 0}' is not null or exists(
       select from werkbank.target_scans s where s.tenant = j.tenant and s.target_id = j.target_id and s.scope = j.scope offset 0));
-  return null;
 end $$;
 comment on function werkbank.note_failed_scan is 'Internal. Lets a target whose scans fail appear among the targets.';
 
@@ -4559,7 +4578,7 @@ comment on column werkbank.tenant_status.created_at is 'When the tenant was crea
 create or replace view werkbank.waiting_jobs as
 with clock as materialized (
   select coalesce(nullif(current_setting('werkbank.now', true), '')::timestamptz, statement_timestamp()) as now
-), offers as materialized (
+), recent_runners as materialized (
   select distinct tenant, executor, labels, types, features,
     exists(select from werkbank.drained_runners d where d.runner_id = r.runner_id) as drained
   from werkbank.runner_sightings r where last_seen_at >= (select now from clock) - interval '2 minutes'
@@ -4612,12 +4631,12 @@ with clock as materialized (
           (select case count(*) when 1 then 'the label ' else 'the labels ' end || string_agg('"' || label || '"', ', ')
             from unnest(j.labels) label
             where not exists(
-              select from offers where tenant in (j.tenant, '*') and executor = j.executor
+              select from recent_runners where tenant in (j.tenant, '*') and executor = j.executor
                 and coalesce(j.type = any(types), true) and label = any(labels))),
           'the labels "' || array_to_string(j.labels, '", "') || '" together'))
     end as shortfall
     from (
-      select labels, features, drained, coalesce(j.type = any(types), true) as takes_type from offers
+      select labels, features, drained, coalesce(j.type = any(types), true) as takes_type from recent_runners
       where tenant in (j.tenant, '*') and executor = j.executor
     ) o
   ) fleet
@@ -4708,11 +4727,6 @@ execute function werkbank.forget_replaced_jobs();
 create or replace trigger begin_run before update of last_job_id on werkbank.schedules
 for each row when (new.last_job_id is not null and new.last_job_id is distinct from old.last_job_id)
 execute function werkbank.begin_schedule_run();
-
--- ==== sql/targets.sql
-
-create or replace trigger note_failed_scan after insert on werkbank.finished_jobs
-for each row when (new.status in ('failed', 'expired')) execute function werkbank.note_failed_scan();
 
 -- ==== sql/tenants-delete.sql
 
@@ -5071,6 +5085,11 @@ update werkbank.live_jobs l set created_at = j.created_at, type = j.type, timeou
 from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id;
 update werkbank.finished_jobs f set created_at = j.created_at, seq = j.seq
 from werkbank.jobs j where f.status <> 'succeeded' and j.tenant = f.tenant and j.id = f.id;
+
+-- From sql/once/queue-room-for-leases.sql
+-- A lease gives each job a second entry in this index. With room for it on the page, Postgres need not first search the
+-- page for entries to merge or remove.
+alter index werkbank.live_jobs_pkey set (fillfactor = 45);
 
 -- From sql/once/schedules-last-runs.sql
 -- The last run of each stored schedule, so that its outcome is recorded too.

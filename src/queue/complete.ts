@@ -49,7 +49,14 @@ function summaryOf(result: ParsedResult): string | undefined {
 function toRow(call: Call, completion: Completion): CompletionRow {
   const { tenant, id, token } = readLeaseRef(call.reach, completion);
   const { result } = completion;
-  return { tenant, id, token, status: result.status ?? "failed", error: result.error ?? undefined, result: summaryOf(result) };
+  return {
+    tenant,
+    id,
+    token,
+    status: result.status ?? "failed",
+    error: result.error ?? undefined,
+    result: summaryOf(result),
+  };
 }
 
 /** In a transaction of its own, so that a large result holds no lock on the other jobs of its batch. */

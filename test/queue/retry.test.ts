@@ -1,7 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { at, held, idsOf, iso, patiently, range, scan, useJobs } from "./harness.js";
 
-const { world, enqueue, start, lease, leaseAll, complete, cancel, sweep, get, statusOf, fill, replica, serve } = useJobs();
+const { world, enqueue, start, lease, leaseAll, complete, cancel, sweep, get, statusOf, fill, replica, serve } =
+  useJobs();
 const retry = (job_id, options = {}) => world.queue.retry({ tenant: "acme", job_id, ...options }, { now: at(1) });
 
 /** The lease at `secs`, having checked that there was none a moment before. */
