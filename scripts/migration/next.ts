@@ -45,14 +45,30 @@ begin
   end loop;
 end $$;`;
 
-/** A whole migration. `tables` is what drizzle-kit wrote for the changes to the schema. */
+const lastSteps = (name: string): string => `call werkbank.guard_tenant_readers();
+revoke execute on all routines in schema werkbank from public;
+insert into werkbank.migrations (name) values ('${name}');`;
+
+/** A whole migration, in numbered parts. `tables` is what drizzle-kit wrote for the changes to the schema. */
 export function migrationText(name: string, tables: string, { drops, creates, steps }: Pending): string {
+  const parts = [
+    { title: "Lock the tables and views", text: tables && takeLocks },
+    { title: "Drop what is gone, or cannot be replaced in place", text: drops.join("\n") },
+    { title: "Change tables and indexes", text: tables.trim() },
+    { title: "Define types, functions, views, triggers and comments", text: creates.join("\n").trim() },
+    { title: "Run the one-time steps, such as filling new columns", text: steps.join("\n\n") },
+    { title: "Set the rights, and record this migration", text: lastSteps(name) },
+  ]
+    .filter(({ text }) => text !== "")
+    .map(({ title, text }, index) => ({ heading: `Part ${index + 1}. ${title}`, text }));
   const header = `-- Written by \`npm run migration\`. The source is in sql/ and src/db/schema/.
+-- It is one transaction, so a running server sees either none of it or all.
+--
+${parts.map(({ heading }) => `--   ${heading}`).join("\n")}
+
 set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;`;
-  const footer = `call werkbank.guard_tenant_readers();
-revoke execute on all routines in schema werkbank from public;
-insert into werkbank.migrations (name) values ('${name}');`;
-  return `${[header, tables && takeLocks, drops.join("\n"), tables.trim(), creates.join("\n").trim(), ...steps, footer].filter(Boolean).join("\n\n")}\n`;
+  const rule = `-- ${"#".repeat(100)}`;
+  return `${[header, ...parts.map(({ heading, text }) => `${rule}\n-- ${heading}\n${rule}\n\n${text}`)].join("\n\n")}\n`;
 }
