@@ -88,6 +88,11 @@ test("with git and Bandit, a branch that moves code passes, one that adds a flaw
   git("switch", "-c", "broken", "main");
   functions.greet = "def (:\n";
   commit("app.py", "greet", "evaluate");
+  expect(await gate()).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/is incomplete: .*could parse no file/),
+  });
+  writeFileSync(join(cwd, "other.py"), "print(1)\n");
   expect(await gate()).toMatchObject({ code: 0, stderr: expect.stringMatching(/warning: .*app.py.*syntax error/) });
   expect(await stored()).toEqual(onMain);
 });
