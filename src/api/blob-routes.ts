@@ -15,7 +15,7 @@ import {
   uploadQuery,
 } from "../contract/procedures/blobs.js";
 import { runners, submitters } from "../contract/procedures/define.js";
-import { takeTurns } from "../queue/pool-shares.js";
+import { takeTurns } from "../db/pool-shares.js";
 import { oneTenant } from "../tenants/reach.js";
 import type { Incoming, Reply, Route } from "./routes.js";
 import { partyOf, type Services } from "./services.js";

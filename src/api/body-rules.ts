@@ -1,6 +1,6 @@
 import { limits } from "../contract/limits.js";
 import { type ProcedureName, procedures } from "../contract/procedures.js";
-import { shareOf } from "../queue/pool-shares.js";
+import { shareOf } from "../db/pool-shares.js";
 
 /** The kinds of request that each have their own part of the memory for bodies. */
 export type Allowance = "heartbeats" | "leases" | "other" | "large";

@@ -15,7 +15,7 @@ import {
   procedures,
 } from "../contract/procedures.js";
 import type { QueueCall } from "../queue/context.js";
-import { shareOf, takeTurns } from "../queue/pool-shares.js";
+import { shareOf, takeTurns } from "../db/pool-shares.js";
 import { covers } from "../tenants/reach.js";
 import { toFault, toTrpcShape } from "./faults.js";
 import { handleLargeIntegers } from "./large-integers.js";

@@ -1,7 +1,7 @@
 import { backoffMs, pause } from "../contract/backoff.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { QueueCall } from "./context.js";
-import { withinShare } from "./pool-shares.js";
+import { withinShare } from "../db/pool-shares.js";
 
 export const busyMessage = "the job is locked by another transaction; try again";
 

@@ -17,7 +17,7 @@ import { cancelJob, cancelJobs } from "./cancel.js";
 import { completeJob, completeJobs } from "./complete.js";
 import { createQueueState, type QueueCall } from "./context.js";
 import { enqueueJob, enqueueJobs, type StoreJobs } from "./enqueue.js";
-import { explainJob, getJob, waitForJob } from "./get.js";
+import { explainJob, getJob, waitForJob } from "./job-record.js";
 import { heartbeatJob, heartbeatJobs, neededJobs, releaseJob } from "./held-leases.js";
 import { insertAsEnqueuer } from "./insert.js";
 import { exchangeJobs, leaseJob, leaseJobs } from "./lease.js";

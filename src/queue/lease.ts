@@ -10,7 +10,7 @@ import { someTenants } from "../tenants/reach.js";
 import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
 import { completeJobs, completeStatement } from "./complete.js";
 import type { QueueCall } from "./context.js";
-import { withinShare } from "./pool-shares.js";
+import { withinShare } from "../db/pool-shares.js";
 import { fromJobRow, type LeasedBatch, type LeasedRow, toLeasedRows } from "./job-row.js";
 import { formatLeaseToken, newSecrets, storedToken } from "./lease-token.js";
 import { releaseJob } from "./held-leases.js";

@@ -7,7 +7,7 @@ import { describeFault } from "../db/errors.js";
 import { eventRetentionTask } from "../events/feed.js";
 import { expireTriages } from "../findings/triage.js";
 import type { QueueCall } from "../queue/context.js";
-import { takeTurns } from "../queue/pool-shares.js";
+import { takeTurns } from "../db/pool-shares.js";
 import { endOverdue, retentionTask, tidyingTasks } from "../queue/upkeep.js";
 import { fireSchedules, settleScheduleRuns } from "../schedules/fire.js";
 import { purgeDeletedTenants } from "../tenants/purge.js";

@@ -3,7 +3,7 @@ import { Gauge, Registry } from "prom-client";
 import { selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
 import type { QueueObserver } from "../queue/context.js";
-import type { PoolShares } from "../queue/pool-shares.js";
+import type { PoolShares } from "../db/pool-shares.js";
 import { createObserver } from "./job-metrics.js";
 import type { Maintenance } from "./maintenance.js";
 

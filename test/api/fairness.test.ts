@@ -2,7 +2,7 @@ import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { BodyMemory } from "../../src/api/body-memory.js";
 import { ValueCounter } from "../../src/api/json.js";
-import { createPoolShares } from "../../src/queue/pool-shares.js";
+import { createPoolShares } from "../../src/db/pool-shares.js";
 import { startServer, type TestServer } from "../support/server.js";
 import { type Api, apiOf, deadline, finding, job, KiB, times } from "./harness.js";
 

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { explainJob } from "../../src/queue/get.js";
+import { explainJob } from "../../src/queue/job-record.js";
 import { at, runner, scan, useQueue, year } from "../sql/harness.js";
 
 const world = useQueue();

@@ -2,7 +2,7 @@ import { assertMayUseArtifacts } from "../../blobs/access.js";
 import { cancelJob, cancelJobs } from "../../queue/cancel.js";
 import { completeJob, completeJobs } from "../../queue/complete.js";
 import { enqueueJob, enqueueJobs } from "../../queue/enqueue.js";
-import { explainJob, getJob, waitForJob } from "../../queue/get.js";
+import { explainJob, getJob, waitForJob } from "../../queue/job-record.js";
 import { heartbeatJob, heartbeatJobs, neededJobs, releaseJob } from "../../queue/held-leases.js";
 import { exchangeJobs, leaseJob, leaseJobs } from "../../queue/lease.js";
 import { listJobs } from "../../queue/list.js";

@@ -1,7 +1,7 @@
 import { WerkbankError } from "../contract/errors.js";
 import { type ProcedureName, procedures } from "../contract/procedures.js";
-import type { Call } from "../db/call.js";
-import type { Gate } from "../db/connection.js";
+import type { Call } from "./call.js";
+import type { Gate } from "./connection.js";
 
 /** The kinds of work. Each has a share of the pool, so that a flood of one leaves connections for the others. */
 export type Share = "heartbeats" | "leases" | "results" | "findings" | "reads" | "writes" | "files" | "upkeep";
