@@ -1,7 +1,20 @@
 -- Written by `npm run migration`. The source is in sql/ and src/db/schema/.
+-- It is one transaction, so a running server sees either none of it or all.
+--
+--   Part 1. Lock the tables and views
+--   Part 2. Drop what is gone, or cannot be replaced in place
+--   Part 3. Change tables and indexes
+--   Part 4. Define types, functions, views, triggers and comments
+--   Part 5. Run the one-time steps, such as filling new columns
+--   Part 6. Set the rights, and record this migration
+
 set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;
+
+-- ####################################################################################################
+-- Part 1. Lock the tables and views
+-- ####################################################################################################
 
 -- Servers keep working meanwhile, and lock these in any order. Taking every lock first, and starting over after a
 -- deadlock, keeps one from undoing the migration halfway.
@@ -27,6 +40,10 @@ begin
   end loop;
 end $$;
 
+-- ####################################################################################################
+-- Part 2. Drop what is gone, or cannot be replaced in place
+-- ####################################################################################################
+
 drop function werkbank.fold_throughput;
 drop function werkbank.note_sweep;
 drop function werkbank.close_findings;
@@ -49,6 +66,10 @@ drop function werkbank.compact_lanes;
 drop procedure werkbank.pin_plans;
 drop type werkbank.candidate;
 drop type werkbank.lease_request;
+
+-- ####################################################################################################
+-- Part 3. Change tables and indexes
+-- ####################################################################################################
 
 CREATE SEQUENCE "werkbank"."event_places" INCREMENT BY 1 MINVALUE 1 MAXVALUE 9223372036854775807 START WITH 1 CACHE 1;--> statement-breakpoint
 CREATE TABLE "werkbank"."artifacts" (
@@ -377,6 +398,10 @@ ALTER TABLE "werkbank"."schedules" ADD CONSTRAINT "schedules_one_next_slot" CHEC
 ALTER TABLE "werkbank"."tenants" ADD CONSTRAINT "tenants_max_queued_not_negative" CHECK (max_queued >= 0);--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_previews_only_for_submitters" CHECK (not previews_only or role = 'submitter');--> statement-breakpoint
 ALTER TABLE "werkbank"."tokens" ADD CONSTRAINT "tokens_role_known" CHECK (role in ('admin', 'operator', 'viewer', 'runner', 'submitter'));
+
+-- ####################################################################################################
+-- Part 4. Define types, functions, views, triggers and comments
+-- ####################################################################################################
 
 -- ==== sql/findings.sql
 
@@ -5004,6 +5029,10 @@ comment on column werkbank.webhook_deliveries.due_at is 'When a server may next 
 comment on type werkbank.lane_quota is
   'Internal. How many jobs one round of a lease may take from a lane. turn numbers the tenants from 1. A null quota means that the lane has nothing to give.';
 
+-- ####################################################################################################
+-- Part 5. Run the one-time steps, such as filling new columns
+-- ####################################################################################################
+
 -- From sql/once/enqueuer-batches.sql
 -- Whoever may call enqueue may also call enqueue_batch, without the roles being set up again.
 do $$
@@ -5099,6 +5128,10 @@ set last_job_ids = array[last_job_id],
 where last_job_id is not null;
 insert into werkbank.schedule_runs (tenant, name, last_job_id, job_ids, check_at)
 select tenant, name, last_job_id, last_job_ids, '-infinity' from werkbank.schedules where last_job_id is not null;
+
+-- ####################################################################################################
+-- Part 6. Set the rights, and record this migration
+-- ####################################################################################################
 
 call werkbank.guard_tenant_readers();
 revoke execute on all routines in schema werkbank from public;
