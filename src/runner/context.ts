@@ -29,8 +29,8 @@ async function fetchNeeded(attempt: Attempt, calls: Calls): Promise<NeededJob[]>
 
 /** What a handler gets. Each field is its own, so that it can be destructured or spread. */
 export class Context implements HandlerContext {
-  // One getter for all. With a getter for each object, V8 keeps every job until a full collection, which cost the
-  // `slots` row a tenth of its rate in paired runs.
+  // One getter for all. With a getter for each object, the runner took over a fifth more CPU for each job of the
+  // `slots` and `prefetch` rows in paired runs, and their rates fell by 5%.
   static readonly #signal = {
     enumerable: true,
     get(this: Context): AbortSignal {
