@@ -15,6 +15,7 @@ import {
   selectPage,
   toCursorTime,
 } from "../db/paging.js";
+import { withoutJit } from "../db/without-jit.js";
 import { someTenants } from "../tenants/reach.js";
 import { allMatching, conditionsOf, f } from "./filters.js";
 import { findingJson, type KindTable, tablesOf } from "./tables.js";
@@ -95,16 +96,7 @@ async function readPage(call: Call, input: ListInput): Promise<OutputOf<"finding
   );
 }
 
-export function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
-  if (!input.package || call.tx) return readPage(call, input);
-  // The planner overestimates this filter and would compile the query, which takes several times as long as running it.
-  return call.db.client.begin(async (tx) => {
-    await tx`set local jit = off`;
-    return readPage({ ...call, tx }, input);
-  });
-}
-
-export async function countFindings(call: Call, filters: FindingFilters): Promise<FindingCounts> {
+async function readCounts(call: Call, filters: FindingFilters): Promise<FindingCounts> {
   const tenants = await someTenants(call, filters.tenant);
   const ofEachKind = tablesOf(filters.kind).map(
     (entry) => sql`select f.severity, count(*)::integer ${allMatching(call, filters, tenants, entry)} group by 1`,
@@ -116,4 +108,17 @@ export async function countFindings(call: Call, filters: FindingFilters): Promis
     counts.severities[severity] += count;
   }
   return counts;
+}
+
+/** Whether a filter may have to look up the sources of each finding. */
+function readsSources(filters: FindingFilters): boolean {
+  return Boolean(filters.package || filters.scanner || filters.scope);
+}
+
+export function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
+  return readsSources(input) ? withoutJit(call, (inner) => readPage(inner, input)) : readPage(call, input);
+}
+
+export function countFindings(call: Call, filters: FindingFilters): Promise<FindingCounts> {
+  return readsSources(filters) ? withoutJit(call, (inner) => readCounts(inner, filters)) : readCounts(call, filters);
 }
