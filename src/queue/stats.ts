@@ -4,6 +4,7 @@ import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import type { QueueStats, RunnerRecord } from "../contract/records.js";
 import { type Call, isoTime, nowParam, selectFromViews, withinReach } from "../db/call.js";
 import { selectNewest } from "../db/paging.js";
+import { withoutJit } from "../db/without-jit.js";
 import { someTenants } from "../tenants/reach.js";
 
 const countsByStatus = sql.raw(
@@ -14,9 +15,7 @@ const countsByStatus = sql.raw(
 export async function queueStats(call: Call, input: ParsedInputOf<"queue.stats">): Promise<QueueStats> {
   const reached = withinReach(sql`tenant`, await someTenants(call, input.tenant));
   const now = sql`coalesce(${nowParam(call)}, statement_timestamp())`;
-  return selectFromViews(
-    call,
-    sql`select json_build_object(
+  const stats = sql`select json_build_object(
       'depths', coalesce(
         json_agg(json_build_object('tenant', tenant, 'executor', executor, 'ready', ready, 'delayed', delayed,
           'blocked', blocked, 'active', active, 'oldest_ready_at', ${isoTime(sql`oldest_ready_at`)})
@@ -34,8 +33,8 @@ export async function queueStats(call: Call, input: ParsedInputOf<"queue.stats">
           where ${reached} and minute > ${now} - interval '1 hour' and minute <= ${now}
           group by tenant, tally.minute
         ) ended))
-    from werkbank.queue_depth where ${reached}`,
-  );
+    from werkbank.queue_depth where ${reached}`;
+  return withoutJit(call, (inner) => selectFromViews<QueueStats>(inner, stats));
 }
 
 /** The runners that serve the caller's tenants, the last to join first. */
