@@ -46,7 +46,13 @@ async function callThroughAdapter(ctx: ApiCall, req: Request): Promise<Answer> {
  */
 export function answer(services: Services, request: ApiRequest, text: string, signal?: AbortSignal): Promise<Answer> {
   const { actor } = request;
-  const ctx: ApiCall = { ...services, actor, reach: actor.reach, signal, largeIntegers: findLargeIntegers(text) };
+  const ctx: ApiCall = {
+    ...services,
+    actor,
+    allowedTenants: actor.allowedTenants,
+    signal,
+    largeIntegers: findLargeIntegers(text),
+  };
   if (request.form !== "adapter") {
     const { form, name } = request;
     return callOne(ctx, name, parseJson(text)).then((data) => toAnswer(form, data));

@@ -16,7 +16,7 @@ import {
 } from "../contract/procedures/blobs.js";
 import { runners, submitters } from "../contract/procedures/define.js";
 import { takeTurns } from "../db/pool-shares.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import type { Incoming, Reply, Route } from "./routes.js";
 import { partyOf, type Services } from "./services.js";
 
@@ -78,7 +78,7 @@ export function createBlobRoutes(services: Services, auth: Authenticator): [stri
     async (incoming) => {
       const actor = await auth.authenticate(incoming.request.headers.authorization);
       return work(
-        { ...services, ...takeTurns(services, "files", partyOf(actor)), actor, reach: actor.reach },
+        { ...services, ...takeTurns(services, "files", partyOf(actor)), actor, allowedTenants: actor.allowedTenants },
         incoming,
       );
     };

@@ -43,6 +43,6 @@ export function createServices(
 }
 
 /** Who takes turns with whom: the credentials of one tenant count as one, and any other counts for itself. */
-export function partyOf({ id, reach }: Credential): string {
-  return reach?.length === 1 && reach[0] ? reach[0] : id;
+export function partyOf({ id, allowedTenants }: Credential): string {
+  return allowedTenants?.length === 1 && allowedTenants[0] ? allowedTenants[0] : id;
 }

@@ -16,7 +16,7 @@ import {
 } from "../contract/procedures.js";
 import type { QueueCall } from "../queue/context.js";
 import { shareOf, takeTurns } from "../db/pool-shares.js";
-import { covers } from "../tenants/reach.js";
+import { covers } from "../tenants/allowed.js";
 import { toFault, toTrpcShape } from "./faults.js";
 import { handleLargeIntegers } from "./large-integers.js";
 import { partyOf, type Services } from "./services.js";
@@ -51,7 +51,7 @@ function checkIntegers({ largeIntegers = [], batch }: ApiCall, path: string, bat
 /** Whose turn a call takes: its tenant's, as far as that is known before its input is checked. */
 function tenantOf({ actor }: ApiCall, input: unknown): string {
   const named = member(input, "tenant") ?? member(member(member(input, "jobs"), 0), "tenant");
-  return typeof named === "string" && covers(actor.reach, named) ? named : partyOf(actor);
+  return typeof named === "string" && covers(actor.allowedTenants, named) ? named : partyOf(actor);
 }
 
 /** Runs a query whose turn has come, unless nobody would get the answer. */

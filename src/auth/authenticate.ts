@@ -29,7 +29,7 @@ function staticCredential(role: "admin" | "runner", token?: string): { digest: B
   return [
     {
       digest: Buffer.from(hashToken(token)),
-      credential: { id: `static:${role}`, name: role, roles: [role], reach: null },
+      credential: { id: `static:${role}`, name: role, roles: [role], allowedTenants: null },
     },
   ];
 }

@@ -66,7 +66,7 @@ export function accountCredential(claims: JWTPayload, options: OidcOptions, real
   // In Keycloak `sub` comes from a mapper, which a client may lack.
   const subject = firstName(claims.sub, claims.preferred_username, claims.client_id, claims.azp) ?? "unnamed";
   const name = firstName(claims.preferred_username, claims.email) ?? subject;
-  return { id: `${realm}:${tenant}:${subject}`, name, roles, reach: [tenant] };
+  return { id: `${realm}:${tenant}:${subject}`, name, roles, allowedTenants: [tenant] };
 }
 
 /** As git writes it. GitLab gives the short name, under which a tag could pass for a branch. */
@@ -93,7 +93,7 @@ export function pipelineCredential(claims: JWTPayload, rules: PipelineRule[], re
     id: `${realm}:${tenant}:${repository}:${previewsOnly ? "previews:" : ""}${ref}`,
     name: `${firstName(claims.repository, claims.project_path) ?? repository} ${ref}`.trim(),
     roles: [role],
-    reach: [tenant],
+    allowedTenants: [tenant],
     previewsOnly,
   };
 }

@@ -1,6 +1,6 @@
 import type { Role } from "../contract/admin.js";
 import { WerkbankError } from "../contract/errors.js";
-import type { Reach } from "../db/call.js";
+import type { AllowedTenants } from "../db/call.js";
 
 /** Who is calling, and what they may do. */
 export interface Credential {
@@ -8,7 +8,7 @@ export interface Credential {
   id: string;
   name: string;
   roles: readonly Role[];
-  reach: Reach;
+  allowedTenants: AllowedTenants;
   /** A submitter that may submit and import nothing but previews. */
   previewsOnly?: boolean;
 }

@@ -39,7 +39,13 @@ async function lookUp(db: Database, hash: string): Promise<UsableToken & { expir
 }
 
 function toCredential({ id, name, role, tenants, previews_only }: UsableToken): Credential {
-  return { id: `token:${id}`, name: name ?? `token ${id}`, roles: [role], reach: tenants, previewsOnly: previews_only };
+  return {
+    id: `token:${id}`,
+    name: name ?? `token ${id}`,
+    roles: [role],
+    allowedTenants: tenants,
+    previewsOnly: previews_only,
+  };
 }
 
 function lookUpAndRemember(db: Database, hash: string): Promise<UsableToken> {

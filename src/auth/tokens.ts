@@ -6,7 +6,7 @@ import { type Call, selectJson } from "../db/call.js";
 import { newestPage } from "../db/paging.js";
 import { tokens } from "../db/schema/tenants.js";
 import { actingAs } from "../events/record.js";
-import { assertTenantsExist, oneTenant } from "../tenants/reach.js";
+import { assertTenantsExist, oneTenant } from "../tenants/allowed.js";
 import { hashToken, newToken } from "./issued.js";
 
 const { hash: _, ...record } = getTableColumns(tokens);

@@ -8,7 +8,7 @@ import { type Call, textArrayParam } from "../db/call.js";
 import { jobs } from "../db/schema/jobs.js";
 import { liveJobs } from "../db/schema/live.js";
 import { readLeaseRef } from "../queue/lease-token.js";
-import { chooseTenant } from "../tenants/reach.js";
+import { chooseTenant } from "../tenants/allowed.js";
 import type { BlobCall } from "./store.js";
 
 export interface FileCall extends BlobCall {
@@ -23,7 +23,7 @@ export interface AttemptRef {
 
 /** The attempt that the lease is for, as long as the caller holds it. */
 export async function heldAttempt(call: Call, lease: HeldLease): Promise<AttemptRef> {
-  const { tenant, id, token } = readLeaseRef(call.reach, lease);
+  const { tenant, id, token } = readLeaseRef(call.allowedTenants, lease);
   const [held] = await call.db.orm
     .select({ attempt: liveJobs.attempts })
     .from(liveJobs)
@@ -53,7 +53,7 @@ export async function assertMayUseArtifacts(
     for (const { job } of Object.values(spec.inputs)) {
       const id = job !== undefined && steps.has(job) ? steps.get(job) : job;
       if (id === undefined) continue;
-      const tenant = chooseTenant(call.reach, spec.tenant ?? named);
+      const tenant = chooseTenant(call.allowedTenants, spec.tenant ?? named);
       const ids = idsByTenant.get(tenant) ?? [];
       ids.push(id);
       idsByTenant.set(tenant, ids);

@@ -11,7 +11,7 @@ import { artifacts, blobs } from "../db/schema/blobs.js";
 import { finishedJobs, jobs } from "../db/schema/jobs.js";
 import { liveJobs } from "../db/schema/live.js";
 import { unknownJob } from "../queue/job-record.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { assertMayRead, type AttemptRef, type FileCall, heldAttempt } from "./access.js";
 import { type Blob, type BlobCall, findBlob, maxBytesOf, storedAs } from "./store.js";
 

@@ -7,7 +7,7 @@ import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, nowParam } from "../db/call.js";
 import { describeFault } from "../db/errors.js";
 import { blobs, s3Removals } from "../db/schema/blobs.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { type BlobKey, objectOf, postgresStorage, s3Storage, type Storage } from "./storage.js";
 
 export interface BlobOptions {

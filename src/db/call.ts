@@ -3,12 +3,12 @@ import type { Role } from "../contract/admin.js";
 import type { Database, Transaction } from "./connection.js";
 
 /** The tenants that a call may touch. Null means all. */
-export type Reach = readonly string[] | null;
+export type AllowedTenants = readonly string[] | null;
 
 /** What every repository function is given besides its input. */
 export interface Call {
   db: Database;
-  reach: Reach;
+  allowedTenants: AllowedTenants;
   /** Tells credentials apart, and names the author of a triage. */
   actor: { id: string; name: string; roles?: readonly Role[]; previewsOnly?: boolean };
   /** Stands in for the database's clock. Never set from the wire. */
@@ -79,8 +79,8 @@ export function allOf(...filters: (SQL | "" | 0 | null | undefined)[]): SQL {
   return and(...filters.map((filter) => filter || undefined)) ?? sql`true`;
 }
 
-export function withinReach(tenantColumn: SQLWrapper, reach: Reach): SQL {
-  return reach === null ? sql`true` : sql`${tenantColumn} = any(${textArrayParam(reach)})`;
+export function inTenants(tenantColumn: SQLWrapper, allowedTenants: AllowedTenants): SQL {
+  return allowedTenants === null ? sql`true` : sql`${tenantColumn} = any(${textArrayParam(allowedTenants)})`;
 }
 
 /** A timestamptz as the API writes it, whatever the session's time zone and date style. */

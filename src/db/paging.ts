@@ -5,7 +5,7 @@ import { WerkbankError } from "../contract/errors.js";
 import { storableText } from "../contract/fields.js";
 import { limits } from "../contract/limits.js";
 import type { Page, PageInput } from "../contract/lists.js";
-import { allOf, type Call, type Reach, selectJson, withinReach } from "./call.js";
+import { allOf, type Call, type AllowedTenants, selectJson, inTenants } from "./call.js";
 
 /** A time in a cursor: microseconds since 1970, as text, since a Date would drop the last three digits. */
 export const cursorTime = z.string().regex(/^-?\d{1,17}$/);
@@ -122,7 +122,7 @@ export function selectNewest<Item>(call: Call, input: PageInput, listing: Listin
  * autovacuum never analyses so small a table. The last two conditions always hold, but the planner takes each for rare,
  * and so expects one tenant.
  */
-export function eachTenant(tenants: Reach): SQL {
+export function eachTenant(tenants: AllowedTenants): SQL {
   return sql`(select tenant from werkbank.tenants
-    where ${withinReach(sql`tenant`, tenants)} and num_nulls(tenant) = 0 and num_nonnulls(tenant) = 1)`;
+    where ${inTenants(sql`tenant`, tenants)} and num_nulls(tenant) = 0 and num_nonnulls(tenant) = 1)`;
 }

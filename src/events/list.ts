@@ -2,7 +2,7 @@ import { and, eq, gte, isNotNull, type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import type { EventRecord } from "../contract/events.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { type Call, type Reach, textArrayParam } from "../db/call.js";
+import { type Call, type AllowedTenants, textArrayParam } from "../db/call.js";
 import { pageSize, readCursor, selectPage } from "../db/paging.js";
 import { eventLog } from "../db/schema/events.js";
 import { publishEvents } from "./feed.js";
@@ -20,7 +20,7 @@ function cursorOf(place: string): string {
  */
 export async function listEvents(
   call: Call,
-  reach: Reach,
+  allowedTenants: AllowedTenants,
   input: ParsedInputOf<"events.list">,
 ): Promise<OutputOf<"events.list">> {
   const after = readCursor(input, placeInCursor);
@@ -38,8 +38,8 @@ export async function listEvents(
   const events = sql`select ${eventLog.place}, event_log as event from ${eventLog} where ${filters}`;
   // Each tenant's events come from its own part of an index, so that no other's are read. The index of all
   // events serves only a query that says `id > 0`.
-  const found = reach
-    ? sql`select own.* from unnest(${textArrayParam(reach)}) wanted (tenant)
+  const found = allowedTenants
+    ? sql`select own.* from unnest(${textArrayParam(allowedTenants)}) wanted (tenant)
         cross join lateral (${firstOf(sql`${events} and ${eventLog.tenant} = wanted.tenant`)}) own`
     : sql`${events} and ${eventLog.id} > 0`;
 

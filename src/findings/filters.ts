@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
 import type { FindingFilters } from "../contract/finding-queries.js";
 import { type FindingKind, severities } from "../contract/findings.js";
-import { allOf, type Call, nowParam, type Reach, textArrayParam, withinReach } from "../db/call.js";
+import { allOf, type Call, nowParam, type AllowedTenants, textArrayParam, inTenants } from "../db/call.js";
 import { eachTenant } from "../db/paging.js";
 import { storedFingerprint } from "./merge.js";
 import { packagePattern } from "./package-pattern.js";
@@ -80,7 +80,7 @@ function previewRow({ kind, table }: KindTable): SQL {
  * The findings that a job reported, with what it said of each. Over several attempts, the worst word counts.
  * A gate is failed by what the job reported as open, unless a triage in force excuses it or a preview did not bring it.
  */
-function reportedBy(call: Call, jobId: string, tenants: Reach, entry: KindTable): SQL {
+function reportedBy(call: Call, jobId: string, tenants: AllowedTenants, entry: KindTable): SQL {
   const { kind, table } = entry;
   return sql`select f.*, r.severity as reported_severity, r.status as reported_status,
       r.status = 'open' and (j.preview is null or f.is_new) and (coalesce(f.triage_status, 'open') = 'open'
@@ -103,11 +103,11 @@ function reportedBy(call: Call, jobId: string, tenants: Reach, entry: KindTable)
 }
 
 /** `FROM … WHERE …` for all findings of one kind that pass the filters, each as the row `f`. */
-export function allMatching(call: Call, filters: FindingFilters, tenants: Reach, entry: KindTable): SQL {
+export function allMatching(call: Call, filters: FindingFilters, tenants: AllowedTenants, entry: KindTable): SQL {
   const { job_id, severity, status } = filters;
   const rows = job_id ? sql`(${reportedBy(call, job_id, tenants, entry)})` : sql`${entry.table}`;
   return sql`from ${rows} f where ${allOf(
-    withinReach(sql`f.tenant`, tenants),
+    inTenants(sql`f.tenant`, tenants),
     // The indexes for filters serve only queries that say this.
     sql`f.first_seen_at > '-infinity'`,
     severity?.length && sql`f.severity = any(${textArrayParam(severity)})`,

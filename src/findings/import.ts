@@ -3,7 +3,7 @@ import type { ParsedInputOf } from "../contract/procedures.js";
 import { fewNotes, type ParsedResult } from "../contract/result.js";
 import { type Call, jsonParam, nowParam, selectJson } from "../db/call.js";
 import { asActor } from "../events/record.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { assertPreviewIfRequired, isSubmitter } from "../tenants/submitter.js";
 import { matchScan } from "./match-scan.js";
 

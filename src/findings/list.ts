@@ -4,7 +4,7 @@ import type { FindingFilters } from "../contract/finding-queries.js";
 import type { FindingCounts, FindingRecord } from "../contract/finding-records.js";
 import { type FindingKind, findingStatuses, severities, type Severity } from "../contract/findings.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { allOf, type Call, type Reach, selectRows, textArrayParam } from "../db/call.js";
+import { allOf, type Call, type AllowedTenants, selectRows, textArrayParam } from "../db/call.js";
 import {
   cursorText,
   cursorTime,
@@ -16,7 +16,7 @@ import {
   toCursorTime,
 } from "../db/paging.js";
 import { withoutJit } from "../db/without-jit.js";
-import { someTenants } from "../tenants/reach.js";
+import { someTenants } from "../tenants/allowed.js";
 import { allMatching, conditionsOf, f } from "./filters.js";
 import { findingJson, type KindTable, tablesOf } from "./tables.js";
 
@@ -50,7 +50,13 @@ function after(cursor: Cursor, input: ListInput, kind: FindingKind, severity: SQ
  * `FROM … WHERE …` for rows among which is the page. An index holds the findings of each status and severity in order, so
  * this takes one page from each pair that is asked for, however many findings the others have.
  */
-function candidates(input: ListInput, tenants: Reach, entry: KindTable, cursor: Cursor | undefined, limit: SQL): SQL {
+function candidates(
+  input: ListInput,
+  tenants: AllowedTenants,
+  entry: KindTable,
+  cursor: Cursor | undefined,
+  limit: SQL,
+): SQL {
   const { status, severity, target_id, order } = input;
   const byPair = Boolean(status?.length || severity?.length || target_id || order === "severity");
   const asked = (given: string[] | null | undefined, all: readonly string[]): SQL =>

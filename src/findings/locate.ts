@@ -2,7 +2,7 @@ import { and, eq, getTableName, type SQL, sql } from "drizzle-orm";
 import type { FindingRecord } from "../contract/finding-records.js";
 import type { FindingKind } from "../contract/findings.js";
 import type { Call } from "../db/call.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { storedFingerprint } from "./merge.js";
 import { findingJson, type KindTable, noSuchFinding, tablesOf } from "./tables.js";
 

@@ -3,7 +3,7 @@ import { z } from "zod";
 import type { SbomFilters } from "../contract/finding-queries.js";
 import type { SbomRecord } from "../contract/finding-records.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { allOf, type Call, selectJson, withinReach } from "../db/call.js";
+import { allOf, type Call, selectJson, inTenants } from "../db/call.js";
 import {
   cursorText,
   cursorTime,
@@ -14,7 +14,7 @@ import {
   selectPage,
   toCursorTime,
 } from "../db/paging.js";
-import { someTenants } from "../tenants/reach.js";
+import { someTenants } from "../tenants/allowed.js";
 import { packagePattern } from "./package-pattern.js";
 import { rowJson } from "./tables.js";
 
@@ -75,6 +75,6 @@ export async function countSbom(call: Call, filters: SbomFilters): Promise<Outpu
   return selectJson(
     call,
     sql`select json_build_object('count', count(*)) from werkbank.sbom_entries f
-      where ${withinReach(sql`f.tenant`, tenants)} and ${conditionsOf(filters)}`,
+      where ${inTenants(sql`f.tenant`, tenants)} and ${conditionsOf(filters)}`,
   );
 }

@@ -5,7 +5,7 @@ import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { allOf, type Call, isoTime, nowParam, selectJson } from "../db/call.js";
 import { cursorText, eachTenant, pageSize, readCursor, selectPage } from "../db/paging.js";
 import { asActor } from "../events/record.js";
-import { oneTenant, someTenants } from "../tenants/reach.js";
+import { oneTenant, someTenants } from "../tenants/allowed.js";
 
 const isOfTarget = sql`(s.tenant, s.target_id) = (t.tenant, t.target_id)`;
 

@@ -6,7 +6,7 @@ import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, jsonParam, nowParam, selectJson, selectRows } from "../db/call.js";
 import { jobs } from "../db/schema/jobs.js";
 import { asActor, eventStatement } from "../events/record.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { allMatching } from "./filters.js";
 import { locateFinding, recordField } from "./locate.js";
 import { noSuchFinding, tablesOf } from "./tables.js";

@@ -2,8 +2,8 @@ import type { z } from "zod";
 import { isServerErrorCode, WerkbankError } from "../contract/errors.js";
 import type { HeldLease, ItemError } from "../contract/leases.js";
 import { parse } from "../contract/parse.js";
-import type { Reach } from "../db/call.js";
-import { assertCovered } from "../tenants/reach.js";
+import type { AllowedTenants } from "../db/call.js";
+import { assertCovered } from "../tenants/allowed.js";
 import { busyMessage } from "./busy.js";
 
 export const busyItem: ItemError = { error: { code: "busy", message: busyMessage } };
@@ -25,18 +25,18 @@ function toItemError(error: unknown): ItemError {
  * A bad item answers with its error in its own place.
  */
 export async function actOnItems<Item extends HeldLease, Reply>(
-  reach: Reach,
+  allowedTenants: AllowedTenants,
   batch: { tenant?: string | null; items: unknown[] },
   schema: z.ZodType<Item>,
   act: (items: Item[]) => Promise<Reply[]>,
 ): Promise<(Reply | ItemError)[]> {
-  if (batch.tenant != null) assertCovered(reach, batch.tenant);
+  if (batch.tenant != null) assertCovered(allowedTenants, batch.tenant);
   const good: Item[] = [];
   const errors = batch.items.map((given) => {
     try {
       const item = parse(schema, given);
       item.tenant ??= batch.tenant;
-      if (item.tenant != null) assertCovered(reach, item.tenant);
+      if (item.tenant != null) assertCovered(allowedTenants, item.tenant);
       good.push(item);
       return undefined;
     } catch (error) {

@@ -5,7 +5,7 @@ import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, nowParam, selectJson, textArrayParam } from "../db/call.js";
 import { jobs } from "../db/schema/jobs.js";
 import { asActor } from "../events/record.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { isSubmitter } from "../tenants/submitter.js";
 import { answerEach, unlessBusy } from "./busy.js";
 import { unknownJob } from "./job-record.js";

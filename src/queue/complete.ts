@@ -47,7 +47,7 @@ function summaryOf(result: ParsedResult): string | undefined {
 }
 
 function toRow(call: Call, completion: Completion): CompletionRow {
-  const { tenant, id, token } = readLeaseRef(call.reach, completion);
+  const { tenant, id, token } = readLeaseRef(call.allowedTenants, completion);
   const { result } = completion;
   return {
     tenant,
@@ -118,7 +118,7 @@ export function completeJobs(
   batch: ParsedInputOf<"jobs.completeMany">,
   send?: SendCompletions,
 ): Promise<Reply[]> {
-  return actOnItems(call.reach, batch, itemSchema, (items) => record(call, items, send));
+  return actOnItems(call.allowedTenants, batch, itemSchema, (items) => record(call, items, send));
 }
 
 export async function completeJob(call: QueueCall, completion: Completion): Promise<OutputOf<"jobs.complete">> {

@@ -64,7 +64,7 @@ export function createQueue(options: QueueOptions): Queue {
 
   async function run<Value>({ now, tx }: CallOptions, work: (call: QueueCall) => Promise<Value>): Promise<Value> {
     try {
-      return await work({ db, queue, reach: null, actor: { id: "queue", name: "queue" }, now, tx });
+      return await work({ db, queue, allowedTenants: null, actor: { id: "queue", name: "queue" }, now, tx });
     } catch (error) {
       throw toNamedError(error);
     }

@@ -7,7 +7,7 @@ import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { producerOf, submissionProblem } from "../contract/submission.js";
 import { selectJson } from "../db/call.js";
 import { toNamedError } from "../db/errors.js";
-import { assertTenantsExist, chooseTenant } from "../tenants/reach.js";
+import { assertTenantsExist, chooseTenant } from "../tenants/allowed.js";
 import { assertPreviewIfRequired } from "../tenants/submitter.js";
 import type { QueueCall } from "./context.js";
 import { type Existing, insertStatement } from "./insert.js";
@@ -101,7 +101,7 @@ export async function enqueueJobs(
   const notPreview = jobs.findIndex((job) => !job.preview);
   assertPreviewIfRequired(call, notPreview < 0, jobs.length > 1 ? `jobs[${notPreview}].preview` : "preview");
   const origin = { submitted_by: submitterOf(call), trace: input.trace ?? undefined };
-  const rows = toRows(jobs, (job) => chooseTenant(call.reach, job.tenant ?? input.tenant), origin);
+  const rows = toRows(jobs, (job) => chooseTenant(call.allowedTenants, job.tenant ?? input.tenant), origin);
 
   const existing = new Map((await store(call, rows)).map((found) => [found.index, found]));
   return rows.map(({ id }, index) => {

@@ -17,7 +17,7 @@ const itemSchema = z.compile(heartbeatInput);
 
 async function renew(call: QueueCall, heartbeats: Heartbeat[]): Promise<OutputOf<"jobs.heartbeatMany">> {
   const rows = heartbeats.map((item) => ({
-    ...readLeaseRef(call.reach, item),
+    ...readLeaseRef(call.allowedTenants, item),
     ttl_secs: item.lease_ttl_secs,
     progress: item.progress,
   }));
@@ -37,7 +37,7 @@ export function heartbeatJobs(
   call: QueueCall,
   batch: ParsedInputOf<"jobs.heartbeatMany">,
 ): Promise<OutputOf<"jobs.heartbeatMany">> {
-  return actOnItems(call.reach, batch, itemSchema, (items) => renew(call, items));
+  return actOnItems(call.allowedTenants, batch, itemSchema, (items) => renew(call, items));
 }
 
 export async function heartbeatJob(call: QueueCall, heartbeat: Heartbeat): Promise<OutputOf<"jobs.heartbeat">> {
@@ -48,7 +48,7 @@ export async function releaseJob(
   call: QueueCall,
   lease: ParsedInputOf<"jobs.release">,
 ): Promise<OutputOf<"jobs.release">> {
-  const statement = sql`to_json(werkbank.release_lease(${leaseRefParams(readLeaseRef(call.reach, lease))},
+  const statement = sql`to_json(werkbank.release_lease(${leaseRefParams(readLeaseRef(call.allowedTenants, lease))},
     ${lease.delay_secs ?? 0}::integer, ${nowParam(call)}))`;
   const answer = await answerOne<"released" | "cancelled" | "duplicate" | "lease_lost">(() =>
     selectJson(call, statement),
@@ -62,7 +62,7 @@ export async function releaseJob(
 export async function neededJobs(call: Call, lease: HeldLease): Promise<NeededJob[]> {
   const answer = await selectJson<NeededJob[] | "lease_lost" | "too_large">(
     call,
-    sql`werkbank.needed_jobs(${leaseRefParams(readLeaseRef(call.reach, lease))}, ${limits.largeBodyBytes}::integer)`,
+    sql`werkbank.needed_jobs(${leaseRefParams(readLeaseRef(call.allowedTenants, lease))}, ${limits.largeBodyBytes}::integer)`,
   );
   if (answer === "too_large") {
     throw new WerkbankError(

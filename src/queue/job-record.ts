@@ -6,7 +6,7 @@ import type { JobRef } from "../contract/lists.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import type { AttemptRecord, JobRecord } from "../contract/records.js";
 import { type Call, isoTime, selectFromViews, selectJson } from "../db/call.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import type { QueueCall } from "./context.js";
 import { fromJobRow, type JobRow } from "./job-row.js";
 

@@ -2,7 +2,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import { finalStatuses, isFinal, type JobStatus, jobStatusSchema } from "../contract/job.js";
 import type { JobFilters } from "../contract/lists.js";
-import { allOf, type Reach, textArrayParam, withinReach } from "../db/call.js";
+import { allOf, type AllowedTenants, textArrayParam, inTenants } from "../db/call.js";
 import { cursorText, cursorTime, eachTenant, fromCursorTime } from "../db/paging.js";
 
 /** It names the last job and not its `seq`, which would tell how much other tenants enqueue. */
@@ -10,7 +10,7 @@ export const cursorKey = z.tuple([cursorTime, cursorText, cursorText]);
 
 interface Search {
   filters: JobFilters;
-  tenants: Reach;
+  tenants: AllowedTenants;
   byEnd?: boolean;
   cursor?: z.infer<typeof cursorKey>;
   /** A further condition on the row `j` of `jobs`. */
@@ -150,7 +150,7 @@ function orderOf({ byEnd, cursor, tenants }: Search): { time: SQL; tie: SQL; inR
   const inRange =
     cursor &&
     sql`(x.created_at, x.seq) < (${at}, coalesce((select seq from werkbank.jobs
-    where tenant = ${cursor[1]}::text and id = ${cursor[2]}::text and ${withinReach(sql`tenant`, tenants)}), 0))`;
+    where tenant = ${cursor[1]}::text and id = ${cursor[2]}::text and ${inTenants(sql`tenant`, tenants)}), 0))`;
   return { time: sql`x.created_at`, tie: sql`x.seq`, inRange: allOf(inRange) };
 }
 

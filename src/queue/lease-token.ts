@@ -1,9 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { type SQL, sql } from "drizzle-orm";
 import type { HeldLease } from "../contract/leases.js";
-import type { Reach } from "../db/call.js";
+import type { AllowedTenants } from "../db/call.js";
 import type { LeaseRef } from "../db/completion.js";
-import { assertCovered, covers } from "../tenants/reach.js";
+import { assertCovered, covers } from "../tenants/allowed.js";
 
 const secretDigits = 32;
 const tokenPattern = /^[\w-]{1,200}\.[0-9a-f]{32}$/;
@@ -23,10 +23,13 @@ export function formatLeaseToken(tenant: string, secret: string): string {
 }
 
 /** Text that is no token, or one of a tenant that the caller cannot reach or did not name, is a lost lease like any other. */
-export function readLeaseRef(reach: Reach, { tenant: named, job_id, lease_token }: HeldLease): LeaseRef {
-  if (named != null) assertCovered(reach, named);
+export function readLeaseRef(
+  allowedTenants: AllowedTenants,
+  { tenant: named, job_id, lease_token }: HeldLease,
+): LeaseRef {
+  if (named != null) assertCovered(allowedTenants, named);
   const tenant = lease_token.slice(0, -secretDigits - 1);
-  const usable = tokenPattern.test(lease_token) && covers(reach, tenant) && (named ?? tenant) === tenant;
+  const usable = tokenPattern.test(lease_token) && covers(allowedTenants, tenant) && (named ?? tenant) === tenant;
   return usable ? { tenant, id: job_id, token: storedToken(lease_token) } : { tenant: "", id: job_id, token: null };
 }
 

@@ -6,7 +6,7 @@ import { limits } from "../contract/limits.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { cutText } from "../contract/text.js";
 import { arrayText, nowParam, selectJson } from "../db/call.js";
-import { someTenants } from "../tenants/reach.js";
+import { someTenants } from "../tenants/allowed.js";
 import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
 import { completeJobs, completeStatement } from "./complete.js";
 import type { QueueCall } from "./context.js";

@@ -6,7 +6,7 @@ import type { JobFilters } from "../contract/lists.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, selectJson } from "../db/call.js";
 import { pageSize, readCursor, selectPage, toCursorTime } from "../db/paging.js";
-import { oneTenant, someTenants } from "../tenants/reach.js";
+import { oneTenant, someTenants } from "../tenants/allowed.js";
 import { jobRecordJson, type JobRecordRow, toJobRecord } from "./job-record.js";
 import { cursorKey, matchingJobs } from "./job-search.js";
 

@@ -6,7 +6,7 @@ import type { LogRecord } from "../contract/records.js";
 import { cutMark } from "../contract/text.js";
 import { type Call, selectJson, selectRows } from "../db/call.js";
 import { pageSize, readCursor, selectPage } from "../db/paging.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { answerOne } from "./busy.js";
 import { lostItem, onlyReply } from "./batch-items.js";
 import { leaseRefParams, readLeaseRef } from "./lease-token.js";
@@ -16,7 +16,7 @@ export async function appendLog(
   call: Call,
   input: ParsedInputOf<"jobs.appendLog">,
 ): Promise<OutputOf<"jobs.appendLog">> {
-  const statement = sql`to_json(werkbank.append_log(${leaseRefParams(readLeaseRef(call.reach, input))},
+  const statement = sql`to_json(werkbank.append_log(${leaseRefParams(readLeaseRef(call.allowedTenants, input))},
     ${input.seq}::integer, ${input.text}::text, ${limits.logBytes}::integer, ${`${cutMark}\n`}::text))`;
   const answer = await answerOne<"appended" | "skipped" | "duplicate" | "lease_lost">(() =>
     selectJson(call, statement),

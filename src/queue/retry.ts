@@ -3,7 +3,7 @@ import { finalStatuses } from "../contract/job.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import { type Call, nowParam, selectJson, textArrayParam } from "../db/call.js";
 import { asActor } from "../events/record.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { submitterOf } from "./job-row.js";
 import { findJobs } from "./list.js";
 

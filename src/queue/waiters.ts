@@ -3,9 +3,9 @@ import { z } from "zod";
 import { WerkbankError } from "../contract/errors.js";
 import type { Executor } from "../contract/job.js";
 import type { Lease } from "../contract/leases.js";
-import { jsonParam, type Reach, selectJson } from "../db/call.js";
+import { jsonParam, type AllowedTenants, selectJson } from "../db/call.js";
 import type { Database } from "../db/connection.js";
-import { covers } from "../tenants/reach.js";
+import { covers } from "../tenants/allowed.js";
 import type { LeasedBatch } from "./job-row.js";
 
 const pollMs = 1000;
@@ -27,7 +27,7 @@ type WakeUp = z.infer<typeof laneSchema> & { passes?: number };
 
 /** Which jobs a runner can take. */
 export interface RunnerFilter {
-  tenants: Reach;
+  tenants: AllowedTenants;
   executor: Executor;
   labels: readonly string[];
   types: readonly string[] | null;

@@ -11,7 +11,7 @@ import { asActor, eventStatement } from "../events/record.js";
 import { askUntilFree } from "../queue/busy.js";
 import { toRows } from "../queue/enqueue.js";
 import { insertStatement } from "../queue/insert.js";
-import { oneTenant } from "../tenants/reach.js";
+import { oneTenant } from "../tenants/allowed.js";
 import { nextSlots, type Timing } from "./slots.js";
 import { isSchedule, jobsColumn, nextSlotColumn, nowOf } from "./stored.js";
 

@@ -5,12 +5,12 @@ import { describeIssues } from "../contract/parse.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
 import type { ScheduleRecord } from "../contract/schedules.js";
 import { type SubmissionProblem, submissionProblem } from "../contract/submission.js";
-import { type Call, isoTime, selectJson, withinReach } from "../db/call.js";
+import { type Call, isoTime, selectJson, inTenants } from "../db/call.js";
 import { selectNewest } from "../db/paging.js";
 import { schedules } from "../db/schema/schedules.js";
 import { actingAs } from "../events/record.js";
 import { redactJob } from "../queue/job-record.js";
-import { oneTenant, someTenants } from "../tenants/reach.js";
+import { oneTenant, someTenants } from "../tenants/allowed.js";
 import { nextSlots, refuseYearField } from "./slots.js";
 import { everyVersionReads, isSchedule, jobsColumn, nextSlotColumn, nowOf } from "./stored.js";
 
@@ -126,11 +126,11 @@ export async function listSchedules(
   call: Call,
   input: ParsedInputOf<"schedules.list">,
 ): Promise<OutputOf<"schedules.list">> {
-  const reach = await someTenants(call, input.tenant);
+  const allowedTenants = await someTenants(call, input.tenant);
   const page = await selectNewest<ScheduleRecord>(call, input, {
     item: record,
     from: sql`${s}`,
-    where: withinReach(s.tenant, reach),
+    where: inTenants(s.tenant, allowedTenants),
     order: [s.created_at.name, s.tenant.name, s.name.name],
   });
   return { ...page, items: page.items.map(redact) };

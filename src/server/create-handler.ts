@@ -83,7 +83,7 @@ export async function openHandler(options: HandlerOptions): Promise<OpenHandler>
       logger.warn({ error: describeFault(error) }, "wake-ups are down; polling until they are back");
     if (listenUrl) stops.push(listenForJobs(listenUrl, queue.waiters, onListenerFault));
 
-    const call = { db, queue, reach: null, actor: { id: "server", name: "server" } };
+    const call = { db, queue, allowedTenants: null, actor: { id: "server", name: "server" } };
     const maintenance = await startMaintenance(
       call,
       upkeepTasks(services.webhooks, options.eventRetentionDays, options.blobs),

@@ -28,7 +28,8 @@ export function routeTable({ services, auth, metrics, dashboard, maintenance, la
   const metricsRoute: Route = async ({ request }) => {
     const credential = await auth.authenticate(request.headers.authorization);
     authorise(credential, ["viewer", "operator", "admin"], "/metrics");
-    if (credential.reach !== null) throw new WerkbankError("forbidden", "/metrics needs a credential for all tenants");
+    if (credential.allowedTenants !== null)
+      throw new WerkbankError("forbidden", "/metrics needs a credential for all tenants");
     const body = await metrics.render({ poolShare: queue.poolShare, maintenance });
     return { status: 200, body, headers: { "content-type": metrics.contentType } };
   };

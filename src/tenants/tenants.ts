@@ -2,12 +2,12 @@ import { and, eq, getTableColumns } from "drizzle-orm";
 import type { TenantRecord } from "../contract/admin.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { type Call, withinReach } from "../db/call.js";
+import { type Call, inTenants } from "../db/call.js";
 import { newestPage } from "../db/paging.js";
 import { tenants } from "../db/schema/tenants.js";
 import { actingAs } from "../events/record.js";
 import { purgeBeforeReuse } from "./purge.js";
-import { assertCovered, someTenants } from "./reach.js";
+import { assertCovered, someTenants } from "./allowed.js";
 
 const record = getTableColumns(tenants);
 
@@ -18,7 +18,7 @@ function forgetTenant({ db }: Call, tenant: string): void {
 }
 
 export async function createTenant(call: Call, input: ParsedInputOf<"tenants.create">): Promise<TenantRecord> {
-  assertCovered(call.reach, input.tenant);
+  assertCovered(call.allowedTenants, input.tenant);
   await purgeBeforeReuse(call, input.tenant);
   const [row] = await call.db.orm
     .insert(tenants)
@@ -33,7 +33,7 @@ export async function createTenant(call: Call, input: ParsedInputOf<"tenants.cre
 
 /** A trigger wakes the waiting runners, since a resumed tenant or a raised limit may free jobs. */
 export async function updateTenant(call: Call, input: ParsedInputOf<"tenants.update">): Promise<TenantRecord> {
-  assertCovered(call.reach, input.tenant);
+  assertCovered(call.allowedTenants, input.tenant);
   const [updated] = await call.db.orm
     .update(tenants)
     .set(input)
@@ -48,7 +48,7 @@ export async function deleteTenant(
   call: Call,
   { tenant }: ParsedInputOf<"tenants.delete">,
 ): Promise<OutputOf<"tenants.delete">> {
-  assertCovered(call.reach, tenant);
+  assertCovered(call.allowedTenants, tenant);
   const deleted = await call.db.orm
     .delete(tenants)
     .where(and(eq(tenants.tenant, tenant), actingAs(call)))
@@ -59,7 +59,7 @@ export async function deleteTenant(
 }
 
 export async function listTenants(call: Call, input: ParsedInputOf<"tenants.list">): Promise<OutputOf<"tenants.list">> {
-  const ofTenants = withinReach(tenants.tenant, await someTenants(call, input.tenant));
+  const ofTenants = inTenants(tenants.tenant, await someTenants(call, input.tenant));
   const listing = { time: tenants.created_at, name: tenants.tenant, where: ofTenants };
   return newestPage(input, listing, ({ key, where, order, limit }) =>
     call.db.orm

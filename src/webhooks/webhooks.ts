@@ -3,11 +3,11 @@ import { and, eq, getTableColumns, type SQL, sql } from "drizzle-orm";
 import { WerkbankError } from "../contract/errors.js";
 import { isAllowedHost } from "../contract/hosts.js";
 import type { OutputOf, ParsedInputOf } from "../contract/procedures.js";
-import { type Call, withinReach } from "../db/call.js";
+import { type Call, inTenants } from "../db/call.js";
 import { newestPage } from "../db/paging.js";
 import { webhookDeliveries, webhooks } from "../db/schema/webhooks.js";
 import { actingAs } from "../events/record.js";
-import { oneTenant, someTenants } from "../tenants/reach.js";
+import { oneTenant, someTenants } from "../tenants/allowed.js";
 import { newSecret } from "./request.js";
 import type { WebhookSender } from "./sender.js";
 
@@ -19,7 +19,7 @@ const { secret: _, ...columns } = getTableColumns(webhooks);
 
 /** Matches the webhook with this id, if it belongs to a tenant that the call covers. */
 async function whereId(call: Call, { tenant, id }: ParsedInputOf<"webhooks.delete">): Promise<SQL | undefined> {
-  return and(eq(webhooks.id, id), withinReach(webhooks.tenant, await someTenants(call, tenant)));
+  return and(eq(webhooks.id, id), inTenants(webhooks.tenant, await someTenants(call, tenant)));
 }
 
 export async function createWebhook(
@@ -84,7 +84,7 @@ export async function listWebhooks(
     .where(and(eq(webhookDeliveries.tenant, webhooks.tenant), eq(webhookDeliveries.webhook_id, webhooks.id)))
     .limit(1000);
   const item = { ...columns, pending: sql<number>`(select count(*)::integer from ${owed} owed)` };
-  const ofTenants = withinReach(webhooks.tenant, await someTenants(call, input.tenant));
+  const ofTenants = inTenants(webhooks.tenant, await someTenants(call, input.tenant));
   const listing = { time: webhooks.created_at, name: webhooks.id, where: ofTenants };
   const page = await newestPage(input, listing, ({ key, where, order, limit }) =>
     orm

@@ -86,7 +86,7 @@ describe("accounts", () => {
     const verify = createJwtVerifier(issuersOf(`[[issuers]]\nissuer = "${auth0.issuer}"\naudience = "w"`, env));
     const first = await verify(await entra.token("w", { app: { team: "acme", roles: ["werkbank-viewer"] } }));
     const second = await verify(await auth0.token("w", { tenant_id: "acme", roles: ["werkbank-viewer"] }));
-    expect(first).toMatchObject({ name: "tester", roles: ["viewer"], reach: ["acme"] });
+    expect(first).toMatchObject({ name: "tester", roles: ["viewer"], allowedTenants: ["acme"] });
     expect(second).toEqual({ ...first, id: expect.not.stringMatching(`^${first.id}$`) });
   });
 
@@ -94,7 +94,7 @@ describe("accounts", () => {
     const options = { issuer: entra.issuer, audience: "w", tenantClaim: "groups" };
     const verify = createJwtVerifier({ ...options, tenants: { a: "acme", also: "acme", g: "globex" } });
     const signIn = async (...groups) => verify(await entra.token("w", { groups, roles: ["werkbank-viewer"] }));
-    expect((await signIn("a", "also", "other")).reach).toEqual(["acme"]);
+    expect((await signIn("a", "also", "other")).allowedTenants).toEqual(["acme"]);
     await expect(signIn("a", "g")).rejects.toMatchObject({ code: "forbidden" });
   });
 });

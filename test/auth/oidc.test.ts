@@ -19,8 +19,12 @@ describe("claims", () => {
   afterAll(() => issuer.close());
 
   test("an access token gives one tenant, its roles and its user's name", async () => {
-    expect(await signIn()).toMatchObject({ name: "service-account-scanner-fleet", roles: ["viewer"], reach: ["acme"] });
-    expect((await signIn({ tenant_id: ["globex"], aud: "werkbank" })).reach).toEqual(["globex"]);
+    expect(await signIn()).toMatchObject({
+      name: "service-account-scanner-fleet",
+      roles: ["viewer"],
+      allowedTenants: ["acme"],
+    });
+    expect((await signIn({ tenant_id: ["globex"], aud: "werkbank" })).allowedTenants).toEqual(["globex"]);
   });
 
   test("a renewed token is the same credential, and another user or tenant is not", async () => {
@@ -105,7 +109,7 @@ describe.concurrent("keys", () => {
     await verify(old);
     const next = await newKey("next");
     issuer.state.keys = [next];
-    expect((await verify(await issuer.sign({}, next))).reach).toEqual(["acme"]);
+    expect((await verify(await issuer.sign({}, next))).allowedTenants).toEqual(["acme"]);
     await expect(verify(old)).rejects.toMatchObject(refusal("unauthorized", "does not list"));
   });
 
@@ -128,7 +132,7 @@ describe.concurrent("keys", () => {
       issuer.state.fault = fault;
       expect(await outcomes()).toMatchObject([{ code: "unavailable" }, { code: "unavailable" }]);
       issuer.state.fault = undefined;
-      expect(await outcomes()).toMatchObject([{ reach: ["acme"] }, { reach: ["acme"] }]);
+      expect(await outcomes()).toMatchObject([{ allowedTenants: ["acme"] }, { allowedTenants: ["acme"] }]);
     });
   }
 
@@ -147,7 +151,7 @@ test("fetched keys outlast an outage for ten minutes, and no longer", async () =
   await verify(await issuer.sign());
   issuer.state.fault = "reset";
   vi.setSystemTime(Date.now() + 9 * 60_000);
-  expect((await verify(await issuer.sign())).reach).toEqual(["acme"]);
+  expect((await verify(await issuer.sign())).allowedTenants).toEqual(["acme"]);
   vi.setSystemTime(Date.now() + 2 * 60_000);
   await expect(verify(await issuer.sign())).rejects.toMatchObject({ code: "unavailable" });
 });

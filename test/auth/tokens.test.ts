@@ -148,7 +148,7 @@ test("many calls with one token share a query, and a refusal is not remembered",
   await expect(authenticate(`Bearer ${unknown}`)).rejects.toMatchObject({ code: "unauthorized" });
   await server.sql`
     insert into werkbank.tokens (id, hash, role) values ('late', encode(sha256(${unknown}::text::bytea), 'hex'), 'viewer')`;
-  expect(await authenticate(`Bearer ${unknown}`)).toMatchObject({ roles: ["viewer"], reach: null });
+  expect(await authenticate(`Bearer ${unknown}`)).toMatchObject({ roles: ["viewer"], allowedTenants: null });
 });
 
 test("with the database down an issued token meets an outage and not a refusal", async () => {

@@ -10,7 +10,7 @@ test("compilation is off for the read alone, even one that fails, and stays on i
   const db = openDatabase({ databaseUrl: database.url, poolSize: 1 });
   onTestFinished(() => db.close().then(() => database.drop()));
   await db.client`set jit = on`;
-  const call = { db, reach: null, actor: { id: "test", name: "test" } };
+  const call = { db, allowedTenants: null, actor: { id: "test", name: "test" } };
   const jit = (inner) => selectJson(inner, sql`to_json(current_setting('jit'))`);
 
   expect(await withoutJit(call, jit)).toBe("off");

@@ -70,7 +70,12 @@ test.each(Array.from({ length: Number(process.env.FINDINGS_SEEDS ?? 8) }, (_, se
         model.endTriages((each) => each === name);
         log.push({ untriage: name });
       } else {
-        await expireTriages({ db, reach: null, actor: { id: "", name: "" }, now: new Date(Date.now() + 2 * hour) });
+        await expireTriages({
+          db,
+          allowedTenants: null,
+          actor: { id: "", name: "" },
+          now: new Date(Date.now() + 2 * hour),
+        });
         model.endTriages((_, triage) => triage.expires);
         log.push("two hours later");
       }

@@ -89,7 +89,7 @@ export async function seed(databaseUrl: string) {
 
   const db = openDatabase({ databaseUrl });
   const schedule = procedures["schedules.put"].input.parse({ name: "yearly", cron: "0 0 1 2 *", job: scan });
-  await putSchedule({ db, reach: null, actor: { id: "seed", name: "seed" }, ...at(5) }, schedule);
+  await putSchedule({ db, allowedTenants: null, actor: { id: "seed", name: "seed" }, ...at(5) }, schedule);
   await db.close();
   return { token, lease };
 }

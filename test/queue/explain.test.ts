@@ -54,7 +54,7 @@ test("a job that is not waiting has no reason", async () => {
 
 test("another tenant's job is unknown or forbidden", async () => {
   await enqueue("a");
-  const call = world.call({ reach: ["globex"] });
+  const call = world.call({ allowedTenants: ["globex"] });
   await expect(explainJob(call, { job_id: "a" })).rejects.toMatchObject({ code: "not_found" });
   await expect(explainJob(call, { tenant: "acme", job_id: "a" })).rejects.toMatchObject({ code: "forbidden" });
 });

@@ -7,7 +7,8 @@ const world = useQueue();
 const iso = (secs) => at(secs).toISOString();
 const enqueue = (fields = {}, secs = 0) => world.queue.enqueue({ ...scan, ...fields }, { now: at(secs) });
 const lease = (fields = {}, secs = 0) => world.queue.lease({ ...runner, ...fields }, { now: at(secs) });
-const stats = (secs, reach: string[] | null = null) => queueStats(world.call({ now: at(secs), reach }), {});
+const stats = (secs, allowedTenants: string[] | null = null) =>
+  queueStats(world.call({ now: at(secs), allowedTenants }), {});
 
 describe("queueStats", () => {
   test("is empty for an empty queue", async () => {
@@ -61,14 +62,14 @@ describe("queueStats", () => {
       oldest_wait_secs: 2,
       throughput: [],
     });
-    await expect(queueStats(world.call({ reach: ["globex"] }), { tenant: "acme" })).rejects.toMatchObject({
+    await expect(queueStats(world.call({ allowedTenants: ["globex"] }), { tenant: "acme" })).rejects.toMatchObject({
       code: "forbidden",
     });
   });
 });
 
 describe("listRunners", () => {
-  const list = (reach: string[] | null, input = {}) => listRunners(world.call({ reach }), input);
+  const list = (allowedTenants: string[] | null, input = {}) => listRunners(world.call({ allowedTenants }), input);
 
   test("shows a shared runner to every tenant, with that tenant's leases only", async () => {
     await enqueue();

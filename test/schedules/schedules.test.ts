@@ -3,7 +3,8 @@ import { deleteSchedule, listSchedules } from "../../src/schedules/schedules.js"
 import { job, useSchedules } from "./harness.js";
 
 const world = useSchedules();
-const list = (reach: string[] | null = null, input = {}) => listSchedules(world.call({ reach }), input);
+const list = (allowedTenants: string[] | null = null, input = {}) =>
+  listSchedules(world.call({ allowedTenants }), input);
 
 test("a new schedule gets its defaults and its first slot", async () => {
   const { next_runs, ...schedule } = await world.put();
@@ -104,7 +105,7 @@ test("deleting a schedule leaves its jobs, and another tenant's of the same name
   await world.put();
   await world.put({ tenant: "globex" });
   await world.fire("2027-01-01T01:00:00Z");
-  const remove = () => deleteSchedule(world.call({ reach: ["acme"] }), { name: "scan" });
+  const remove = () => deleteSchedule(world.call({ allowedTenants: ["acme"] }), { name: "scan" });
   expect([await remove(), await remove()]).toEqual([{ deleted: true }, { deleted: false }]);
   expect((await list()).items).toMatchObject([{ tenant: "globex" }]);
   expect(await world.sql`select from werkbank.jobs`).toHaveLength(2);

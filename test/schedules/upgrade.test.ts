@@ -14,7 +14,7 @@ test("a schedule that version 0.1 stored keeps its last success past its next ru
   await migrate({ databaseUrl: url });
   const db = openDatabase({ databaseUrl: url });
   onTestFinished(() => db.close());
-  const call = { db, reach: null, actor: { id: "test", name: "test" } };
+  const call = { db, allowedTenants: null, actor: { id: "test", name: "test" } };
   const show = async () => (await listSchedules(call, {})).items[0];
 
   const [job] = await sql`select created_at, finished_at from werkbank.job_status where id = 'succeeded'`;

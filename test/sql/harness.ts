@@ -24,7 +24,7 @@ export function useQueue() {
     finish(result: object, now?: Date): Promise<void>;
   };
 
-  world.call = (options) => ({ db, reach: null, actor: { id: "test", name: "test" }, ...options });
+  world.call = (options) => ({ db, allowedTenants: null, actor: { id: "test", name: "test" }, ...options });
   world.enqueueInSql = async (job, tx = world.sql) =>
     (await tx`select werkbank.enqueue(${JSON.stringify(job)}::text::jsonb) as id`)[0].id;
   world.finish = async (result, now) => {

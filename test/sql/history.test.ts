@@ -86,7 +86,7 @@ describe.each(["without statistics", "after analyze"])("with a million finished 
     ["runner_status", count("runner_status"), 1],
     [
       "queue.stats",
-      async (tx) => (await queueStats({ db, tx, reach: null, actor: { id: "t", name: "t" } }, {})).depths,
+      async (tx) => (await queueStats({ db, tx, allowedTenants: null, actor: { id: "t", name: "t" } }, {})).depths,
       [expect.objectContaining(depth)],
     ],
     [

@@ -1,5 +1,5 @@
 import { listEvents } from "../../events/list.js";
-import { someTenants } from "../../tenants/reach.js";
+import { someTenants } from "../../tenants/allowed.js";
 import { guarded, inputOf, router } from "../trpc.js";
 
 export const eventsRouter = router({

@@ -9,7 +9,7 @@ export const tokensRouter = router({
   whoami: guarded.input(inputOf("tokens.whoami")).query(({ ctx: { actor } }): OutputOf<"tokens.whoami"> => ({
     name: actor.name,
     roles: [...actor.roles],
-    tenants: actor.reach ? [...actor.reach] : "*",
+    tenants: actor.allowedTenants ? [...actor.allowedTenants] : "*",
     ...(actor.previewsOnly && { previews_only: true }),
   })),
 });
