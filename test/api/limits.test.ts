@@ -148,7 +148,7 @@ test.each([
   expect(await api.call("jobs.enqueue", { ...job, ...fields })).toMatchObject(refused(400, "NUL")),
 );
 
-test("a scanner's text is kept up to its limit, cut with a mark past it, and mended", async () => {
+test("a scanner's text is kept up to its limit, cut with a mark past it, and repaired", async () => {
   const held = await api.start({ target_id: "texts" });
   const findings = [
     { ...finding, fingerprint: text(200), title: text(KiB), description: text(64 * KiB) },

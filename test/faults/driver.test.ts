@@ -80,7 +80,7 @@ test("a caller's transaction that has already failed is named as the cause", asy
   tx.release();
 });
 
-test("serve refuses sessions stricter than read committed, and says how to mend them", async ({ world }) => {
+test("serve refuses sessions stricter than read committed, and says how to repair them", async ({ world }) => {
   const { url: databaseUrl, sql } = await world.database();
   const name = sql(new URL(databaseUrl).pathname.slice(1));
   await sql`alter database ${name} set default_transaction_isolation = 'repeatable read'`;

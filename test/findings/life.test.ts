@@ -218,19 +218,19 @@ describe.each(kinds)("a finding of kind $kind", ({ kind, list, make }) => {
     expect(await target.findings({ fingerprint: two })).toHaveLength(1);
   });
 
-  test("keeps hostile text as text, mends NULs and lone surrogates, and cuts what is too long", async () => {
+  test("keeps hostile text as text, repairs NULs and lone surrogates, and cuts what is too long", async () => {
     const target = newTarget();
     const text = `'); drop table x; -- %s $1 $close$ {"a",NULL} \\ \0\uD800`;
-    const mended = `${text.slice(0, -2)}\uFFFD\uFFFD`;
+    const repaired = `${text.slice(0, -2)}\uFFFD\uFFFD`;
     const odd = make(text, { scanner: text, title: text, description: "é".repeat(40_000) });
     await target.scan({ [list]: [odd, make("NULL", { scanner: "NULL" })] });
     await target.scan({ scanned: [text, "NULL"], suppressed: [text, "NULL"] });
-    expect(await target.statuses()).toEqual({ [mended]: "suppressed", NULL: "suppressed" });
+    expect(await target.statuses()).toEqual({ [repaired]: "suppressed", NULL: "suppressed" });
     const stored = await target.triage(text, "open", { note: text });
     expect(stored).toMatchObject({
-      scanner: mended,
-      title: mended,
-      note: mended,
+      scanner: repaired,
+      title: repaired,
+      note: repaired,
       description: expect.stringMatching(/^é+… \[cut\]$/),
     });
   });

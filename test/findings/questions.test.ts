@@ -154,15 +154,15 @@ describe("targets", () => {
 
   test("lose with a scope what only that scope reported, and never show it as fixed", async () => {
     const target = newTarget();
-    await target.scan(saw("shared", "mended"), { scope: "main" });
+    await target.scan(saw("shared", "patched"), { scope: "main" });
     const old = {
-      findings: ["shared", "mended", "own"].map((name) => finding(name, { severity: "high" })),
+      findings: ["shared", "patched", "own"].map((name) => finding(name, { severity: "high" })),
       sbom: [{ name: "old" }],
     };
     await target.scan(old, { scope: "old" });
     await target.scan(saw("shared"), { scope: "main" });
     expect(await forget(target, "old")).toEqual({ forgotten: true, findings: 1, packages: 1 });
-    expect(await target.statuses()).toEqual({ shared: "open", mended: "fixed" });
+    expect(await target.statuses()).toEqual({ shared: "open", patched: "fixed" });
     expect(await target.findings({ status: "open" })).toMatchObject([{ severity: "medium", scope: "main" }]);
     expect(await listed(target)).toMatchObject([{ scopes: [{ scope: "main" }] }]);
     expect(await forget(target, "old")).toMatchObject({ forgotten: false });

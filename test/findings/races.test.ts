@@ -51,11 +51,11 @@ test("a repeated report is stored anew after anything else has spoken, or once i
 test("a late scan still counts where a newer one could not see, and not where it could", async () => {
   const target = newTarget();
   const inFile = (name, file_path) => finding(name, { file_path });
-  await target.scan({ findings: [inFile("mended", "db.py")], scanned: ["lint"] });
+  await target.scan({ findings: [inFile("patched", "db.py")], scanned: ["lint"] });
   const older = await target.begin();
   await target.scan({ partly_scanned: [{ scanner: "lint", spared_files: ["app.py"] }] });
-  await older.complete({ findings: [inFile("mended", "db.py"), inFile("unseen", "app.py")], scanned: ["lint"] });
-  expect(await target.statuses()).toEqual({ mended: "fixed", unseen: "open" });
+  await older.complete({ findings: [inFile("patched", "db.py"), inFile("unseen", "app.py")], scanned: ["lint"] });
+  expect(await target.statuses()).toEqual({ patched: "fixed", unseen: "open" });
 });
 
 test("an endpoint that only a late sample lists is not fixed while ZAP still raises its alert", async () => {

@@ -22,7 +22,7 @@ test("the TTL is the one last granted", async () => {
   expect(expiries).toEqual([iso(501), iso(6), iso(6), iso(3601)]);
 });
 
-test("progress stays until the next report, is mended, and does not outlive its attempt", async () => {
+test("progress stays until the next report, is repaired, and does not outlive its attempt", async () => {
   const a = await start("a");
   await heartbeat(a, { progress: { percent: 12.5, message: "a\0b" } });
   await heartbeat(a);

@@ -112,7 +112,7 @@ describe.concurrent("heartbeats", () => {
     expect(world.proxy.count(/heartbeatMany/)).toBeLessThan(20);
   });
 
-  test("they carry progress, mended when it is out of range", async ({ world }) => {
+  test("they carry progress, repaired when it is out of range", async ({ world }) => {
     await world.enqueue("high", "nan");
     const finish = gate();
     world.start(

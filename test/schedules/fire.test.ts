@@ -83,7 +83,7 @@ describe("when the clocks change", () => {
   });
 });
 
-test("broken schedules stop no other, are named, and fire once mended", async () => {
+test("broken schedules stop no other, are named, and fire once repaired", async () => {
   for (let n = 100; n < 160; n++) await world.put({ name: `broken-${n}` });
   await world.sql`update werkbank.schedules set timezone = 'Nowhere'`;
   await world.sql`update werkbank.schedules set job = '{}' where name = 'broken-101'`;

@@ -134,7 +134,7 @@ test("a read-only connection and an encoding other than UTF8 are failures", asyn
   ]);
 });
 
-test("an isolation level that the server refuses is a failure, and the advice mends it", async () => {
+test("an isolation level that the server refuses is a failure, and the advice repairs it", async () => {
   const user = await createUser({ url, sql }, "in role werkbank_server");
   await sql.unsafe(`alter role ${user.name} set default_transaction_isolation = 'serializable'`);
   const found = await failures({ databaseUrl: user.url });
