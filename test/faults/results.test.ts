@@ -3,7 +3,9 @@ import { cutMark } from "../../src/contract/text.js";
 import { pgDump, psql } from "../support/pg-tools.js";
 import { countOf, jobOf, offer, tenant, test, until } from "./harness.js";
 
-test("NUL and lone surrogates are repaired wherever a handler puts them, and both processes live", async ({ world }) => {
+test("NUL and lone surrogates are repaired wherever a handler puts them, and both processes live", async ({
+  world,
+}) => {
   const { server, sql } = await world.site();
   const runner = await server.runner();
   const repaired = "a\uFFFDb\uFFFDc";
@@ -13,7 +15,9 @@ test("NUL and lone surrogates are repaired wherever a handler puts them, and bot
   expect((await server.reaches("throws", "failed")).error).toBe(repaired);
   const { result } = await until(() => server.get("returns").then((job) => job.result && job));
   expect(result).toMatchObject({ status: "succeeded", output: { [repaired]: [repaired] } });
-  expect((await server.jobs.logs.query({ tenant, job_id: "returns" })).items).toMatchObject([{ text: `${repaired}\n` }]);
+  expect((await server.jobs.logs.query({ tenant, job_id: "returns" })).items).toMatchObject([
+    { text: `${repaired}\n` },
+  ]);
   const stored = await sql`
     select title from werkbank.findings union all select title from werkbank.dast_findings
     union all select name from werkbank.sbom_entries`.values();
