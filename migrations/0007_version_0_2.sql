@@ -7,7 +7,7 @@
 --   Part 4. Define types, functions, views, triggers and comments
 --   Part 5. Run the one-time steps, such as filling new columns
 --   Part 6. Set the rights, and record this migration
-
+--
 set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;

@@ -65,7 +65,7 @@ export function migrationText(name: string, tables: string, { drops, creates, st
 -- It is one transaction, so a running server sees either none of it or all.
 --
 ${parts.map(({ heading }) => `--   ${heading}`).join("\n")}
-
+--
 set local lock_timeout = '5s';
 -- A function may call one that is defined further down.
 set local check_function_bodies = off;`;

@@ -168,7 +168,9 @@ test("the Drizzle schema has not drifted from the migrations", async () => {
       from pg_attribute left join pg_attrdef on (adrelid, adnum) = (attrelid, attnum)
       where attrelid in (table tables) and attnum > 0 and not attisdropped
       union all select conname || ' ' || pg_get_constraintdef(oid) from pg_constraint where conrelid in (table tables)
-      union all select pg_get_indexdef(indexrelid) from pg_index where indrelid in (table tables)
+      -- Drizzle cannot declare the fill factor of a primary key.
+      union all select case when indisprimary then split_part(pg_get_indexdef(indexrelid), ' WITH (', 1) else pg_get_indexdef(indexrelid) end
+      from pg_index where indrelid in (table tables)
       order by 1`.values();
     return lines.flat();
   };
