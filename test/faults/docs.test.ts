@@ -10,7 +10,7 @@ test("the files and scripts that the page of guarantees names exist", () => {
   const files = page.match(/(?<=`)test\/[^`]+/g)!;
   expect(files.filter((file) => !existsSync(new URL(file, root)))).toEqual([]);
   const { scripts } = JSON.parse(read("package.json"));
-  expect(page.match(/(?<=npm run )\S+/g)!.filter((name) => !(name in scripts))).toEqual([]);
+  expect(page.match(/(?<=npm run )[^\s`]+/g)!.filter((name) => !(name in scripts))).toEqual([]);
 });
 
 test("the page lists the claims that the chaos run checks", () => {
