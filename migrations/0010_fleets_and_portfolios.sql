@@ -74,8 +74,10 @@ drop function werkbank.lock_lane;
 drop function werkbank.split_shares;
 drop function werkbank.compact_lanes;
 drop function werkbank.needed_jobs;
+drop function werkbank.complete_batch;
 drop function werkbank.jobs_of_chain;
 drop function werkbank.store_sbom;
+drop function werkbank.append_log;
 drop function werkbank.apply_limits;
 drop type werkbank.lease_request;
 drop type werkbank.lease;
@@ -396,6 +398,27 @@ create or replace function werkbank.targets_of_event(p_type text, p_subject text
 $$;
 comment on function werkbank.targets_of_event is 'Internal. The ids of the targets whose owners and tags decide which webhooks get an event.';
 
+create or replace function werkbank.follows(p_webhook werkbank.webhooks, p_target_id text) returns boolean language plpgsql stable as $$
+begin
+  return (
+    select (p_webhook.owner is null or p_webhook.owner = t.owner) and (p_webhook.tag is null or p_webhook.tag = any(t.tags))
+    from werkbank.targets t where t.tenant = p_webhook.tenant and t.target_id = p_target_id) is true;
+end $$;
+comment on function werkbank.follows is 'Internal. Whether a target has the owner and the tag that a webhook asks for.';
+
+create or replace function werkbank.event_for(p_webhook werkbank.webhooks, inout p_event werkbank.event_log) language plpgsql stable as $$
+declare
+  v_list text;
+begin
+  if p_webhook.owner is null and p_webhook.tag is null or not p_event.data ? 'target_ids' then return; end if;
+  foreach v_list in array '{target_ids, findings, failures}'::text[] loop
+    p_event.data := jsonb_set(p_event.data, array[v_list], create_if_missing => false, replacement => to_jsonb(array(
+      select item from jsonb_array_elements(p_event.data -> v_list) item
+      where werkbank.follows(p_webhook, coalesce(item ->> 'target_id', item #>> '{}')))));
+  end loop;
+end $$;
+comment on function werkbank.event_for is 'Internal. An event that is about several targets, without those that a webhook does not follow.';
+
 create or replace function werkbank.publish_events(p_limit integer) returns integer language plpgsql
 set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' set enable_sort = off as $$
 declare
@@ -416,14 +439,13 @@ begin
     select e.tenant, w.id, e.id, 0, e.at
     from published e
     -- OFFSET 0 keeps this a look-up by tenant, whatever the statistics say.
-    cross join lateral (select id, types, min_severity, owner, tag, created_at from werkbank.webhooks where tenant = e.tenant offset 0) w
+    cross join lateral (select * from werkbank.webhooks where tenant = e.tenant offset 0) w
     where e.type = any(w.types) and w.created_at <= e.at
       and (w.min_severity is null or e.severities is null
         or e.severities ?| c_worst_first[:array_position(c_worst_first, w.min_severity)])
       and (w.owner is null and w.tag is null or exists(
-        select from jsonb_array_elements_text(werkbank.targets_of_event(e.type, e.subject, e.data)) named (target_id),
-          lateral (select t.owner, t.tags from werkbank.targets t where t.tenant = e.tenant and t.target_id = named.target_id offset 0) t
-        where (w.owner is null or w.owner = t.owner) and (w.tag is null or w.tag = any(t.tags))))
+        select from jsonb_array_elements_text(werkbank.targets_of_event(e.type, e.subject, e.data)) named (target_id)
+        where werkbank.follows(w::werkbank.webhooks, named.target_id)))
   )
   select count(*) into v_published from published;
   return v_published;
@@ -517,6 +539,44 @@ begin
 end $$;
 
 -- ==== sql/events/webhooks.sql
+
+create or replace function werkbank.take_deliveries(p_tenant text, p_webhook_id text, p_limit integer, p_hold_secs integer, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' set enable_sort = off as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_webhook werkbank.webhooks;
+  v_event_ids bigint[];
+begin
+  select * into v_webhook from werkbank.webhooks where id = p_webhook_id;
+  if not found then
+    delete from werkbank.webhook_deliveries where ctid = any(array(
+      select ctid from werkbank.webhook_deliveries where tenant = p_tenant and webhook_id = p_webhook_id
+      order by due_at limit 5000 for update skip locked));
+    return null;
+  end if;
+  if not werkbank.takes_requests(v_webhook, v_now) then return null; end if;
+
+  with taken as (
+    update werkbank.webhook_deliveries set attempts = attempts + 1, due_at = v_now + make_interval(secs => p_hold_secs)
+    where ctid = any(array(
+      select ctid from werkbank.webhook_deliveries where tenant = p_tenant and webhook_id = p_webhook_id and due_at <= v_now
+      order by due_at, event_id limit p_limit for update skip locked))
+    returning event_id
+  )
+  select array_agg(event_id) into v_event_ids from taken;
+  if v_event_ids is null then return null; end if;
+
+  -- Someone may have deleted an event by hand.
+  delete from werkbank.webhook_deliveries d
+  where d.event_id = any(v_event_ids) and d.webhook_id = p_webhook_id
+    and (select e.id from werkbank.event_log e where e.id = d.event_id) is null;
+
+  return json_build_object('url', v_webhook.url, 'secret', v_webhook.secret, 'min_severity', v_webhook.min_severity,
+    'events', to_json(array(
+      select werkbank.event_json(shown) from werkbank.event_log e, werkbank.event_for(v_webhook, e) shown
+      where e.id = any(v_event_ids) order by e.id)));
+end $$;
 
 create or replace function werkbank.on_webhook_written() returns trigger language plpgsql
 security definer set search_path = pg_catalog, pg_temp as $$
@@ -1177,6 +1237,28 @@ end $$;
 comment on function werkbank.store_sbom is
   'Internal. Adds or updates SBOM entries, and may drop the others of the target and scope and keep their file. What a newer scan listed stays.';
 
+-- ==== sql/findings/scan-triages.sql
+
+create or replace function werkbank.end_outgrown_triages(p_scan werkbank.scan, p_kind text, p_fingerprints text[])
+returns jsonb language plpgsql as $$
+declare
+  v_outgrown text[];
+begin
+  if coalesce(cardinality(p_fingerprints), 0) = 0 or not werkbank.has_triages_to_review(p_scan) then return '[]'; end if;
+  -- An index holds the few findings whose severity has changed since their triage.
+  execute format($outgrown$
+    select array_agg(fingerprint) from (
+      select fingerprint from werkbank.%I
+      where tenant = ($1).tenant and target_id = ($1).target_id and triage_severity <> severity
+        and not werkbank.triage_covers(triage_status, triage_severity, severity, %s)
+        and (fingerprint in (select unnest($2))) is true
+      for update) locked
+  $outgrown$, werkbank.findings_table(p_kind), case p_kind when 'dast' then 'false' else 'component is not null' end)
+  into v_outgrown using p_scan, p_fingerprints;
+  if v_outgrown is null then return '[]'; end if;
+  return werkbank.end_triages(p_scan.tenant, p_scan.target_id, p_kind, v_outgrown, 'rated_higher', p_scan.job_id, null, p_scan.finished_at);
+end $$;
+
 -- ==== sql/findings/scans.sql
 
 create or replace function werkbank.store_scan(p_scan werkbank.scan, p_matched werkbank.matched_scan) returns void language plpgsql as $$
@@ -1217,6 +1299,27 @@ begin
     digest = case when excluded.last_began_at > s.last_began_at then excluded.digest end, digest_version = excluded.digest_version;
   perform werkbank.note_scan(p_scan, p_matched);
 end $$;
+
+create or replace function werkbank.complete_scan(
+  p_tenant text, p_id text, p_token bytea, p_status text, p_error text, p_result jsonb,
+  p_version uuid, p_matched werkbank.matched_scan, p_now timestamptz)
+returns json language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' as $$
+declare
+  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+  v_answer json;
+begin
+  if v_scan.job_id is not null and not werkbank.is_preview(v_scan) then
+    if not werkbank.claim_target(p_tenant, v_scan.target_id, p_version, p_id) then return '"target_busy"'; end if;
+  end if;
+
+  v_scan.finished_at := coalesce(p_now, clock_timestamp());
+  v_answer := werkbank.complete_one(p_tenant, p_id, p_token, p_status, p_error, p_result, v_scan.finished_at);
+  if json_typeof(v_answer) = 'object' then perform werkbank.store_scan(v_scan, p_matched); end if;
+  return v_answer;
+end $$;
+comment on function werkbank.complete_scan is
+  'Internal. Records one result together with its findings. Answers as complete_one does, or target_busy, after which the result must be matched again.';
 
 -- ==== sql/findings/spawning-scans.sql
 
@@ -1323,22 +1426,32 @@ end $$;
 create or replace function werkbank.store_seen(p_scan werkbank.scan, p_kind text, p_fingerprints text[]) returns void language plpgsql
 set plan_cache_mode = force_generic_plan as $$
 declare
-  v_is_late boolean := exists(
-    select from werkbank.sources s
-    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.last_began_at > p_scan.started_at);
+  v_overruled jsonb;
 begin
-  -- These two columns are neighbours and in no index, so Postgres logs only their bytes.
-  execute format($seen$
-    with given as materialized (select ($1).tenant, ($1).target_id, unnest($3) as fingerprint)
-    update werkbank.%I f set last_seen_at = ($1).finished_at, last_job_id = ($1).job_id
-    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
-      and (f.last_seen_at, f.last_job_id) <> (($1).finished_at, ($1).job_id)
-      and not ($4 and exists(
+  if exists(
+    select from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.last_began_at > p_scan.started_at)
+  then
+    v_overruled := werkbank.overruled_sources(p_scan);
+    p_fingerprints := array(
+      select name from unnest(p_fingerprints) name where not exists(
         select from werkbank.sightings s
-        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, ($1).scope)
-          and s.status is not null and (s.scan_began_at > ($1).started_at or $5 ? s.source) offset 0))
-  $seen$, werkbank.findings_table(p_kind))
-  using p_scan, p_kind, p_fingerprints, v_is_late, case when v_is_late then werkbank.overruled_sources(p_scan) end;
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (p_scan.tenant, p_scan.target_id, p_kind, name, p_scan.scope)
+          and s.status is not null and (s.scan_began_at > p_scan.started_at or v_overruled ? s.source) offset 0));
+  end if;
+  -- Every rescan comes here, so each table has its own statement, which is planned only once. These two columns are
+  -- neighbours and in no index, so Postgres logs only their bytes.
+  if p_kind = 'dast' then
+    with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
+    update werkbank.dast_findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
+    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+      and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
+  else
+    with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
+    update werkbank.findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
+    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+      and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
+  end if;
 end $$;
 
 create or replace function werkbank.has_triages_to_review(p_scan werkbank.scan) returns boolean language plpgsql stable
@@ -1368,14 +1481,12 @@ begin
   opened := '[]';
   fixed := '[]';
   unconfirmed := '[]';
-  if coalesce(p_list.found, p_list.changed, p_list.restated) is null then
-    if cardinality(p_list.fingerprints) = 0 then return; end if;
-    if not werkbank.has_triages_to_review(p_scan) then
-      perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints);
-      return;
-    end if;
+  if cardinality(p_list.fingerprints) > 0 and werkbank.has_triages_to_review(p_scan) then
+    opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
+  elsif coalesce(p_list.found, p_list.changed, p_list.restated) is null then
+    if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
+    return;
   end if;
-  if cardinality(p_list.fingerprints) > 0 then opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses); end if;
   if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
   if p_list.found is not null then
     v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
@@ -1926,6 +2037,53 @@ begin
 end $$;
 comment on function werkbank.checkpoint_of is 'Internal. The last checkpoint of a job that is not final, if it has one.';
 
+-- ==== sql/queue/complete.sql
+
+create or replace function werkbank.complete_batch(
+  p_tenants text[], p_ids text[], p_tokens bytea[], p_statuses text[], p_errors text[], p_results jsonb[],
+  p_may_retry boolean, p_now timestamptz, out refusals text[], out ran_ms bigint[], out types text[])
+language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' set enable_sort = off as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_endings werkbank.ending[];
+  v_still_running tid[];
+begin
+  select
+    array_agg(row(held.row_id, item.tenant, item.id, item.status, item.error,
+      case when item.result ? 'still_running' then nullif(item.result - 'still_running', '{}') else item.result end,
+      item.token, held.due_again_at)::werkbank.ending) filter (where held.row_id is not null),
+    array_agg(held.row_id) filter (where held.row_id is not null and item.result ? 'still_running'),
+    array_agg(case when held.row_id is null then werkbank.report_late_end(item.tenant, item.id, item.token,
+      item.result ? 'still_running', werkbank.lease_refusal(item.tenant, item.id, item.token), v_now) end),
+    array_agg((1000 * date_part('epoch', v_now - held.leased_at))::bigint), array_agg(held.type)
+  into v_endings, v_still_running, refusals, ran_ms, types
+  from unnest(p_tenants, p_ids, p_tokens, p_statuses, p_errors, p_results) item (tenant, id, token, status, error, result)
+  left join lateral (
+    select l.ctid as row_id, l.leased_at, l.type,
+      case when item.status = 'failed' and p_may_retry then werkbank.due_again_at(l, 'failed', item.result, v_now) end as due_again_at
+    from werkbank.live_jobs l
+    where l.tenant = item.tenant and l.id = item.id and l.lease_token = item.token
+    for update skip locked
+  ) held on true;
+
+  if v_still_running is not null then perform werkbank.hold_keys(v_still_running, true, v_now); end if;
+  if v_endings is not null then perform werkbank.end_jobs(v_endings, v_now); end if;
+end $$;
+comment on function werkbank.complete_batch is
+  'Internal. Records the results of distinct leases. One with the field still_running leaves its job''s key held. Answers, for each, a refusal, or else how long it ran and the job''s type.';
+
+create or replace function werkbank.complete_one(
+  p_tenant text, p_id text, p_token bytea, p_status text, p_error text, p_result jsonb, p_now timestamptz)
+returns json language plpgsql as $$
+declare
+  v_batch record := werkbank.complete_batch(
+    array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error], array[p_result], true, p_now);
+begin
+  return coalesce(to_json(v_batch.refusals[1]), json_build_object('ran_ms', v_batch.ran_ms[1], 'type', v_batch.types[1]));
+end $$;
+comment on function werkbank.complete_one is 'Internal. A batch of one result. Answers a refusal, or an object with ran_ms and type.';
+
 -- ==== sql/queue/endings.sql
 
 create or replace function werkbank.requeue_job(p_ending werkbank.ending, p_now timestamptz) returns void language plpgsql as $$
@@ -2310,6 +2468,31 @@ comment on function werkbank.reopen_family is
   'Internal. Locks a family for the retry of a member. If it has closed, it is opened again, and so are those that it belongs to.';
 
 -- ==== sql/queue/held-leases.sql
+
+create or replace function werkbank.renew_lease(p_row tid, p_ttl_secs integer, p_progress jsonb, p_log_bytes integer, p_now timestamptz,
+  out cancelled boolean) language plpgsql as $$
+begin
+  update werkbank.live_jobs
+  set heartbeat_at = p_now, updated_at = p_now, progress = coalesce(p_progress, progress),
+    lease_ttl_secs = coalesce(p_ttl_secs, lease_ttl_secs), log_bytes = coalesce(p_log_bytes, log_bytes),
+    lease_expires_at = p_now + make_interval(secs => coalesce(p_ttl_secs, lease_ttl_secs)),
+    cancel_seen_at = case when cancel_requested then coalesce(cancel_seen_at, p_now) end
+  where ctid = p_row
+  returning cancel_requested into cancelled;
+end $$;
+comment on function werkbank.renew_lease is 'Internal. Extends a locked lease, and says whether its job was cancelled. A null leaves a value as it is.';
+
+create or replace function werkbank.heartbeat_jobs(p_items json, p_now timestamptz) returns json language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' set enable_sort = off as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+begin
+  return to_json(array(
+    select coalesce(held.refusal,
+      case when werkbank.renew_lease(held.row_id, item.ttl_secs, item.progress, null, v_now) then 'cancelled' else 'renewed' end)
+    from json_to_recordset(p_items) item (tenant text, id text, token bytea, ttl_secs integer, progress jsonb),
+      werkbank.lock_lease(item.tenant, item.id, item.token) held));
+end $$;
 
 create or replace function werkbank.needed_jobs(p_tenant text, p_id text, p_token bytea, p_type text, p_max_bytes integer)
 returns json language plpgsql stable
@@ -2722,20 +2905,23 @@ declare
   v_taken record;
 begin
   -- A repeat must wait for the request that it repeats, and only then read the clock. The order rules out a deadlock.
-  select array_agg(a order by a.place), count(pg_advisory_xact_lock(a.request)) into v_askers
-  from (select * from json_populate_recordset(null::werkbank.asker, p_askers) order by request) a;
+  v_askers := array(select a from json_populate_recordset(null::werkbank.asker, p_askers) a);
+  perform pg_advisory_xact_lock(request) from (select request from unnest(v_askers) order by request) a;
   v_now := coalesce(p_now, clock_timestamp());
 
   -- The rare cases, found with one query.
   select bool_or(a.is_news) as has_news,
     coalesce(array_agg(a) filter (where (select true from werkbank.live_jobs l
       where l.state = 'active' and l.lease_request = a.request limit 1)), '{}') as repeats,
-    coalesce(array_agg(a) filter (where (select true from werkbank.drained_runners d where d.runner_id = a.runner_id) is null), '{}') as takers,
+    (select runner_id from werkbank.drained_runners order by runner_id limit 1) is not null as has_drained,
     (select id from werkbank.rechecks order by id limit 1) is not null as has_rechecks
   into v_found from unnest(v_askers) a;
 
   if v_found.has_news then perform werkbank.record_runners(p_request, v_askers, v_now); end if;
-  v_askers := v_found.takers;
+  if v_found.has_drained then
+    v_askers := array(select a from unnest(v_askers) a
+      where (select true from werkbank.drained_runners d where d.runner_id = a.runner_id) is null);
+  end if;
   foreach v_asker in array v_found.repeats loop
     v_renewed := werkbank.renew_request(p_request.tenants, v_asker, v_now);
     v_leases := v_leases || v_renewed;
@@ -2938,25 +3124,23 @@ comment on function werkbank.renew_request is 'Internal. Renews and gives the li
 
 -- ==== sql/queue/logs.sql
 
-create or replace function werkbank.append_log(p_tenant text, p_id text, p_token bytea, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
-returns text language plpgsql as $$
+create or replace function werkbank.append_log(p_row tid, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
+returns integer language plpgsql as $$
 declare
-  v_lock record := werkbank.lock_lease(p_tenant, p_id, p_token);
   v_bytes bytea := convert_to(p_text, 'UTF8');
-  v_live werkbank.live_jobs;
+  v_job record;
   v_room integer;
   v_log_bytes integer;
-  v_is_preview boolean;
 begin
-  if v_lock.refusal is not null then return v_lock.refusal; end if;
-  select * into v_live from werkbank.live_jobs where ctid = v_lock.row_id;
-  v_room := p_max_bytes - coalesce(v_live.log_bytes, 0);
-  if v_room < 0 or p_text = '' then return 'skipped'; end if;
-  if v_live.log_bytes is null and v_live.releases > 1 then perform werkbank.trim_released_logs(p_tenant, p_id, p_max_bytes); end if;
+  select l.tenant, l.id, l.attempts, l.releases, l.log_bytes,
+    (select j.preview from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id) as preview
+  into v_job from werkbank.live_jobs l where l.ctid = p_row;
+  v_room := p_max_bytes - coalesce(v_job.log_bytes, 0);
+  if v_room < 0 or p_text = '' then return null; end if;
+  if v_job.log_bytes is null and v_job.releases > 1 then perform werkbank.trim_released_logs(v_job.tenant, v_job.id, p_max_bytes); end if;
 
-  v_log_bytes := coalesce(v_live.log_bytes, 0) + length(v_bytes);
-  v_is_preview := (select j.preview from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id);
-  if werkbank.storage_refusal(p_tenant, v_is_preview, least(length(v_bytes), v_room)) is not null then
+  v_log_bytes := coalesce(v_job.log_bytes, 0) + length(v_bytes);
+  if werkbank.storage_refusal(v_job.tenant, v_job.preview, least(length(v_bytes), v_room)) is not null then
     p_text := p_cut_mark || E'The tenant has no room for the rest of this log (max_storage_mb).\n';
     v_log_bytes := p_max_bytes + 1;
   elsif length(v_bytes) > v_room then
@@ -2965,22 +3149,45 @@ begin
     p_text := convert_from(substring(v_bytes for v_room), 'UTF8') || p_cut_mark;
   end if;
   insert into werkbank.job_logs (tenant, job_id, attempt, seq, text, preview)
-  values (p_tenant, p_id, v_live.attempts, p_seq, p_text, v_is_preview)
+  values (v_job.tenant, v_job.id, v_job.attempts, p_seq, p_text, v_job.preview)
   on conflict do nothing;
-  if not found then return 'skipped'; end if;
-
-  update werkbank.live_jobs set log_bytes = v_log_bytes where ctid = v_lock.row_id;
-  return 'appended';
+  return case when found then v_log_bytes end;
 end $$;
+comment on function werkbank.append_log is
+  'Internal. Adds to the log of a locked lease, or ends it with a mark if it or its tenant is full. Answers its new log_bytes, or null if it added nothing.';
 
-create or replace function werkbank.append_logs(p_entries json, p_max_bytes integer, p_cut_mark text) returns json language plpgsql
+create or replace function werkbank.append_logs(p_entries json, p_max_bytes integer, p_cut_mark text, p_now timestamptz)
+returns json language plpgsql
 set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' set enable_sort = off as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_entry record;
+  v_lock record;
+  v_log_bytes integer;
+  v_cancelled boolean;
+  v_answers json[] := '{}';
 begin
-  return (
-    select json_agg(werkbank.append_log(e.tenant, e.id, e.token, e.seq, e.text, p_max_bytes, p_cut_mark))
-    from json_to_recordset(p_entries) e (tenant text, id text, token bytea, seq integer, text text));
+  for v_entry in
+    select * from json_to_recordset(p_entries)
+      as (tenant text, id text, token bytea, seq integer, text text, renews boolean, ttl_secs integer, progress jsonb)
+  loop
+    v_lock := werkbank.lock_lease(v_entry.tenant, v_entry.id, v_entry.token);
+    v_cancelled := null;
+    if v_lock.refusal is null then
+      v_log_bytes := werkbank.append_log(v_lock.row_id, v_entry.seq, v_entry.text, p_max_bytes, p_cut_mark);
+      if v_entry.renews then
+        v_cancelled := werkbank.renew_lease(v_lock.row_id, v_entry.ttl_secs, v_entry.progress, v_log_bytes, v_now);
+      elsif v_log_bytes is not null then
+        update werkbank.live_jobs set log_bytes = v_log_bytes where ctid = v_lock.row_id;
+      end if;
+    end if;
+    v_answers := v_answers
+      || coalesce(to_json(v_lock.refusal), json_build_object('appended', v_log_bytes is not null, 'cancelled', v_cancelled));
+  end loop;
+  return to_json(v_answers);
 end $$;
-comment on function werkbank.append_logs is 'Internal. Answers as append_log does for each entry, in order.';
+comment on function werkbank.append_logs is
+  'Internal. Adds to logs, and renews the leases of the entries that ask for it. Answers, for each, a refusal or an object with appended and cancelled.';
 
 -- ==== sql/queue/needs.sql
 
@@ -3663,10 +3870,10 @@ set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set
 begin
   return coalesce(
     case when p_spawn is not null then werkbank.spawn_jobs(p_tenant, p_id, p_token, p_spawn, p_now) end,
-    werkbank.complete_batch(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error], array[p_result], true, p_now) -> 0);
+    werkbank.complete_one(p_tenant, p_id, p_token, p_status, p_error, p_result, p_now));
 end $$;
 comment on function werkbank.complete_job is
-  'Internal. Records one result with the jobs that it spawns, if any. Answers as complete_batch does, or as spawn_jobs refuses.';
+  'Internal. Records one result with the jobs that it spawns, if any. Answers as complete_one does, or as spawn_jobs refuses.';
 
 create or replace function werkbank.shares_scope(p_tenant text, p_id text) returns boolean language plpgsql stable as $$
 declare

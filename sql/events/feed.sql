@@ -8,6 +8,27 @@ create function werkbank.targets_of_event(p_type text, p_subject text, p_data js
 $$;
 comment on function werkbank.targets_of_event is 'Internal. The ids of the targets whose owners and tags decide which webhooks get an event.';
 
+create function werkbank.follows(p_webhook werkbank.webhooks, p_target_id text) returns boolean language plpgsql stable as $$
+begin
+  return (
+    select (p_webhook.owner is null or p_webhook.owner = t.owner) and (p_webhook.tag is null or p_webhook.tag = any(t.tags))
+    from werkbank.targets t where t.tenant = p_webhook.tenant and t.target_id = p_target_id) is true;
+end $$;
+comment on function werkbank.follows is 'Internal. Whether a target has the owner and the tag that a webhook asks for.';
+
+create function werkbank.event_for(p_webhook werkbank.webhooks, inout p_event werkbank.event_log) language plpgsql stable as $$
+declare
+  v_list text;
+begin
+  if p_webhook.owner is null and p_webhook.tag is null or not p_event.data ? 'target_ids' then return; end if;
+  foreach v_list in array '{target_ids, findings, failures}'::text[] loop
+    p_event.data := jsonb_set(p_event.data, array[v_list], create_if_missing => false, replacement => to_jsonb(array(
+      select item from jsonb_array_elements(p_event.data -> v_list) item
+      where werkbank.follows(p_webhook, coalesce(item ->> 'target_id', item #>> '{}')))));
+  end loop;
+end $$;
+comment on function werkbank.event_for is 'Internal. An event that is about several targets, without those that a webhook does not follow.';
+
 create function werkbank.publish_events(p_limit integer) returns integer language plpgsql
 :queue_call as $$
 declare
@@ -28,14 +49,13 @@ begin
     select e.tenant, w.id, e.id, 0, e.at
     from published e
     -- OFFSET 0 keeps this a look-up by tenant, whatever the statistics say.
-    cross join lateral (select id, types, min_severity, owner, tag, created_at from werkbank.webhooks where tenant = e.tenant offset 0) w
+    cross join lateral (select * from werkbank.webhooks where tenant = e.tenant offset 0) w
     where e.type = any(w.types) and w.created_at <= e.at
       and (w.min_severity is null or e.severities is null
         or e.severities ?| c_worst_first[:array_position(c_worst_first, w.min_severity)])
       and (w.owner is null and w.tag is null or exists(
-        select from jsonb_array_elements_text(werkbank.targets_of_event(e.type, e.subject, e.data)) named (target_id),
-          lateral (select t.owner, t.tags from werkbank.targets t where t.tenant = e.tenant and t.target_id = named.target_id offset 0) t
-        where (w.owner is null or w.owner = t.owner) and (w.tag is null or w.tag = any(t.tags))))
+        select from jsonb_array_elements_text(werkbank.targets_of_event(e.type, e.subject, e.data)) named (target_id)
+        where werkbank.follows(w::werkbank.webhooks, named.target_id)))
   )
   select count(*) into v_published from published;
   return v_published;

@@ -61,7 +61,9 @@ begin
     and (select e.id from werkbank.event_log e where e.id = d.event_id) is null;
 
   return json_build_object('url', v_webhook.url, 'secret', v_webhook.secret, 'min_severity', v_webhook.min_severity,
-    'events', to_json(array(select werkbank.event_json(e) from werkbank.event_log e where e.id = any(v_event_ids) order by e.id)));
+    'events', to_json(array(
+      select werkbank.event_json(shown) from werkbank.event_log e, werkbank.event_for(v_webhook, e) shown
+      where e.id = any(v_event_ids) order by e.id)));
 end $$;
 comment on function werkbank.take_deliveries is
   'Internal. Takes some due deliveries of a webhook for sending, or answers null. It drops those of a deleted webhook.';

@@ -42,7 +42,7 @@ returns jsonb language plpgsql as $$
 declare
   v_outgrown text[];
 begin
-  if coalesce(cardinality(p_fingerprints), 0) = 0 then return '[]'; end if;
+  if coalesce(cardinality(p_fingerprints), 0) = 0 or not werkbank.has_triages_to_review(p_scan) then return '[]'; end if;
   -- An index holds the few findings whose severity has changed since their triage.
   execute format($outgrown$
     select array_agg(fingerprint) from (

@@ -160,10 +160,9 @@ begin
   end if;
 
   v_scan.finished_at := coalesce(p_now, clock_timestamp());
-  v_answer := werkbank.complete_batch(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error],
-    array[p_result], true, v_scan.finished_at) -> 0;
+  v_answer := werkbank.complete_one(p_tenant, p_id, p_token, p_status, p_error, p_result, v_scan.finished_at);
   if json_typeof(v_answer) = 'object' then perform werkbank.store_scan(v_scan, p_matched); end if;
   return v_answer;
 end $$;
 comment on function werkbank.complete_scan is
-  'Internal. Records one result together with its findings. Answers as complete_batch does, or target_busy, after which the result must be matched again.';
+  'Internal. Records one result together with its findings. Answers as complete_one does, or target_busy, after which the result must be matched again.';

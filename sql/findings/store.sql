@@ -31,22 +31,32 @@ comment on function werkbank.overruled_sources is 'Internal. The sources that ha
 create function werkbank.store_seen(p_scan werkbank.scan, p_kind text, p_fingerprints text[]) returns void language plpgsql
 :plan_once as $$
 declare
-  v_is_late boolean := exists(
-    select from werkbank.sources s
-    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.last_began_at > p_scan.started_at);
+  v_overruled jsonb;
 begin
-  -- These two columns are neighbours and in no index, so Postgres logs only their bytes.
-  execute format($seen$
-    with given as materialized (select ($1).tenant, ($1).target_id, unnest($3) as fingerprint)
-    update werkbank.%I f set last_seen_at = ($1).finished_at, last_job_id = ($1).job_id
-    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
-      and (f.last_seen_at, f.last_job_id) <> (($1).finished_at, ($1).job_id)
-      and not ($4 and exists(
+  if exists(
+    select from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope and s.last_began_at > p_scan.started_at)
+  then
+    v_overruled := werkbank.overruled_sources(p_scan);
+    p_fingerprints := array(
+      select name from unnest(p_fingerprints) name where not exists(
         select from werkbank.sightings s
-        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, ($1).scope)
-          and s.status is not null and (s.scan_began_at > ($1).started_at or $5 ? s.source) offset 0))
-  $seen$, werkbank.findings_table(p_kind))
-  using p_scan, p_kind, p_fingerprints, v_is_late, case when v_is_late then werkbank.overruled_sources(p_scan) end;
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (p_scan.tenant, p_scan.target_id, p_kind, name, p_scan.scope)
+          and s.status is not null and (s.scan_began_at > p_scan.started_at or v_overruled ? s.source) offset 0));
+  end if;
+  -- Every rescan comes here, so each table has its own statement, which is planned only once. These two columns are
+  -- neighbours and in no index, so Postgres logs only their bytes.
+  if p_kind = 'dast' then
+    with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
+    update werkbank.dast_findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
+    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+      and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
+  else
+    with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
+    update werkbank.findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
+    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+      and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
+  end if;
 end $$;
 comment on function werkbank.store_seen is 'Internal. Notes that a scan reported these findings, unless a newer one of its scope has.';
 
@@ -201,14 +211,12 @@ begin
   opened := '[]';
   fixed := '[]';
   unconfirmed := '[]';
-  if coalesce(p_list.found, p_list.changed, p_list.restated) is null then
-    if cardinality(p_list.fingerprints) = 0 then return; end if;
-    if not werkbank.has_triages_to_review(p_scan) then
-      perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints);
-      return;
-    end if;
+  if cardinality(p_list.fingerprints) > 0 and werkbank.has_triages_to_review(p_scan) then
+    opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
+  elsif coalesce(p_list.found, p_list.changed, p_list.restated) is null then
+    if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
+    return;
   end if;
-  if cardinality(p_list.fingerprints) > 0 then opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses); end if;
   if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
   if p_list.found is not null then
     v_step := werkbank.store_found(p_scan, p_kind, p_list.found);

@@ -23,27 +23,29 @@ begin
 end $$;
 comment on function werkbank.lease_refusal is 'Internal. Why a lease could not be locked: busy, duplicate or lease_lost.';
 
+create function werkbank.renew_lease(p_row tid, p_ttl_secs integer, p_progress jsonb, p_log_bytes integer, p_now timestamptz,
+  out cancelled boolean) language plpgsql as $$
+begin
+  update werkbank.live_jobs
+  set heartbeat_at = p_now, updated_at = p_now, progress = coalesce(p_progress, progress),
+    lease_ttl_secs = coalesce(p_ttl_secs, lease_ttl_secs), log_bytes = coalesce(p_log_bytes, log_bytes),
+    lease_expires_at = p_now + make_interval(secs => coalesce(p_ttl_secs, lease_ttl_secs)),
+    cancel_seen_at = case when cancel_requested then coalesce(cancel_seen_at, p_now) end
+  where ctid = p_row
+  returning cancel_requested into cancelled;
+end $$;
+comment on function werkbank.renew_lease is 'Internal. Extends a locked lease, and says whether its job was cancelled. A null leaves a value as it is.';
+
 create function werkbank.heartbeat_jobs(p_items json, p_now timestamptz) returns json language plpgsql
 :queue_call as $$
 declare
   v_now timestamptz := coalesce(p_now, clock_timestamp());
-  v_item record;
-  v_lock record;
-  v_answer text;
-  v_answers text[] := '{}';
 begin
-  for v_item in select * from json_to_recordset(p_items) as (tenant text, id text, token bytea, ttl_secs integer, progress jsonb) loop
-    v_lock := werkbank.lock_lease(v_item.tenant, v_item.id, v_item.token);
-    update werkbank.live_jobs
-    set heartbeat_at = v_now, updated_at = v_now, progress = coalesce(v_item.progress, progress),
-      lease_ttl_secs = coalesce(v_item.ttl_secs, lease_ttl_secs),
-      lease_expires_at = v_now + make_interval(secs => coalesce(v_item.ttl_secs, lease_ttl_secs)),
-      cancel_seen_at = case when cancel_requested then coalesce(cancel_seen_at, v_now) end
-    where ctid = v_lock.row_id
-    returning case when cancel_requested then 'cancelled' else 'renewed' end into v_answer;
-    v_answers := v_answers || coalesce(v_lock.refusal, v_answer);
-  end loop;
-  return to_json(v_answers);
+  return to_json(array(
+    select coalesce(held.refusal,
+      case when werkbank.renew_lease(held.row_id, item.ttl_secs, item.progress, null, v_now) then 'cancelled' else 'renewed' end)
+    from json_to_recordset(p_items) item (tenant text, id text, token bytea, ttl_secs integer, progress jsonb),
+      werkbank.lock_lease(item.tenant, item.id, item.token) held));
 end $$;
 comment on function werkbank.heartbeat_jobs is 'Internal. Renews leases. Answers renewed, cancelled or a refusal for each.';
 

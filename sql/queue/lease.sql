@@ -41,20 +41,23 @@ declare
   v_taken record;
 begin
   -- A repeat must wait for the request that it repeats, and only then read the clock. The order rules out a deadlock.
-  select array_agg(a order by a.place), count(pg_advisory_xact_lock(a.request)) into v_askers
-  from (select * from json_populate_recordset(null::werkbank.asker, p_askers) order by request) a;
+  v_askers := array(select a from json_populate_recordset(null::werkbank.asker, p_askers) a);
+  perform pg_advisory_xact_lock(request) from (select request from unnest(v_askers) order by request) a;
   v_now := coalesce(p_now, clock_timestamp());
 
   -- The rare cases, found with one query.
   select bool_or(a.is_news) as has_news,
     coalesce(array_agg(a) filter (where (select true from werkbank.live_jobs l
       where l.state = 'active' and l.lease_request = a.request limit 1)), '{}') as repeats,
-    coalesce(array_agg(a) filter (where (select true from werkbank.drained_runners d where d.runner_id = a.runner_id) is null), '{}') as takers,
+    (select runner_id from werkbank.drained_runners order by runner_id limit 1) is not null as has_drained,
     (select id from werkbank.rechecks order by id limit 1) is not null as has_rechecks
   into v_found from unnest(v_askers) a;
 
   if v_found.has_news then perform werkbank.record_runners(p_request, v_askers, v_now); end if;
-  v_askers := v_found.takers;
+  if v_found.has_drained then
+    v_askers := array(select a from unnest(v_askers) a
+      where (select true from werkbank.drained_runners d where d.runner_id = a.runner_id) is null);
+  end if;
   foreach v_asker in array v_found.repeats loop
     v_renewed := werkbank.renew_request(p_request.tenants, v_asker, v_now);
     v_leases := v_leases || v_renewed;

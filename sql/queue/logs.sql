@@ -26,25 +26,23 @@ end $$;
 comment on function werkbank.trim_released_logs is
   'Internal. Deletes the logs of a job''s released attempts, but for those of the last 20 that together fit in p_max_bytes.';
 
-create function werkbank.append_log(p_tenant text, p_id text, p_token bytea, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
-returns text language plpgsql as $$
+create function werkbank.append_log(p_row tid, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
+returns integer language plpgsql as $$
 declare
-  v_lock record := werkbank.lock_lease(p_tenant, p_id, p_token);
   v_bytes bytea := convert_to(p_text, 'UTF8');
-  v_live werkbank.live_jobs;
+  v_job record;
   v_room integer;
   v_log_bytes integer;
-  v_is_preview boolean;
 begin
-  if v_lock.refusal is not null then return v_lock.refusal; end if;
-  select * into v_live from werkbank.live_jobs where ctid = v_lock.row_id;
-  v_room := p_max_bytes - coalesce(v_live.log_bytes, 0);
-  if v_room < 0 or p_text = '' then return 'skipped'; end if;
-  if v_live.log_bytes is null and v_live.releases > 1 then perform werkbank.trim_released_logs(p_tenant, p_id, p_max_bytes); end if;
+  select l.tenant, l.id, l.attempts, l.releases, l.log_bytes,
+    (select j.preview from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id) as preview
+  into v_job from werkbank.live_jobs l where l.ctid = p_row;
+  v_room := p_max_bytes - coalesce(v_job.log_bytes, 0);
+  if v_room < 0 or p_text = '' then return null; end if;
+  if v_job.log_bytes is null and v_job.releases > 1 then perform werkbank.trim_released_logs(v_job.tenant, v_job.id, p_max_bytes); end if;
 
-  v_log_bytes := coalesce(v_live.log_bytes, 0) + length(v_bytes);
-  v_is_preview := (select j.preview from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id);
-  if werkbank.storage_refusal(p_tenant, v_is_preview, least(length(v_bytes), v_room)) is not null then
+  v_log_bytes := coalesce(v_job.log_bytes, 0) + length(v_bytes);
+  if werkbank.storage_refusal(v_job.tenant, v_job.preview, least(length(v_bytes), v_room)) is not null then
     p_text := p_cut_mark || E'The tenant has no room for the rest of this log (max_storage_mb).\n';
     v_log_bytes := p_max_bytes + 1;
   elsif length(v_bytes) > v_room then
@@ -53,21 +51,42 @@ begin
     p_text := convert_from(substring(v_bytes for v_room), 'UTF8') || p_cut_mark;
   end if;
   insert into werkbank.job_logs (tenant, job_id, attempt, seq, text, preview)
-  values (p_tenant, p_id, v_live.attempts, p_seq, p_text, v_is_preview)
+  values (v_job.tenant, v_job.id, v_job.attempts, p_seq, p_text, v_job.preview)
   on conflict do nothing;
-  if not found then return 'skipped'; end if;
-
-  update werkbank.live_jobs set log_bytes = v_log_bytes where ctid = v_lock.row_id;
-  return 'appended';
+  return case when found then v_log_bytes end;
 end $$;
 comment on function werkbank.append_log is
-  'Internal. Adds to an attempt''s log, or ends it with a mark if it or its tenant is full. Answers appended, skipped or a refusal.';
+  'Internal. Adds to the log of a locked lease, or ends it with a mark if it or its tenant is full. Answers its new log_bytes, or null if it added nothing.';
 
-create function werkbank.append_logs(p_entries json, p_max_bytes integer, p_cut_mark text) returns json language plpgsql
+create function werkbank.append_logs(p_entries json, p_max_bytes integer, p_cut_mark text, p_now timestamptz)
+returns json language plpgsql
 :queue_call as $$
+declare
+  v_now timestamptz := coalesce(p_now, clock_timestamp());
+  v_entry record;
+  v_lock record;
+  v_log_bytes integer;
+  v_cancelled boolean;
+  v_answers json[] := '{}';
 begin
-  return (
-    select json_agg(werkbank.append_log(e.tenant, e.id, e.token, e.seq, e.text, p_max_bytes, p_cut_mark))
-    from json_to_recordset(p_entries) e (tenant text, id text, token bytea, seq integer, text text));
+  for v_entry in
+    select * from json_to_recordset(p_entries)
+      as (tenant text, id text, token bytea, seq integer, text text, renews boolean, ttl_secs integer, progress jsonb)
+  loop
+    v_lock := werkbank.lock_lease(v_entry.tenant, v_entry.id, v_entry.token);
+    v_cancelled := null;
+    if v_lock.refusal is null then
+      v_log_bytes := werkbank.append_log(v_lock.row_id, v_entry.seq, v_entry.text, p_max_bytes, p_cut_mark);
+      if v_entry.renews then
+        v_cancelled := werkbank.renew_lease(v_lock.row_id, v_entry.ttl_secs, v_entry.progress, v_log_bytes, v_now);
+      elsif v_log_bytes is not null then
+        update werkbank.live_jobs set log_bytes = v_log_bytes where ctid = v_lock.row_id;
+      end if;
+    end if;
+    v_answers := v_answers
+      || coalesce(to_json(v_lock.refusal), json_build_object('appended', v_log_bytes is not null, 'cancelled', v_cancelled));
+  end loop;
+  return to_json(v_answers);
 end $$;
-comment on function werkbank.append_logs is 'Internal. Answers as append_log does for each entry, in order.';
+comment on function werkbank.append_logs is
+  'Internal. Adds to logs, and renews the leases of the entries that ask for it. Answers, for each, a refusal or an object with appended and cancelled.';

@@ -107,10 +107,10 @@ returns json language plpgsql
 begin
   return coalesce(
     case when p_spawn is not null then werkbank.spawn_jobs(p_tenant, p_id, p_token, p_spawn, p_now) end,
-    werkbank.complete_batch(array[p_tenant], array[p_id], array[p_token], array[p_status], array[p_error], array[p_result], true, p_now) -> 0);
+    werkbank.complete_one(p_tenant, p_id, p_token, p_status, p_error, p_result, p_now));
 end $$;
 comment on function werkbank.complete_job is
-  'Internal. Records one result with the jobs that it spawns, if any. Answers as complete_batch does, or as spawn_jobs refuses.';
+  'Internal. Records one result with the jobs that it spawns, if any. Answers as complete_one does, or as spawn_jobs refuses.';
 
 create function werkbank.shares_scope(p_tenant text, p_id text) returns boolean language plpgsql stable as $$
 declare

@@ -1,7 +1,8 @@
 import { setMaxListeners } from "node:events";
 import type { ConnectionOptions } from "node:tls";
-import type { Dispatcher } from "undici";
+import type * as undici from "undici";
 import { errorCode } from "../contract/errors.js";
+import { atDeadline, type Deadline } from "../lib/backoff.js";
 import { proxyFor } from "./proxy.js";
 
 export interface HttpRequest {
@@ -12,7 +13,15 @@ export interface HttpRequest {
   signal?: AbortSignal;
 }
 
-export type HttpReply = Dispatcher.ResponseData;
+export type HttpReply = undici.Dispatcher.ResponseData;
+
+/** A request as it is sent, with nothing added. */
+export interface BareRequest extends Pick<HttpRequest, "body"> {
+  origin: string;
+  path: string;
+  method: NonNullable<HttpRequest["method"]>;
+  headers: Record<string, string | undefined>;
+}
 
 export interface TextReply {
   status: number;
@@ -23,7 +32,7 @@ export interface HttpClient {
   /** Follows no redirect. Unlike `fetch`, it leaves a gzip-encoded reply as it is, and takes a fifth of the CPU. */
   request(request: HttpRequest): Promise<HttpReply>;
   /** As `request`, for a reply that is read whole. It builds no stream, which saves a busy runner a fifth of its CPU. */
-  requestText(request: HttpRequest): Promise<TextReply>;
+  requestText(request: BareRequest, deadline: Deadline): Promise<TextReply>;
   /** Closes every socket for good, ending the requests under way. Idle sockets do not keep the process alive. */
   close(): void;
   /** Fires at `close`. */
@@ -37,16 +46,15 @@ interface HttpOptions {
   direct?: ConnectionOptions;
 }
 
+export const userAgent = { "user-agent": "werkbank" };
+
 const aborted = (): Error => new DOMException("the call was aborted", "AbortError");
 
-/** Rejects as soon as `signal` fires, even if `work` takes no notice of it. */
-export function unlessAborted<Value>(work: Promise<Value>, signal: AbortSignal | undefined): Promise<Value> {
-  if (!signal) return work;
+/** Rejects at the deadline, even if `work` takes no notice of it. */
+export function unlessAborted<Value>(work: Promise<Value>, deadline: Deadline): Promise<Value> {
   return new Promise((resolve, reject) => {
-    const abort = (): void => reject(aborted());
-    if (signal.aborted) abort();
-    signal.addEventListener("abort", abort);
-    void work.then(resolve, reject).then(() => signal.removeEventListener("abort", abort));
+    const cancel = atDeadline(deadline, () => reject(aborted()));
+    void work.then(resolve, reject).then(cancel);
   });
 }
 
@@ -61,49 +69,54 @@ function basicAuthorization({ username, password }: URL): string | undefined {
   return `Basic ${Buffer.from(decodeURIComponent(`${username}:${password}`)).toString("base64")}`;
 }
 
+/** Loading it takes a tenth of a second, which a program that sends nothing should not spend. */
+let library: typeof undici | undefined;
+
 /** undici cannot close a socket that is still connecting, so each socket gets `signal`. */
-async function openAgent({ direct }: HttpOptions, signal: AbortSignal): Promise<Dispatcher> {
-  // Loading it takes a tenth of a second, which a program that sends nothing should not spend.
-  const { Agent, Pool, ProxyAgent } = await import("undici");
-  const connect = { ...direct, signal };
-  function factory(origin: string | URL): Dispatcher {
-    const proxy = direct ? undefined : proxyFor(new URL(origin));
-    if (!proxy) return new Pool(origin, { connect });
-    // Many proxies allow a tunnel only to port 443, so plain HTTP is forwarded instead.
-    return new ProxyAgent({
-      uri: proxy.origin,
-      token: basicAuthorization(proxy),
-      proxyTunnel: false,
-      proxyTls: connect,
-    });
-  }
-  return new Agent({ factory });
+function openPool(
+  { Pool, ProxyAgent }: typeof undici,
+  origin: string,
+  options: HttpOptions,
+  signal: AbortSignal,
+): undici.Dispatcher {
+  const connect = { ...options.direct, signal };
+  const proxy = options.direct ? undefined : proxyFor(new URL(origin));
+  if (!proxy) return new Pool(origin, { connect });
+  // Many proxies allow a tunnel only to port 443, so plain HTTP is forwarded instead.
+  const token = basicAuthorization(proxy);
+  return new ProxyAgent({ uri: proxy.origin, token, proxyTunnel: false, proxyTls: connect });
 }
 
-function readText(agent: Dispatcher, request: Dispatcher.DispatchOptions, signal?: AbortSignal): Promise<TextReply> {
+function readText(
+  pool: undici.Dispatcher,
+  request: undici.Dispatcher.DispatchOptions,
+  deadline: Deadline,
+): Promise<TextReply> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let status = 0;
-    let underWay: Dispatcher.DispatchController | undefined;
+    let isAborted = false;
+    let underWay: undici.Dispatcher.DispatchController | undefined;
     const abort = (): void => {
+      isAborted = true;
       reject(aborted());
       underWay?.abort(aborted());
     };
-    if (signal?.aborted) return abort();
-    signal?.addEventListener("abort", abort);
-    agent.dispatch(request, {
+    const cancel = atDeadline(deadline, abort);
+    if (isAborted) return;
+    pool.dispatch(request, {
       onRequestStart(controller) {
         underWay = controller;
-        if (signal?.aborted) abort();
+        if (isAborted) abort();
       },
       onResponseStart: (_, given) => void (status = given),
       onResponseData: (_, chunk) => void chunks.push(chunk),
       onResponseEnd() {
-        signal?.removeEventListener("abort", abort);
-        resolve({ status, text: Buffer.concat(chunks).toString() });
+        cancel();
+        resolve({ status, text: String(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)) });
       },
       onResponseError(_, error) {
-        signal?.removeEventListener("abort", abort);
+        cancel();
         reject(error);
       },
     });
@@ -114,26 +127,28 @@ function readText(agent: Dispatcher, request: Dispatcher.DispatchOptions, signal
 export function createHttpClient(options: HttpOptions): HttpClient {
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  let agent: Promise<Dispatcher> | undefined;
+  /** By origin. undici's `Agent` would keep these too, and cost a busy runner a fifth more CPU. */
+  const pools = new Map<string, undici.Dispatcher>();
 
-  const dispatcher = (): Promise<Dispatcher> => (agent ??= openAgent(options, closing.signal));
-
-  function dispatchOptions({ url, method = "GET", headers, body }: HttpRequest): Dispatcher.DispatchOptions {
+  async function poolFor(origin: string): Promise<undici.Dispatcher> {
+    library ??= await import("undici");
     closing.signal.throwIfAborted();
-    return {
-      origin: url.origin,
-      path: url.pathname + url.search,
-      method,
-      headers: { "user-agent": "werkbank", authorization: basicAuthorization(url), ...headers },
-      // undici documents iterables as bodies, and its types leave them out.
-      body: body as Dispatcher.DispatchOptions["body"],
-      headersTimeout: options.silenceMs,
-      bodyTimeout: options.silenceMs,
-    };
+    const pool = pools.get(origin) ?? openPool(library, origin, options, closing.signal);
+    pools.set(origin, pool);
+    return pool;
   }
 
-  async function send(request: HttpRequest): Promise<HttpReply> {
-    const reply = await (await dispatcher()).request({ ...dispatchOptions(request), signal: request.signal });
+  function dispatchOptions({ origin, path, method, headers, body }: BareRequest): undici.Dispatcher.DispatchOptions {
+    const { silenceMs } = options;
+    // undici documents iterables as bodies, and its types leave them out.
+    const given = body as undici.Dispatcher.DispatchOptions["body"];
+    return { origin, path, method, headers, body: given, headersTimeout: silenceMs, bodyTimeout: silenceMs };
+  }
+
+  async function send({ url, method = "GET", body, signal, ...request }: HttpRequest): Promise<HttpReply> {
+    const headers = { ...userAgent, authorization: basicAuthorization(url), ...request.headers };
+    const bare = { origin: url.origin, path: url.pathname + url.search, method, headers, body };
+    const reply = await (await poolFor(url.origin)).request({ ...dispatchOptions(bare), signal });
     // A body that is dropped unread raises an error, which would end the process. Its reader still gets every error.
     reply.body.on("error", () => {});
     return reply;
@@ -141,12 +156,17 @@ export function createHttpClient(options: HttpOptions): HttpClient {
 
   return {
     // undici heeds a signal only once it has a connection.
-    request: (request) => unlessAborted(send(request), request.signal),
-    requestText: async (request) => readText(await dispatcher(), dispatchOptions(request), request.signal),
+    request: (request) => unlessAborted(send(request), { signals: [request.signal] }),
+    requestText(request, deadline) {
+      const pool = pools.get(request.origin);
+      if (pool) return readText(pool, dispatchOptions(request), deadline);
+      return poolFor(request.origin).then((opened) => readText(opened, dispatchOptions(request), deadline));
+    },
     closing: closing.signal,
     close() {
       closing.abort();
-      agent?.then((opened) => opened.destroy(closing.signal.reason)).catch(() => {});
+      for (const pool of pools.values()) pool.destroy(closing.signal.reason, () => {});
+      pools.clear();
     },
   };
 }

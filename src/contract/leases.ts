@@ -81,10 +81,8 @@ export const progressSchema = z.object({
 });
 export type Progress = z.infer<typeof progressSchema>;
 
-export const heartbeatInput = heldLease.extend({
-  lease_ttl_secs: leaseTtlSecs.nullish(),
-  progress: progressSchema.nullish(),
-});
+const renewal = z.object({ lease_ttl_secs: leaseTtlSecs.nullish(), progress: progressSchema.nullish() });
+export const heartbeatInput = heldLease.extend(renewal.shape);
 export const heartbeatReply = z.object({ cancelled: z.boolean() });
 
 export const completeInput = endedLease
@@ -101,7 +99,10 @@ export const completeReply = z.union([
 export const appendLogInput = heldLease.extend({
   seq: z.int32().min(0),
   text: z.string().overwrite(toStorable),
+  /** With this, even an empty one, the call is a heartbeat too, and its reply has `cancelled`. */
+  heartbeat: renewal.nullish(),
 });
+export const appendLogReply = z.object({ appended: z.boolean(), cancelled: z.boolean().optional() });
 
 /** What one item of a batch answers when it fails. `busy` is worth another try. */
 export const itemError = z.object({

@@ -93,7 +93,7 @@ export const procedures = {
     z.object({ items: completions, leases: z.array(leases.leaseSchema) }),
   ),
   "jobs.release": mutation(runners, leases.releaseInput, z.object({ released: z.boolean() })),
-  "jobs.appendLog": mutation(runners, leases.appendLogInput, z.object({ appended: z.boolean() })),
+  "jobs.appendLog": mutation(runners, leases.appendLogInput, leases.appendLogReply),
   "jobs.checkpoint": mutation(runners, checkpointInput, z.object({ stored: z.literal(true) })),
   // A mutation, so that the lease token is not part of a URL.
   "jobs.needed": mutation(runners, leases.neededInput, z.array(leases.neededJob)),

@@ -144,6 +144,12 @@ export function fitsOneResult({ findings, dast_findings, sbom }: Result): boolea
 }
 export const tooManyItems = `findings, dast_findings and sbom must have at most ${limits.resultItems} items together`;
 
+/** Most results are, and need no further look. */
+export function isOnlyStatus(result: object): boolean {
+  for (const field in result) if (field !== "status") return false;
+  return true;
+}
+
 /** Removes from each item the keys that `shape` lacks, and adds them to `names`. */
 function takeUnknownKeys(
   names: Set<string>,
@@ -180,6 +186,7 @@ export const resultSchema: z.ZodType<ParsedResult, Result> = knownResult
   .loose()
   .refine(fitsOneResult, tooManyItems)
   .transform((result): ParsedResult => {
+    if (isOnlyStatus(result)) return result;
     const unknown = new Set<string>();
     takeUnknownKeys(unknown, [result], knownResult.shape);
     // `parseReport` gives it beside its lists.

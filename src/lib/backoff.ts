@@ -12,10 +12,16 @@ export function backoffMs(earlierFailures: number, { firstMs, maxMs }: Backoff):
   return Math.min(maxMs, firstMs * 2 ** earlierFailures) * (0.5 + Math.random() / 2);
 }
 
-type Signals = (AbortSignal | undefined)[];
+type Signals = readonly (AbortSignal | undefined)[];
 
-/** Calls `end` after `ms`, or as soon as one of the signals fires. Returns a function that calls it off. */
-function endAfter(ms: number, signals: Signals, end: () => void): () => void {
+/** When to give up: after `ms`, or as soon as one of the signals fires. */
+export interface Deadline {
+  ms?: number;
+  signals: Signals;
+}
+
+/** Calls `end` at the deadline. Returns a function that calls it off. */
+export function atDeadline({ ms, signals }: Deadline, end: () => void): () => void {
   function cancel(): void {
     clearTimeout(timer);
     for (const signal of signals) signal?.removeEventListener("abort", fire);
@@ -24,7 +30,7 @@ function endAfter(ms: number, signals: Signals, end: () => void): () => void {
     cancel();
     end();
   }
-  const timer = setTimeout(fire, ms);
+  const timer = ms === undefined ? undefined : setTimeout(fire, ms);
   for (const signal of signals) signal?.addEventListener("abort", fire);
   if (signals.some((signal) => signal?.aborted)) fire();
   return cancel;
@@ -32,7 +38,7 @@ function endAfter(ms: number, signals: Signals, end: () => void): () => void {
 
 /** Resolves after `ms`, or as soon as one of the signals fires. */
 export function pause(ms: number, ...signals: Signals): Promise<void> {
-  return new Promise((resolve) => endAfter(ms, signals, resolve));
+  return new Promise((resolve) => atDeadline({ ms, signals }, resolve));
 }
 
 /** Not AbortSignal.any, which on Node 20 lets a timeout among its signals be collected before it fires. */
@@ -42,6 +48,6 @@ export function withDeadline<Value>(
   work: (until: AbortSignal) => Promise<Value>,
 ): Promise<Value> {
   const until = new AbortController();
-  const cancel = endAfter(ms, signals, () => until.abort());
+  const cancel = atDeadline({ ms, signals }, () => until.abort());
   return work(until.signal).finally(cancel);
 }

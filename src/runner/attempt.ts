@@ -95,6 +95,25 @@ export class Attempt {
     return { tenant: this.lease.job.tenant, job_id: this.lease.job.id, attempt: this.lease.attempt };
   }
 
+  /** Counted from the sending, so that a heartbeat which hangs does not hold up the next. */
+  noteHeartbeat(sentAt: number): void {
+    this.lastHeartbeatAt = sentAt;
+    this.heartbeatAt = sentAt + Math.min(5000, this.ttlMs / 3);
+  }
+
+  /** The server has renewed the lease, at some time after `sentAt`. */
+  renewed(sentAt: number): void {
+    this.expiresAt = Math.max(this.expiresAt, sentAt + this.ttlMs);
+  }
+
+  /** A chunk of the log takes the place of the next heartbeat, unless that has newer progress to tell. */
+  renewedByLog(sentAt: number, progress: Progress | undefined, cancelled: boolean): void {
+    this.renewed(sentAt);
+    if (cancelled) this.abort("cancelled");
+    const isNewest = progress === this.progress && sentAt > this.lastHeartbeatAt;
+    if (isNewest && this.heartbeatAt !== Infinity) this.noteHeartbeat(sentAt);
+  }
+
   /** Why the attempt must end by now, if it must. */
   overdue(now: number): AbortCode | undefined {
     if (now < this.givesUpAt && now < this.timeoutAt) return undefined;
@@ -140,7 +159,7 @@ export class Attempt {
 
   write(calls: Calls, text: unknown): Promise<void> {
     if (this.phase === "ended") return Promise.resolve();
-    this.log ??= new JobLog(calls, this.lease);
+    this.log ??= new JobLog(calls, this);
     if (this.abortCode) this.log.stopHoldingWriters();
     return this.log.write(String(text));
   }

@@ -1,16 +1,14 @@
 import { setMaxListeners } from "node:events";
 import type { FileClient } from "../client/blobs/index.js";
-import type { Client } from "../client/endpoint.js";
+import type { Connection } from "../client/connect.js";
 import { isRetryable, toWerkbankError } from "../client/errors.js";
 import { WerkbankError } from "../contract/errors.js";
-import { backoffMs, pause, withDeadline } from "../lib/backoff.js";
+import type { InputOf, OutputOf, ProcedureName } from "../contract/procedures.js";
+import { backoffMs, pause } from "../lib/backoff.js";
 import type { Logger, Settings } from "./options.js";
 
-/** One call of the typed client. It must pass `options` on, which is how the call is ended early. */
-export type Send<Output> = (jobs: Client["jobs"], options: { signal: AbortSignal }) => Promise<Output>;
-
 export interface Clients {
-  client: Client;
+  mutate: Connection["mutate"];
   files: FileClient;
 }
 
@@ -35,19 +33,23 @@ export function uploadMs(chars: number): number {
   return chars / 100;
 }
 
+function wasAborted(error: unknown): boolean {
+  return error instanceof Error && (error.name === "AbortError" || wasAborted(error.cause));
+}
+
 /** Calls to the server, with deadlines and retries. A fault is returned as a value, never thrown. */
 export class Calls {
   readonly logger: Logger;
   readonly files: FileClient;
   /** Ends the job loop with this error. */
   readonly fail: (error: unknown) => void;
-  readonly #jobs: Client["jobs"];
+  readonly #mutate: Clients["mutate"];
   readonly #timeoutMs: number;
   /** Ends each call and pause under way. */
   readonly #closing = new AbortController();
 
-  constructor({ client, files }: Clients, { logger, leaseRequest }: Settings, fail: (error: unknown) => void) {
-    this.#jobs = client.jobs;
+  constructor({ mutate, files }: Clients, { logger, leaseRequest }: Settings, fail: (error: unknown) => void) {
+    this.#mutate = mutate;
     this.files = files;
     this.logger = logger;
     this.fail = fail;
@@ -73,37 +75,35 @@ export class Calls {
     return pause(ms, interrupt, this.#closing.signal);
   }
 
-  async once<Output>(
-    send: Send<Output>,
+  async once<Name extends ProcedureName>(
+    name: Name,
+    input: InputOf<Name>,
     { extraMs = 0, interrupt }: CallOptions = {},
-  ): Promise<Output | WerkbankError> {
-    const stopped = (): boolean => this.closed || interrupt?.aborted === true;
-    const shutdown = (): WerkbankError => new WerkbankError("shutdown", "the runner is stopping");
-    if (stopped()) return shutdown();
-    return withDeadline(this.#timeoutMs + extraMs, [interrupt, this.#closing.signal], async (signal) => {
-      try {
-        return await send(this.#jobs, { signal });
-      } catch (cause) {
-        if (signal.aborted) {
-          return stopped() ? shutdown() : new WerkbankError("unavailable", "the server did not answer in time");
-        }
-        const error = toWerkbankError(cause);
-        if (error.code === "unauthorized" || error.code === "forbidden") this.fail(error);
-        return error;
-      }
-    });
+  ): Promise<OutputOf<Name> | WerkbankError> {
+    try {
+      return await this.#mutate(name, input, {
+        ms: this.#timeoutMs + extraMs,
+        signals: [interrupt, this.#closing.signal],
+      });
+    } catch (cause) {
+      if (this.closed || interrupt?.aborted) return new WerkbankError("shutdown", "the runner is stopping");
+      if (wasAborted(cause)) return new WerkbankError("unavailable", "the server did not answer in time");
+      const error = toWerkbankError(cause);
+      if (error.code === "unauthorized" || error.code === "forbidden") this.fail(error);
+      return error;
+    }
   }
 
   /** Repeats the call until it is answered or refused. `doing` names it in the runner's log. */
-  async persist<Output>(
+  async persist<Name extends ProcedureName>(
     doing: string,
-    send: Send<Output>,
-    options: RetryOptions = {},
-  ): Promise<Output | WerkbankError> {
-    const { extraMs = 0, interrupt, giveUp } = options;
+    name: Name,
+    input: InputOf<Name>,
+    { extraMs = 0, interrupt, giveUp }: RetryOptions = {},
+  ): Promise<OutputOf<Name> | WerkbankError> {
     for (let failures = 0; ; failures++) {
       // Each try may take longer, so that a slow server is not cut off for ever.
-      const reply = await this.once(send, {
+      const reply = await this.once(name, input, {
         interrupt,
         extraMs: extraMs + Math.min(failures, 10) * this.#timeoutMs,
       });

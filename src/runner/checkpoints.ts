@@ -69,13 +69,9 @@ export class Checkpoints {
   async #send(): Promise<void> {
     const input = { ...this.#attempt.held, state: JSON.parse(this.#newest) as unknown };
     this.#next = undefined;
-    const reply = await this.#calls.persist(
-      "storing a checkpoint",
-      (jobs, call) => jobs.checkpoint.mutate(input, call),
-      {
-        extraMs: uploadMs(this.#newest.length),
-      },
-    );
+    const reply = await this.#calls.persist("storing a checkpoint", "jobs.checkpoint", input, {
+      extraMs: uploadMs(this.#newest.length),
+    });
     if (!(reply instanceof WerkbankError)) return;
     if (reply.code !== "conflict") throw reply;
     this.#attempt.abort("lease_lost");

@@ -23,13 +23,7 @@ async function fetchNeeded(attempt: Attempt, calls: Calls, type?: JobType): Prom
   const { needs, after = [] } = attempt.lease.job;
   if (needs.length + after.length === 0) return [];
   const interrupt = attempt.signal();
-  const reply = await calls.persist(
-    "asking for needed jobs",
-    (jobs, call) => jobs.needed.mutate({ ...attempt.held, type }, call),
-    {
-      interrupt,
-    },
-  );
+  const reply = await calls.persist("asking for needed jobs", "jobs.needed", { ...attempt.held, type }, { interrupt });
   if (!(reply instanceof WerkbankError)) return reply.map((job) => ({ ...job, output: job.output ?? null }));
   interrupt.throwIfAborted();
   throw reply;

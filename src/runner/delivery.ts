@@ -33,14 +33,10 @@ export class Delivery {
 
   async deliver(batch: Completion[]): Promise<void> {
     const input = { items: batch.map(itemOf) };
-    const replies = await this.#calls.persist(
-      "sending results",
-      (jobs, call) => jobs.completeMany.mutate(input, call),
-      {
-        extraMs: extraMsFor(batch),
-        giveUp: ({ code }) => code === "internal" && batch.length > 1,
-      },
-    );
+    const replies = await this.#calls.persist("sending results", "jobs.completeMany", input, {
+      extraMs: extraMsFor(batch),
+      giveUp: ({ code }) => code === "internal" && batch.length > 1,
+    });
     if (!(replies instanceof WerkbankError)) return this.read(batch, replies);
     if (batch.length > 1 && (isRefusal(replies.code) || replies.code === "internal")) {
       // One result may be the cause, and must take no other with it.

@@ -10,6 +10,8 @@ import type { Slots } from "./slots.js";
 const gatherMs = 50;
 /** New progress brings a heartbeat forward, to this long after the last. A shorter job sends it with its result. */
 const progressEveryMs = 500;
+/** Progress often comes with a line of the log, and then goes with that. */
+const waitForLogMs = 250;
 const itemsPerCall = 1000;
 
 function itemOf({ held, progress }: Attempt): InputOf<"jobs.heartbeat"> {
@@ -58,7 +60,8 @@ export class Heartbeats {
     if (progress.percent === attempt.progress?.percent && progress.message === attempt.progress?.message) return;
     attempt.progress = progress;
     if (attempt.heartbeatAt === Infinity) return;
-    attempt.heartbeatAt = Math.min(attempt.heartbeatAt, attempt.lastHeartbeatAt + progressEveryMs);
+    const soon = Math.max(attempt.lastHeartbeatAt + progressEveryMs, performance.now() + waitForLogMs);
+    attempt.heartbeatAt = Math.min(attempt.heartbeatAt, soon);
     this.wakeBy(attempt.heartbeatAt);
   }
 
@@ -78,9 +81,7 @@ export class Heartbeats {
         else next = Math.min(next, attempt.givesUpAt, attempt.timeoutAt);
       }
       if (attempt.heartbeatAt <= now + gatherMs) {
-        // Counted from the sending, so that a heartbeat which hangs does not hold up the next.
-        attempt.heartbeatAt = now + Math.min(5000, attempt.ttlMs / 3);
-        attempt.lastHeartbeatAt = now;
+        attempt.noteHeartbeat(now);
         due.push(attempt);
       }
       next = Math.min(next, attempt.heartbeatAt);
@@ -93,7 +94,7 @@ export class Heartbeats {
     const items = batch.map(itemOf);
     // A slow answer is still of use until the lease would have run out.
     const extraMs = Math.min(batch[0]?.ttlMs ?? 0, 30_000);
-    const replies = await this.#calls.once((jobs, call) => jobs.heartbeatMany.mutate({ items }, call), { extraMs });
+    const replies = await this.#calls.once("jobs.heartbeatMany", { items }, { extraMs });
     if (replies instanceof WerkbankError) {
       if (this.#failures === 0) this.#calls.warn("a heartbeat failed; trying again", replies);
       return this.#retry(batch, this.#failures++);
@@ -104,7 +105,7 @@ export class Heartbeats {
     for (const [index, attempt] of batch.entries()) {
       const reply = replies[index];
       if (reply && "cancelled" in reply) {
-        attempt.expiresAt = Math.max(attempt.expiresAt, sentAt + attempt.ttlMs);
+        attempt.renewed(sentAt);
         if (reply.cancelled) this.#slots.abort(attempt, "cancelled");
         if (attempt.isInDoubt) confirmed.push(attempt);
         attempt.isInDoubt = false;

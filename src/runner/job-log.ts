@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { WerkbankError } from "../contract/errors.js";
-import type { Lease } from "../contract/leases.js";
+import type { HeldLease, Progress } from "../contract/leases.js";
 import { limits } from "../contract/limits.js";
 import { toStorable } from "../contract/text.js";
 import { type Calls, uploadMs } from "./calls.js";
@@ -23,10 +23,18 @@ export function asLine(text: string): string {
   return toStorable(withLineEnd(text));
 }
 
-/** One attempt's log, sent in order, one chunk at a time. What does not fit waits in `LogEnd` until the attempt ends. */
+/** What its log needs of an `Attempt`. */
+interface Attempt {
+  readonly held: HeldLease;
+  readonly fields: object;
+  readonly progress: Progress | undefined;
+  renewedByLog(sentAt: number, progress: Progress | undefined, cancelled: boolean): void;
+}
+
+/** One attempt's log, sent in order, one chunk at a time. Each chunk is a heartbeat too. What does not fit waits in `LogEnd` until the attempt ends. */
 export class JobLog {
   readonly #calls: Calls;
-  readonly #lease: Lease;
+  readonly #attempt: Attempt;
   #unsent = "";
   #bytesLeft = limits.logBytes - endBytes;
   #end: LogEnd | undefined;
@@ -39,9 +47,9 @@ export class JobLog {
   #room: { promise: Promise<void>; open(): void } | undefined;
   #turn: Promise<void> | undefined;
 
-  constructor(calls: Calls, lease: Lease) {
+  constructor(calls: Calls, attempt: Attempt) {
     this.#calls = calls;
-    this.#lease = lease;
+    this.#attempt = attempt;
   }
 
   write(text: string): Promise<void> {
@@ -118,20 +126,23 @@ export class JobLog {
   }
 
   async #send(): Promise<void> {
-    const { job, lease_token } = this.#lease;
+    const attempt = this.#attempt;
     while (this.#unsent !== "") {
       if (!this.#flushing && this.#unsent.length < chunkChars) {
         this.#gathering = new AbortController();
         await this.#calls.pause(gatherMs, this.#gathering.signal);
         if (this.#unsent === "") break;
       }
-      const chunk = { job_id: job.id, lease_token, seq: this.#seq++, text: this.#takeChunk() };
-      const reply = await this.#calls.persist("sending a log", (jobs, call) => jobs.appendLog.mutate(chunk, call), {
+      const { progress } = attempt;
+      const chunk = { ...attempt.held, seq: this.#seq++, text: this.#takeChunk(), heartbeat: { progress } };
+      const sentAt = performance.now();
+      const reply = await this.#calls.persist("sending a log", "jobs.appendLog", chunk, {
         extraMs: uploadMs(chunk.text.length),
       });
-      if (!(reply instanceof WerkbankError)) continue;
-      this.#calls.warn("a part of a job's log was refused", reply, { tenant: job.tenant, job_id: job.id });
-      if (reply.code !== "too_large") this.discard();
+      if (reply instanceof WerkbankError) {
+        this.#calls.warn("a part of a job's log was refused", reply, attempt.fields);
+        if (reply.code !== "too_large") this.discard();
+      } else if (reply.cancelled !== undefined) attempt.renewedByLog(sentAt, progress, reply.cancelled);
     }
     this.#sending = undefined;
   }

@@ -120,7 +120,7 @@ export class JobLoop {
   }
 
   #accept(leases: Lease[], askedAt: number): void {
-    this.#abortSuperseded(leases);
+    if (leases.some(({ attempt }) => attempt > 1)) this.#abortSuperseded(leases);
     const now = performance.now();
     const attempts = leases.map((lease) => new Attempt(lease, askedAt, now, this.#settings.continueOffline));
     for (const attempt of attempts) {
@@ -136,7 +136,6 @@ export class JobLoop {
   /** A new lease on a job that is still held here proves the old one lost, sooner than its heartbeat would. */
   #abortSuperseded(leases: Lease[]): void {
     const repeats = new Map(leases.filter(({ attempt }) => attempt > 1).map((lease) => [jobKey(lease), lease.attempt]));
-    if (repeats.size === 0) return;
     for (const held of this.#held) {
       if (held.lease.attempt < (repeats.get(jobKey(held.lease)) ?? 0)) this.#slots.abort(held, "lease_lost");
     }

@@ -79,14 +79,14 @@ export class Leasing {
   }
 
   /** Must be followed by `settle` or `ask`. */
-  reserve(): Reservation | undefined {
+  reserve(most: number = this.batchSize): Reservation | undefined {
     if (!this.#continuous || this.#interrupt.signal.aborted || this.#room <= 0) return undefined;
-    return this.#reserve(Math.min(this.#room, this.batchSize));
+    return this.#reserve(Math.min(this.#room, most));
   }
 
   #reserve(max: number): Reservation {
     this.#room -= max;
-    const reservation = { ...this.#leaseRequest, max, request_id: randomUUID() };
+    const reservation = { max, request_id: randomUUID(), ...this.#leaseRequest };
     this.#reservations.set(reservation, performance.now());
     return reservation;
   }
@@ -132,7 +132,7 @@ export class Leasing {
 
   async #request(reservation: Reservation, waitSecs: number): Promise<Lease[] | WerkbankError> {
     const input = { items: [], lease: { ...reservation, wait_secs: waitSecs } };
-    const reply = await this.#calls.persist("asking for jobs", (jobs, call) => jobs.exchange.mutate(input, call), {
+    const reply = await this.#calls.persist("asking for jobs", "jobs.exchange", input, {
       extraMs: waitSecs * 1000,
       interrupt: this.#interrupt.signal,
       giveUp: ({ code }) => waitSecs > 0 && code === "too_many_requests",
@@ -143,7 +143,7 @@ export class Leasing {
   /** The leases of a request that was cut off. Should this fail too, they expire. */
   async #recoverLeases(reservation: Reservation): Promise<Lease[]> {
     const input = { items: [], lease: { ...reservation, max: 0 } };
-    const reply = await this.#calls.once((jobs, call) => jobs.exchange.mutate(input, call));
+    const reply = await this.#calls.once("jobs.exchange", input);
     return reply instanceof WerkbankError ? [] : reply.leases;
   }
 }

@@ -13,7 +13,11 @@ const releaseTriesWhenStopping = 3;
 /** A full batch of results this long still fits in a body. */
 const batchedChars = 4096;
 
-function isHeavy({ chars, result }: Report): boolean {
+/** Up to this length, a result that goes alone still asks for the next job in the same call. */
+const exchangedChars = 256 * 1024;
+
+/** It would hold up the others of a batch. */
+function goesAlone({ chars, result }: Report): boolean {
   return (
     chars > batchedChars || Boolean(result.findings?.length || result.dast_findings?.length || result.sbom?.length)
   );
@@ -43,7 +47,7 @@ export class Outbox {
 
   add(attempt: Attempt, outcome: Outcome): void {
     if (!("result" in outcome)) this.#releases.push([attempt, outcome]);
-    else if (isHeavy(outcome)) this.#calls.spawn(this.#sendAlone({ attempt, report: outcome }));
+    else if (goesAlone(outcome)) this.#calls.spawn(this.#sendAlone({ attempt, report: outcome }));
     else this.#completions.push({ attempt, report: outcome });
     this.#schedule();
   }
@@ -66,43 +70,50 @@ export class Outbox {
 
   async #sendBatch(batch: Completion[]): Promise<void> {
     this.#batchCalls++;
-    this.#leasing.free(batch.length);
-    const lease = this.#leasing.reserve();
-    if (lease) {
-      const input = { items: batch.map(itemOf), lease };
-      const reply = await this.#calls.once((jobs, call) => jobs.exchange.mutate(input, call), {
-        extraMs: extraMsFor(batch),
-      });
-      if (reply instanceof WerkbankError) {
-        // Either half may be the cause, so each is tried again on its own.
-        await this.#calls.pause(retryMs(0));
-        await Promise.all([this.#delivery.deliver(batch), this.#leasing.ask(lease, 0)]);
-      } else {
-        this.#delivery.read(batch, reply.items);
-        this.#leasing.settle(lease, reply.leases);
-      }
-    } else await this.#delivery.deliver(batch);
+    await this.#exchange(batch, this.#leasing.batchSize);
     this.#batchCalls--;
     this.#schedule();
   }
 
-  /** A heavy result keeps its slot until it is stored, so that a slow server cannot make them pile up in memory. */
   async #sendAlone(completion: Completion): Promise<void> {
-    await this.#delivery.deliver([completion]);
-    this.#leasing.free(1);
+    if (completion.report.chars <= exchangedChars) await this.#exchange([completion], 1);
+    else {
+      // It keeps its slot until it is stored, so that a slow server cannot make large results pile up in memory.
+      await this.#delivery.deliver([completion]);
+      this.#leasing.free(1);
+    }
     this.#schedule();
+  }
+
+  async #exchange(batch: Completion[], mostJobs: number): Promise<void> {
+    this.#leasing.free(batch.length);
+    const lease = this.#leasing.reserve(mostJobs);
+    if (!lease) return this.#delivery.deliver(batch);
+    const reply = await this.#calls.once(
+      "jobs.exchange",
+      { items: batch.map(itemOf), lease },
+      { extraMs: extraMsFor(batch) },
+    );
+    if (reply instanceof WerkbankError) {
+      // Either half may be the cause, so each is tried again on its own.
+      await this.#calls.pause(retryMs(0));
+      await Promise.all([this.#delivery.deliver(batch), this.#leasing.ask(lease, 0)]);
+    } else {
+      this.#delivery.read(batch, reply.items);
+      this.#leasing.settle(lease, reply.leases);
+    }
   }
 
   /** The lease is over by now, so a release only says that its work has stopped. */
   async #freeKeyLater({ leftover, held }: Attempt): Promise<void> {
-    if (await leftover) await this.#calls.persist("freeing a key", (jobs, call) => jobs.release.mutate(held, call));
+    if (await leftover) await this.#calls.persist("freeing a key", "jobs.release", held);
   }
 
   async #release(attempt: Attempt, { delaySecs }: Release): Promise<void> {
     this.#releaseCalls++;
     attempt.heartbeatAt = Infinity;
     const input = { ...attempt.ending, delay_secs: delaySecs };
-    const reply = await this.#calls.persist("releasing a job", (jobs, call) => jobs.release.mutate(input, call), {
+    const reply = await this.#calls.persist("releasing a job", "jobs.release", input, {
       giveUp: (_, failures) => !this.#leasing.busy && failures >= releaseTriesWhenStopping,
     });
     if (reply instanceof WerkbankError) this.#calls.warn("a job was not released", reply, attempt.fields);

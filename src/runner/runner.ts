@@ -21,7 +21,7 @@ export interface Runner {
 export function createRunner<Given extends Handlers>(options: RunnerOptions<Given & CheckedHandlers<Given>>): Runner {
   const settings = parse(settingsSchema, options);
   const connection = connect(options);
-  const clients = { client: connection.client, files: createFileClient(options) };
+  const clients = { mutate: connection.mutate, files: createFileClient(options) };
   const loops = new Map<JobLoop, Promise<boolean>>();
   let running = false;
   let stopped = false;

@@ -1,7 +1,7 @@
 // A client's own record of what it asked and what it was told. Each line is written before the client acts on the
 // reply, so it survives SIGKILL. Times are microseconds on the machine's monotonic clock, which all processes share.
 import { openSync, writeSync } from "node:fs";
-import { Agent } from "undici";
+import { Pool } from "undici";
 
 export const now = () => Number(process.hrtime.bigint() / 1000n);
 
@@ -28,7 +28,10 @@ const readers = {
   "jobs.lease": (request, lease) => (lease ? [granted(lease, request)] : []),
   "jobs.heartbeat": (item, reply) => [renewed(item, reply)],
   "jobs.heartbeatMany": ({ items }, replies) => each(items, replies, renewed),
-  "jobs.appendLog": (item, reply) => [held("log", item, verdict(!reply.error))],
+  "jobs.appendLog": (item, reply) => [
+    held("log", item, verdict(!reply.error)),
+    ...(item.heartbeat ? [renewed(item, reply)] : []),
+  ],
   "jobs.checkpoint": (item, reply) => [held("checkpoint", item, verdict(!reply.error))],
   "jobs.release": (item, { released }) => [held("release", item, verdict(released))],
   "jobs.complete": (item, reply) => [completed(item, reply)],
@@ -55,8 +58,9 @@ export function keepJournal(file, ports, turn = 0) {
     write(readers[name](JSON.parse(body), reply.error ? reply : reply.result.data).map((it) => ({ ...it, ...times })));
   }
 
-  const base = Object.getPrototypeOf(Agent.prototype);
-  Agent.prototype.dispatch = function (options, handler) {
+  const base = Object.getPrototypeOf(Pool.prototype);
+  const pools = new Map();
+  Pool.prototype.dispatch = function (options, handler) {
     const used = turn;
     const moveOn = () => void (turn = Math.max(turn, used + 1));
     const sent = now();
@@ -84,7 +88,8 @@ export function keepJournal(file, ports, turn = 0) {
         handler.onResponseError(...given);
       },
     };
-    return base.dispatch.call(this, { ...options, origin }, noting);
+    if (!pools.has(origin)) pools.set(origin, new Pool(origin));
+    return base.dispatch.call(pools.get(origin), { ...options, origin }, noting);
   };
   return (entry) => write([{ ...entry, got: now() }]);
 }

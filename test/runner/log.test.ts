@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect } from "vitest";
 import { limits } from "../../src/contract/limits.js";
 import { LogEnd } from "../../src/runner/log-end.js";
@@ -25,6 +26,27 @@ describe.concurrent("a job's log", () => {
     });
     await world.ended("j");
     expect(await world.logOf("j")).toEqual(["one\n", "two\n"]);
+  });
+
+  test("it keeps the lease, carries progress and hears of a cancel, when no heartbeat gets through", async ({
+    world,
+  }) => {
+    await world.enqueue("j");
+    world.proxy.answerHtml(503, { pattern: /jobs\.heartbeat/ });
+    const startedAt = performance.now();
+    world.start(
+      async (_, { log, progress, signal }) => {
+        progress({ percent: 7 });
+        for (; !signal.aborted; await sleep(50)) await log("line");
+        signal.throwIfAborted();
+      },
+      { leaseTtlSecs: 5 },
+    );
+    await until(() => performance.now() - startedAt > 6000);
+    expect(await world.get("j")).toMatchObject({ status: "running", attempts: 1, progress: { percent: 7 } });
+    await world.cancel("j");
+    await world.ended("j");
+    expect(await world.outcomes("j")).toEqual(["cancelled"]);
   });
 
   test("long text is split under the body limit, never inside a character", async ({ world }) => {

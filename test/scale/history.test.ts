@@ -91,7 +91,7 @@ describe.each(["without statistics", "after analyze"])("with a million finished 
     ],
     [
       "/metrics",
-      (tx) => createMetrics({ ...db, rows: (query) => db.rows(query, tx) }).render(),
+      (tx) => createMetrics(Object.assign(db.named("http.metrics"), { rows: (query) => db.rows(query, tx) })).render(),
       expect.stringContaining('state="ready"} 20'),
     ],
   ])("%s reads none of them", async (_, work, result) => {

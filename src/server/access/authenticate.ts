@@ -1,4 +1,3 @@
-import { timingSafeEqual } from "node:crypto";
 import { eq } from "drizzle-orm";
 import { LRUCache } from "lru-cache";
 import { errorCode, WerkbankError } from "../../contract/errors.js";
@@ -25,9 +24,8 @@ export interface Authenticator {
   runnersCanSignIn(): Promise<boolean>;
 }
 
-function staticCredential(role: "admin" | "runner", token?: string): { digest: Buffer; credential: Credential }[] {
-  const credential = { id: `static:${role}`, name: role, roles: [role], allowedTenants: null };
-  return token ? [{ digest: Buffer.from(hashToken(token)), credential }] : [];
+function staticCredential(role: "admin" | "runner", token?: string): [hash: string, Credential][] {
+  return token ? [[hashToken(token), { id: `static:${role}`, name: role, roles: [role], allowedTenants: null }]] : [];
 }
 
 function bearerOf(header: string | undefined): string {
@@ -42,7 +40,8 @@ export function createAuthenticator(options: AuthenticatorOptions): Authenticato
   if (adminToken && adminToken === runnerToken) {
     throw new WerkbankError("invalid", "the admin token and the runner token must differ");
   }
-  const statics = [...staticCredential("admin", adminToken), ...staticCredential("runner", runnerToken)];
+  // Only hashes are compared, so the time that a comparison takes says nothing of a token.
+  const statics = new Map([...staticCredential("admin", adminToken), ...staticCredential("runner", runnerToken)]);
   const issuers = [oidc ?? []].flat();
   const verifyJwt =
     issuers.length > 0 ? createJwtVerifier(issuers, (first) => recordedFirstIssuer(db, first)) : undefined;
@@ -51,28 +50,25 @@ export function createAuthenticator(options: AuthenticatorOptions): Authenticato
   /** The hashes of tokens that were good when last looked up. This decides only who waits, never who is let in. */
   const accepted = new LRUCache<string, true>({ max: 100_000 });
 
-  async function verifyIssued(hash: string): Promise<Credential> {
-    try {
-      const credential = await verifyIssuedToken(accepted.has(hash) ? db : newTokenDb, hash);
-      accepted.set(hash, true);
-      return credential;
-    } catch (error) {
-      if (errorCode(error) === "unauthorized") accepted.delete(hash);
-      throw error;
-    }
-  }
-
   return {
     async authenticate(header) {
       const token = bearerOf(header);
       const hash = hashToken(token);
-      // Hashes are of one length, so comparing them does not even give away the secret's.
-      const given = Buffer.from(hash);
-      const match = statics.find((known) => timingSafeEqual(known.digest, given));
-      if (match) return match.credential;
-      if (issuedTokenPattern.test(token)) return verifyIssued(hash);
-      if (verifyJwt && token.split(".").length === 3) return verifyJwt(token);
-      throw new WerkbankError("unauthorized", "the token is not known");
+      const fixed = statics.get(hash);
+      if (fixed) return fixed;
+      const wasAccepted = accepted.get(hash);
+      if (!wasAccepted && !issuedTokenPattern.test(token)) {
+        if (verifyJwt && token.split(".").length === 3) return verifyJwt(token);
+        throw new WerkbankError("unauthorized", "the token is not known");
+      }
+      try {
+        const credential = await verifyIssuedToken(wasAccepted ? db : newTokenDb, hash);
+        if (!wasAccepted) accepted.set(hash, true);
+        return credential;
+      } catch (error) {
+        if (errorCode(error) === "unauthorized") accepted.delete(hash);
+        throw error;
+      }
     },
 
     async runnersCanSignIn() {

@@ -1,7 +1,7 @@
 import { fetchRequestHandler } from "@trpc/server/adapters/fetch";
 import { WerkbankError } from "../../contract/errors.js";
 import type { ProcedureName } from "../../contract/procedures.js";
-import { quoteLargeIntegers } from "../../lib/large-integers.js";
+import { type JsonPath, quoteLargeIntegers } from "../../lib/large-integers.js";
 import type { Credential } from "../access/credential.js";
 import { parseJson } from "./json.js";
 import { appRouter as router } from "./router.js";
@@ -39,15 +39,29 @@ async function callThroughAdapter(ctx: ApiCall, req: Request): Promise<Answer> {
   return { status: response.status, body: await response.text() };
 }
 
+/** Each field is named, since V8 is slow to add fields to a copy of an object. That took a twentieth of a server's CPU. */
+function contextOf(services: Services, actor: Credential, signal?: AbortSignal, largeIntegers?: JsonPath[]): ApiCall {
+  const { db, queue, logger, faults, blobs, webhooks, matchOnThread } = services;
+  const { allowedTenants } = actor;
+  return {
+    db,
+    queue,
+    logger,
+    faults,
+    blobs,
+    webhooks,
+    matchOnThread,
+    actor,
+    allowedTenants,
+    signal,
+    largeIntegers,
+    holdConnection: undefined,
+  };
+}
+
 /** A subscription's server-sent events. An error is its last event, since that is where tRPC's clients look for one. */
 export function answerWithEvents(services: Services, actor: Credential, req: Request): Promise<Response> {
-  const ctx: ApiCall = {
-    ...services,
-    actor,
-    allowedTenants: actor.allowedTenants,
-    signal: req.signal,
-    isStreamed: true,
-  };
+  const ctx = { ...contextOf(services, actor, req.signal), isStreamed: true };
   return fetchRequestHandler({ endpoint: "/trpc", router, req, createContext: () => ctx });
 }
 
@@ -57,9 +71,8 @@ export function answerWithEvents(services: Services, actor: Credential, req: Req
  * It is not `async`, so that the text does not outlive its parsing.
  */
 export function answer(services: Services, request: ApiRequest, text: string, signal?: AbortSignal): Promise<Answer> {
-  const { actor } = request;
   const { json, inParams } = quoteLargeIntegers(text);
-  const ctx: ApiCall = { ...services, actor, allowedTenants: actor.allowedTenants, signal, largeIntegers: inParams };
+  const ctx = contextOf(services, request.actor, signal, inParams);
   if (request.form !== "adapter") {
     const { form, name } = request;
     return callOne(ctx, name, parseJson(json)).then((data) => toAnswer(form, data));

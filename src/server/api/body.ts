@@ -37,7 +37,8 @@ export class BodyBudget {
     assertReadable(request);
     assertSize(declared, rule);
     let isLarge = declared > limits.bodyBytes;
-    let holding = await this.#memory[isLarge ? "large" : rule.share].admit(requester, declared);
+    const admitted = this.#memory[isLarge ? "large" : rule.share].admit(requester, declared);
+    let holding = admitted instanceof Promise ? await admitted : admitted;
     const values = new ValueCounter();
     let bytes = 0;
 
@@ -55,7 +56,10 @@ export class BodyBudget {
       holding.growTo(Math.max(bytes, values.count * bytesPerValue));
     };
     try {
-      return await use(await readPieces(request, onChunk), bytes);
+      // A small body arrives with its headers, and then needs no listeners and no timer.
+      const whole: unknown = declared > 0 && request.readableLength === declared && request.read();
+      if (Buffer.isBuffer(whole)) onChunk(whole);
+      return await use(Buffer.isBuffer(whole) ? [whole] : await readPieces(request, onChunk), bytes);
     } finally {
       holding.release();
     }

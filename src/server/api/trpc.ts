@@ -14,7 +14,7 @@ import type { JsonPath } from "../../lib/large-integers.js";
 import { covers } from "../access/allowed.js";
 import { authorise, type Credential } from "../access/credential.js";
 import { assertWithinTargets } from "../access/targets.js";
-import { shareOf, sharePool, withinShare } from "../db/pool-shares.js";
+import { type HoldConnection, shareOf, sharePool, withinShare } from "../db/pool-shares.js";
 import type { QueueCall } from "../queue/state.js";
 import { toFault, toTrpcShape, trpcRoot } from "./faults.js";
 import type { ProcedureOf, RootTypes } from "./router-type.js";
@@ -22,6 +22,7 @@ import { requesterOf, type Services } from "./services.js";
 
 export interface ApiCall extends QueueCall, Services {
   actor: Credential;
+  holdConnection?: HoldConnection;
   /** Shared by the calls of one batch, whose answers are all held until the last is ready. */
   batch?: { replyChars: number };
   /** Where the request's body has `params` that parsing may have rounded. In a batch, a path starts with the call's index. */
@@ -90,31 +91,42 @@ function procedureOf(
   const schema = z.compile(procedures[name].input);
   // tRPC passes the input on unchecked, since `parse` has errors that name each field and quote no value.
   const procedure = trpc.procedure.input(z.unknown());
+  const share = shareOf(name);
   function callOf(ctx: ApiCall, input: unknown): ApiCall {
     authorise(ctx.actor, roles, name);
-    const pool = { db: ctx.db.named(name), queue: ctx.queue };
-    return { ...ctx, ...sharePool(pool, shareOf(name), requesterOfCall(ctx, input)) };
+    const { db, holdConnection } = sharePool(
+      { db: ctx.db.named(name), queue: ctx.queue },
+      share,
+      requesterOfCall(ctx, input),
+    );
+    return { ...ctx, db, holdConnection };
   }
 
-  async function checked(call: ApiCall, input: unknown): Promise<unknown> {
+  /** Only a credential that is limited to targets may have to wait for the database first. */
+  function checkAndRun<Output>(
+    call: ApiCall,
+    input: unknown,
+    run: (call: ApiCall, input: unknown) => Promise<Output>,
+  ): Promise<Output> {
     const parsed = parse(schema, input ?? undefined);
-    await assertWithinTargets(call, parsed);
-    return parsed;
+    return call.actor.targets ? assertWithinTargets(call, parsed).then(() => run(call, parsed)) : run(call, parsed);
   }
 
   if (type === "subscription") {
     return procedure.subscription(async function* ({ ctx, input }) {
       if (!ctx.isStreamed)
         throw new WerkbankError("invalid", `a subscription is a GET of ${trpcRoot}${name}, in no batch`);
-      const call = callOf(ctx, input);
-      for await (const { id, data } of handler(call, await checked(call, input))) yield tracked(id, data);
+      const { events } = await checkAndRun(callOf(ctx, input), input, async (...given) => ({
+        events: handler(...given),
+      }));
+      for await (const { id, data } of events) yield tracked(id, data);
     });
   }
-  const resolve: Resolver = async (ctx, input, batchIndex) => {
+  const resolve: Resolver = (ctx, input, batchIndex) => {
     const call = callOf(ctx, input);
     if (takeJobs.has(name)) refuseLargeIntegers(ctx, batchIndex);
-    const run = async (): Promise<unknown> => handler(call, await checked(call, input));
-    if (type === "mutation") return run();
+    if (type === "mutation") return checkAndRun(call, input, handler);
+    const run = (): Promise<unknown> => checkAndRun(call, input, handler);
     // A query holds one connection throughout, so that few large answers are built at once. One that sleeps holds none.
     return name === "jobs.wait" ? readIfWanted(call, run) : withinShare(call, "reads", () => readIfWanted(call, run));
   };

@@ -1,6 +1,6 @@
 import type { SQL } from "drizzle-orm";
 import { PgDialect } from "drizzle-orm/pg-core";
-import { drizzle, type PgRemoteDatabase, type RemoteCallback } from "drizzle-orm/pg-proxy";
+import { drizzle, type PgRemoteDatabase } from "drizzle-orm/pg-proxy";
 import { LRUCache } from "lru-cache";
 import postgres from "postgres";
 import { messageOf, WerkbankError } from "../../contract/errors.js";
@@ -157,6 +157,57 @@ async function rowsIn(tx: Transaction, operation: string, query: SQL): Promise<u
   return rows as unknown[]; // Array.isArray narrows to any[].
 }
 
+interface Pool extends Pick<Database, "client" | "poolSize" | "recent"> {
+  send: (text: string, params: unknown[], as: "objects" | "arrays") => Promise<unknown[]>;
+}
+
+/** Each call makes two, so it is a class: an object with a getter of its own is slow to build. */
+class PoolView implements Database {
+  readonly client: postgres.Sql;
+  readonly poolSize: number;
+  readonly recent: Database["recent"];
+  readonly #pool: Pool;
+  readonly #operation: string;
+  readonly #limit: Limiter;
+  #orm: Orm | undefined;
+
+  constructor(pool: Pool, operation: string, limit: Limiter) {
+    ({ client: this.client, poolSize: this.poolSize, recent: this.recent } = this.#pool = pool);
+    this.#operation = operation;
+    this.#limit = limit;
+  }
+
+  /** Through the proxy driver, since `drizzle(client)` would change how the client reads and writes times. */
+  get orm(): Orm {
+    return (this.#orm ??= drizzle(async (text, params, method) => ({
+      rows: await this.#send(text, params, method === "all" ? "arrays" : "objects"),
+    })));
+  }
+
+  rows(query: SQL, tx?: Transaction): Promise<unknown[]> {
+    // A transaction has its connection already.
+    if (tx) return rowsIn(tx, this.#operation, query);
+    const { sql: text, params } = dialect.sqlToQuery(query);
+    return this.#send(text, params, "objects");
+  }
+
+  #send(text: string, params: unknown[], as: "objects" | "arrays"): Promise<unknown[]> {
+    return this.#limit(() => this.#pool.send(withName(this.#operation, text), params, as));
+  }
+
+  named(operation: string): Database {
+    return new PoolView(this.#pool, operation, this.#limit);
+  }
+
+  limitedBy(limit: Limiter): Database {
+    return new PoolView(this.#pool, this.#operation, limit);
+  }
+
+  close(): Promise<void> {
+    return this.client.end({ timeout: 5 });
+  }
+}
+
 /** Only the timeout ends a statement on a silent network, so by default it does that well within a lease's usual 60 s. */
 export function openDatabase(options: DatabaseOptions, queryTimeoutSecs = 30): Database {
   const { databaseUrl, poolSize = defaultPoolSize, pooler } = options;
@@ -181,30 +232,5 @@ export function openDatabase(options: DatabaseOptions, queryTimeoutSecs = 30): D
     tokens: new LRUCache({ max: 100_000, ttlResolution: 0 }),
   };
 
-  function databaseFor(operation: string, limit: Limiter): Database {
-    const runForOrm: RemoteCallback = async (text, params, method) => ({
-      rows: await send(withName(operation, text), params, method === "all" ? "arrays" : "objects"),
-    });
-    const runStatement = (query: SQL): Promise<unknown[]> => {
-      const { sql: text, params } = dialect.sqlToQuery(query);
-      return send(withName(operation, text), params, "objects");
-    };
-    let orm: Orm | undefined;
-    return {
-      client,
-      poolSize,
-      // Built when it is first used, which a runner's calls never do.
-      get orm() {
-        // Through the proxy driver, since `drizzle(client)` would change how the client reads and writes times.
-        return (orm ??= drizzle((...statement) => limit(() => runForOrm(...statement))));
-      },
-      recent,
-      // A transaction has its connection already.
-      rows: (query, tx) => (tx ? rowsIn(tx, operation, query) : limit(() => runStatement(query))),
-      named: (other) => databaseFor(other, limit),
-      limitedBy: (other) => databaseFor(operation, other),
-      close: () => client.end({ timeout: 5 }),
-    };
-  }
-  return databaseFor("server.other", (statement) => statement());
+  return new PoolView({ client, poolSize, recent, send }, "server.other", (statement) => statement());
 }

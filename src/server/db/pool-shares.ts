@@ -152,7 +152,7 @@ export function createPoolShares(poolSize: number): PoolShares {
 }
 
 /** Runs `work` on one connection of a share. The call's statements inside it wait for no other. */
-type HoldConnection = <Value>(share: Share, work: () => Promise<Value>) => Promise<Value>;
+export type HoldConnection = <Value>(share: Share, work: () => Promise<Value>) => Promise<Value>;
 
 type SharingCall = Pick<Call, "db" | "tx"> & { queue: { poolShare: PoolShares }; holdConnection?: HoldConnection };
 

@@ -95,6 +95,9 @@ export function rolesSql({ tenants = [] }: { tenants?: readonly string[] } = {})
 
 begin;
 
+-- Of two transactions that change one object's grants, Postgres would fail the second.
+do $$ begin perform pg_advisory_xact_lock(hashtext('werkbank.roles'), 0); end $$;
+
 do $$
 declare
   v_role text;

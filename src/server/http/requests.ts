@@ -65,7 +65,7 @@ export function serveRequests(route: Route, basePath: string, { logger, faults }
     return signal;
   }
 
-  async function answer(incoming: Incoming, isOurs: boolean): Promise<Reply> {
+  function answer(incoming: Incoming, isOurs: boolean): Reply | Promise<Reply> {
     if (isStopping) throw new WerkbankError("unavailable", "the server is stopping; try again");
     if (!isOurs) throw new WerkbankError("not_found", `no such route; Werkbank's are under ${basePath}/`);
     if (incoming.path !== "" && incoming.path !== "/") return route(incoming);
@@ -77,29 +77,34 @@ export function serveRequests(route: Route, basePath: string, { logger, faults }
   }
 
   async function handle(request: IncomingMessage, response: ServerResponse): Promise<void> {
-    const [fullPath, query] = splitTarget(basePath ? originalTarget(request) : (request.url ?? "/"));
-    const isOurs = basePath === "" || fullPath === basePath || fullPath.startsWith(`${basePath}/`);
-    const path = isOurs ? fullPath.slice(basePath.length) : fullPath;
-    const incoming = { request, path, query, signal: signalOf(request.socket) };
-
-    const reply = await answer(incoming, isOurs).catch((error: unknown) => refusal(error, faults, path));
-    logger.debug({ method: request.method, path, status: reply.status }, "request");
-    if (!keepsAlive || isStopping) response.setHeader("connection", "close");
-    // A stream is waited for, since it still reads from the database.
-    await send(incoming, response, reply);
+    underWay++;
+    try {
+      const [fullPath, query] = splitTarget(basePath ? originalTarget(request) : (request.url ?? "/"));
+      const isOurs = basePath === "" || fullPath === basePath || fullPath.startsWith(`${basePath}/`);
+      const path = isOurs ? fullPath.slice(basePath.length) : fullPath;
+      const incoming = { request, path, query, signal: signalOf(request.socket) };
+      let reply: Reply;
+      try {
+        reply = await answer(incoming, isOurs);
+      } catch (error) {
+        reply = refusal(error, faults, path);
+      }
+      logger.debug({ method: request.method, path, status: reply.status }, "request");
+      if (!keepsAlive || isStopping) response.setHeader("connection", "close");
+      const streaming = send(incoming, response, reply);
+      // A stream is waited for, since it still reads from the database.
+      if (streaming) await streaming;
+    } catch (error) {
+      // Such as when the host has answered already. It must not end the host's process.
+      refusal(error, faults, "");
+      response.destroy();
+    } finally {
+      if (--underWay === 0) onIdle?.();
+    }
   }
 
   return {
-    handle(request, response) {
-      underWay++;
-      handle(request, response)
-        // Such as when the host has answered already. It must not end the host's process.
-        .catch((error: unknown) => {
-          refusal(error, faults, "");
-          response.destroy();
-        })
-        .finally(() => --underWay === 0 && onIdle?.());
-    },
+    handle: (request, response) => void handle(request, response),
     stopKeepingAlive: () => void (keepsAlive = false),
     async finish() {
       isStopping = true;

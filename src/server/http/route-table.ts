@@ -45,12 +45,12 @@ export function routeTable({ services, auth, metrics, dashboard, maintenance, la
     ...createBlobRoutes(services, auth),
   ]);
 
-  return async (incoming) => {
-    if (incoming.path.startsWith(trpcRoot)) return api.trpc(incoming);
+  const plainRoute: Route = async (incoming) => {
     const method = incoming.request.method === "HEAD" ? "GET" : incoming.request.method;
     const route = routes.get(`${method} ${incoming.path}`);
     const reply = route ? await route(incoming) : method === "GET" && dashboard.file(incoming.path);
     if (!reply) throw new WerkbankError("not_found", "no such route");
     return reply;
   };
+  return (incoming) => (incoming.path.startsWith(trpcRoot) ? api.trpc : plainRoute)(incoming);
 }

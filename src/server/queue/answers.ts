@@ -25,22 +25,24 @@ function toItemError(error: unknown): ItemError {
   return { error: { code: error.code, message: error.message } };
 }
 
-/**
- * Parses the items of a batch one by one and hands the good ones to `act`, which answers each in order.
- * A bad item answers with its error in its own place.
- */
-export async function actOnItems<Item extends HeldLease, Reply>(
+/** The items of a batch that are well-formed, and how to answer for all of them. */
+interface CheckedItems<Item> {
+  good: Item[];
+  /** Takes a reply for each good item. A bad item answers with its error in its own place. */
+  inPlaces: <Reply>(replies: Reply[]) => (Reply | ItemError)[];
+}
+
+export function checkItems<Item extends HeldLease>(
   allowedTenants: AllowedTenants,
   batch: { tenant?: string | null; items: unknown[] },
   schema: z.ZodType<Item>,
-  act: (items: Item[]) => Promise<Reply[]>,
-): Promise<(Reply | ItemError)[]> {
+): CheckedItems<Item> {
   if (batch.tenant != null) assertCovered(allowedTenants, batch.tenant);
   const good: Item[] = [];
   const errors = batch.items.map((given) => {
     try {
       const item = parse(schema, given);
-      item.tenant ??= batch.tenant;
+      if (batch.tenant != null) item.tenant ??= batch.tenant;
       if (item.tenant != null) assertCovered(allowedTenants, item.tenant);
       good.push(item);
       return undefined;
@@ -48,8 +50,8 @@ export async function actOnItems<Item extends HeldLease, Reply>(
       return toItemError(error);
     }
   });
-  const inOrder = (await act(good)).values();
-  return errors.map((error) => error ?? inOrder.next().value ?? busyItem);
+  let next = 0;
+  return { good, inPlaces: (replies) => errors.map((error) => error ?? replies[next++] ?? busyItem) };
 }
 
 /** A single call is a batch of one, whose item error is thrown. */
@@ -82,28 +84,21 @@ export function unlessBusy<Answer>(answer: Answer | "busy"): Answer {
 }
 
 /** For one job. Throws `busy` if it stays locked. */
-export async function answerOne<Answer extends string>(ask: () => Promise<Answer | "busy">): Promise<Answer> {
+export async function answerOne<Answer extends string | object>(ask: () => Promise<Answer | "busy">): Promise<Answer> {
   return unlessBusy(await askUntilFree(ask, (given) => given === "busy"));
 }
 
-type Ask<Item, Answer> = (items: readonly Item[]) => Promise<(Answer | "busy")[]>;
-
 /** For a batch. Only the items that were busy are sent again. */
-export async function answerEach<Item, Answer>(
+export function answerEach<Item, Answer>(
   items: readonly Item[],
-  ask: Ask<Item, Answer>,
-  askFirst = ask,
+  ask: (items: readonly Item[]) => Promise<(Answer | "busy")[]>,
 ): Promise<(Answer | "busy")[]> {
-  let answers: (Answer | "busy")[] | undefined;
-  return askUntilFree(
-    async () => {
-      const earlier = answers;
-      if (!earlier) return (answers = await askFirst(items));
-      const later = (await ask(items.filter((_, index) => earlier[index] === "busy"))).values();
-      return (answers = earlier.map((answer) => (answer === "busy" ? (later.next().value ?? answer) : answer)));
-    },
-    (given) => given.includes("busy"),
-  );
+  let answers = items.map((): Answer | "busy" => "busy");
+  async function askForBusy(): Promise<typeof answers> {
+    const later = (await ask(items.filter((_, index) => answers[index] === "busy"))).values();
+    return (answers = answers.map((answer) => (answer === "busy" ? (later.next().value ?? answer) : answer)));
+  }
+  return askUntilFree(askForBusy, (given) => given.includes("busy"));
 }
 
 /** Another result for the same target may take seconds to store. */

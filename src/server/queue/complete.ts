@@ -3,14 +3,14 @@ import { z } from "zod";
 import { mapTexts } from "../../contract/json.js";
 import { completeInput, type ItemError } from "../../contract/leases.js";
 import type { OutputOf, ParsedInputOf } from "../../contract/procedures.js";
-import type { ParsedResult } from "../../contract/result.js";
+import { isOnlyStatus, type ParsedResult } from "../../contract/result.js";
 import { spawns } from "../../contract/spawn.js";
 import { hiderOf, mayHoldSecret } from "../access/url-secrets.js";
 import { arrayText, type Call, nowParam, selectValue } from "../db/call.js";
-import { type CompletionAnswer, completionAnswer, type CompletionRow } from "../db/completion.js";
+import { type CompletionAnswer, type CompletionRow, leaseRefusal } from "../db/completion.js";
 import { completeWithFindings, concernsFindings } from "../findings/store.js";
 import { hideUrlSecrets } from "../findings/url-secrets.js";
-import { actOnItems, answerEach, askForTarget, askUntilFree, busyItem, onlyReply } from "./answers.js";
+import { answerEach, askForTarget, askUntilFree, busyItem, checkItems, onlyReply } from "./answers.js";
 import { hideJobUrls } from "./job-urls.js";
 import { readLeaseRef, tokensText } from "./lease-token.js";
 import { shared, splitAnswers, weightOfText } from "./sharing.js";
@@ -20,15 +20,23 @@ import type { QueueCall } from "./state.js";
 type Completion = ParsedInputOf<"jobs.complete">;
 type Reply = OutputOf<"jobs.complete"> | ItemError;
 
-/** Runs `completeStatement` once for results that have no findings, in a statement that also leases. */
-export type SendCompletions = (rows: readonly CompletionRow[]) => Promise<CompletionAnswer[]>;
+export const completionSchema = z.compile(completeInput);
 
-const itemSchema = z.compile(completeInput);
-
-export const completionAnswers = z.compile(z.array(completionAnswer));
+const completedBatch = z.object({
+  refusals: z.array(leaseRefusal.nullable()),
+  ran_ms: z.array(z.number().nullable()),
+  types: z.array(z.string().nullable()),
+});
+export const completionAnswers = z.compile(
+  completedBatch.transform(({ refusals, ran_ms, types }) =>
+    refusals.map(
+      (refusal, index): CompletionAnswer => refusal ?? { ran_ms: ran_ms[index] ?? 0, type: types[index] ?? "" },
+    ),
+  ),
+);
 
 /**
- * An expression that records the results. Its value is `completionAnswers`. The short cuts here and in `summaryOf`
+ * An expression that records one or more results. Its value is `completionAnswers`. The short cuts here and in `summaryOf`
  * together save a tenth of the server's CPU time for large batches.
  */
 export function completeStatement(call: Call, rows: readonly CompletionRow[], mayRetry = true): SQL {
@@ -42,7 +50,7 @@ export function completeStatement(call: Call, rows: readonly CompletionRow[], ma
 
 /** What is kept of a result beside its status and error, as JSON. Most results have nothing else. */
 function summaryOf({ result, still_running, progress }: Completion): string | undefined {
-  if (!still_running && !progress && Object.keys(result).every((field) => field === "status")) return undefined;
+  if (!still_running && !progress && isOnlyStatus(result)) return undefined;
   const summary = JSON.stringify({
     // `complete_batch` acts on these two, and does not keep them in the result.
     still_running: still_running || undefined,
@@ -105,7 +113,7 @@ async function sendWithFindings(call: QueueCall, row: CompletionRow, result: Par
   return refusal;
 }
 
-function toReply(call: QueueCall, row: CompletionRow, answer: CompletionAnswer): Reply {
+export function toReply(call: QueueCall, { row, answer }: Pending): Reply {
   if (answer === "busy") return busyItem;
   if (answer === "lease_lost") call.queue.observer?.leaseLost();
   if (answer === "lease_lost" || answer === "duplicate") return { recorded: false, reason: answer };
@@ -113,59 +121,67 @@ function toReply(call: QueueCall, row: CompletionRow, answer: CompletionAnswer):
   return { recorded: true };
 }
 
-interface Pending {
+/** A result on its way to the database. */
+export interface Pending {
   row: CompletionRow;
   result: ParsedResult;
+  /** It has findings or jobs, or is a token's second use, which must come after its first: a statement ends a job once. */
+  goesAlone: boolean;
+  /** `busy` until it is stored or refused. */
   answer: CompletionAnswer;
 }
 
 function mayRepeatUrl({ result, progress }: Completion): boolean {
-  const texts = [result.error, result.output, result.warnings, progress?.message];
-  return concernsFindings(result) || texts.some((text) => text != null && mayHoldSecret(JSON.stringify(text)));
+  const { error, output, warnings } = result;
+  if (concernsFindings(result)) return true;
+  return (
+    (error ?? output ?? warnings ?? progress) != null &&
+    mayHoldSecret(JSON.stringify([error, output, warnings, progress]))
+  );
 }
 
-async function record(call: QueueCall, given: Completion[], send?: SendCompletions): Promise<Reply[]> {
-  const completions = await hideJobUrls(call, given, mayRepeatUrl, (item, urls) => ({
-    ...item,
-    result: hideUrlSecrets(item.result, urls),
-    progress: mapTexts(item.progress, hiderOf(urls)),
-  }));
-  const all = completions.map((item): Pending => ({ row: toRow(call, item), result: item.result, answer: "busy" }));
-  const tokens = new Set<string | null>();
-  const together: Pending[] = [];
-  const alone: Pending[] = [];
-  const repeats: Pending[] = [];
-  for (const pending of all) {
-    // One statement cannot end a job twice, so a token's second use comes after its first.
-    const isRepeat = pending.row.token !== null && tokens.has(pending.row.token);
-    (isRepeat ? repeats : concernsFindings(pending.result) || spawns(pending.result) ? alone : together).push(pending);
-    tokens.add(pending.row.token);
-  }
+function withoutUrls(item: Completion, urls: URL[]): Completion {
+  return { ...item, result: hideUrlSecrets(item.result, urls), progress: mapTexts(item.progress, hiderOf(urls)) };
+}
 
-  // `send` also leases, so it comes last: any result may free a key, a dependent job or room under `max_active`.
-  const sendAtOnce = alone.length + repeats.length === 0 ? send : undefined;
-  if (together.length > 0 || sendAtOnce) {
-    const rows = together.map(({ row }) => row);
-    const answers = await answerEach(rows, (asked) => sendWithoutFindings(call, asked), sendAtOnce);
-    for (const [index, pending] of together.entries()) pending.answer = answers[index] ?? "busy";
-  }
+export async function toPending(call: QueueCall, given: Completion[]): Promise<Pending[]> {
+  const completions = given.some(mayRepeatUrl) ? await hideJobUrls(call, given, mayRepeatUrl, withoutUrls) : given;
+  const tokens = given.length > 1 ? new Set<string | null>() : undefined;
+  return completions.map((item) => {
+    const { result } = item;
+    const row = toRow(call, item);
+    const isRepeat = row.token !== null && tokens?.has(row.token) === true;
+    tokens?.add(row.token);
+    return { row, result, goesAlone: isRepeat || concernsFindings(result) || spawns(result), answer: "busy" };
+  });
+}
+
+export function noteAnswers(all: Pending[], answers: CompletionAnswer[]): void {
+  all.forEach((pending, index) => (pending.answer = answers[index] ?? "busy"));
+}
+
+export async function record(call: QueueCall, all: Pending[]): Promise<void> {
+  const together = all.filter(({ goesAlone }) => !goesAlone);
+  const rows = together.map(({ row }) => row);
+  if (rows.length > 0) noteAnswers(together, await answerEach(rows, (asked) => sendWithoutFindings(call, asked)));
   const locked = new Set(together.filter(({ answer }) => answer === "busy").map(({ row }) => row.token));
-  for (const pending of [...alone, ...repeats]) {
+  for (const pending of all.filter(({ goesAlone }) => goesAlone)) {
     if (!locked.has(pending.row.token)) pending.answer = await sendWithFindings(call, pending.row, pending.result);
     if (pending.answer === "busy") locked.add(pending.row.token);
   }
-  if (!sendAtOnce) await send?.([]);
-  return all.map(({ row, answer }) => toReply(call, row, answer));
 }
 
-export function completeJobs(
-  call: QueueCall,
-  batch: ParsedInputOf<"jobs.completeMany">,
-  send?: SendCompletions,
-): Promise<Reply[]> {
-  return actOnItems(call.allowedTenants, batch, itemSchema, (items) => record(call, items, send));
+async function complete(call: QueueCall, completions: Completion[]): Promise<Reply[]> {
+  const all = await toPending(call, completions);
+  await record(call, all);
+  return all.map((pending) => toReply(call, pending));
+}
+
+export async function completeJobs(call: QueueCall, batch: ParsedInputOf<"jobs.completeMany">): Promise<Reply[]> {
+  const { good, inPlaces } = checkItems(call.allowedTenants, batch, completionSchema);
+  return inPlaces(await complete(call, good));
 }
 
 export async function completeJob(call: QueueCall, completion: Completion): Promise<OutputOf<"jobs.complete">> {
-  return onlyReply<OutputOf<"jobs.complete">>(await record(call, [completion]));
+  return onlyReply<OutputOf<"jobs.complete">>(await complete(call, [completion]));
 }

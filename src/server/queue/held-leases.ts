@@ -10,7 +10,7 @@ import type { FileHash } from "../../contract/source-hashes.js";
 import { type Call, jsonParam, nowParam, selectValue } from "../db/call.js";
 import { type LeaseRef, leaseRefusal } from "../db/completion.js";
 import { flaggedFilesOfLease } from "../findings/flagged-files.js";
-import { actOnItems, answerEach, answerOne, busyItem, lostItem, onlyReply } from "./answers.js";
+import { answerEach, answerOne, busyItem, checkItems, lostItem, onlyReply } from "./answers.js";
 import { hideJobUrls } from "./job-urls.js";
 import { leaseRefParams, readLeaseRef } from "./lease-token.js";
 import { shared, splitAnswers } from "./sharing.js";
@@ -54,11 +54,12 @@ async function renew(call: QueueCall, heartbeats: Heartbeat[]): Promise<OutputOf
   });
 }
 
-export function heartbeatJobs(
+export async function heartbeatJobs(
   call: QueueCall,
   batch: ParsedInputOf<"jobs.heartbeatMany">,
 ): Promise<OutputOf<"jobs.heartbeatMany">> {
-  return actOnItems(call.allowedTenants, batch, itemSchema, (items) => renew(call, items));
+  const { good, inPlaces } = checkItems(call.allowedTenants, batch, itemSchema);
+  return inPlaces(await renew(call, good));
 }
 
 export async function heartbeatJob(call: QueueCall, heartbeat: Heartbeat): Promise<OutputOf<"jobs.heartbeat">> {

@@ -103,8 +103,8 @@ export function fromJobRow(row: Omit<JobRow, keyof Origin>): { job: Job; problem
     params: details?.data?.params ?? {},
   };
   withOptional(job, {
-    id: row.id,
-    tenant: row.tenant,
+    id: null,
+    tenant: null,
     run_at: row.run_at && new Date(row.run_at).toISOString(),
     retry_delay_secs: row.retry_delay_secs,
     concurrency_key: row.concurrency_key,

@@ -5,7 +5,7 @@ import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import type { LeaseRequest } from "../../contract/leases.js";
 import { hasEnded, whileValid } from "../access/still-valid.js";
-import { arrayText, jsonParam, nowParam, selectValue } from "../db/call.js";
+import { type AllowedTenants, arrayText, jsonParam, nowParam, selectValue } from "../db/call.js";
 import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
 import { completeStatement, completionAnswers, weightOfResults } from "./complete.js";
 import { type LeasedBatch, leasedBatch, type LeasedRow, toLeasedRows } from "./job-row.js";
@@ -21,7 +21,7 @@ export interface Asker {
   filter: RunnerFilter;
   /** The filter as text. Only askers who have the same one share a statement. */
   filterKey: string;
-  /** By which a repeat of the request finds its leases. */
+  /** By which a repeat of the request finds its leases: 64 bits, in hexadecimal. */
   requestHash: string | null;
 }
 
@@ -39,11 +39,12 @@ export interface LeaseStatement {
 
 export const ttlSecsOf = (request: LeaseRequest): number => request.lease_ttl_secs ?? 60;
 
-export function toAsker(call: QueueCall, request: LeaseRequest, filter: RunnerFilter): Asker {
-  const { runner_id, request_id } = request;
-  const digest = request_id != null && hash("sha256", JSON.stringify([call.actor.id, runner_id, request_id]), "buffer");
-  const requestHash = digest ? digest.readBigInt64BE().toString() : null;
-  return { call, request, filter, filterKey: JSON.stringify(filter), requestHash };
+export function toAsker(call: QueueCall, request: LeaseRequest, tenants: AllowedTenants): Asker {
+  const { runner_id, request_id, executor } = request;
+  const filter = { tenants, executor, labels: request.labels ?? [], types: request.types ?? null };
+  // No id can hold a NUL.
+  const digest = request_id == null ? null : hash("sha256", `${call.actor.id}\0${runner_id}\0${request_id}`);
+  return { call, request, filter, filterKey: JSON.stringify(filter), requestHash: digest && digest.slice(0, 16) };
 }
 
 /** All askers have the filter of the first. One whose caller has gone, or whose credential has run out, gets nothing. */
@@ -60,7 +61,7 @@ export function leaseStatement(askers: readonly [Asker, ...Asker[]]): LeaseState
     ttl_secs: ttlSecsOf(asker.request),
     stop_secs: asker.request.stop_secs ?? Math.ceil(graceSecs),
     outlives_runner: asker.request.outlives_runner ?? false,
-    request: asker.requestHash,
+    request: asker.requestHash && String(BigInt.asIntN(64, BigInt(`0x${asker.requestHash}`))),
     is_news: !isPlain || runners.needsRecording(asker.request.runner_id, filterKey),
   }));
   const max = listed.reduce((sum, asker) => sum + asker.max, 0);
@@ -97,7 +98,7 @@ interface Exchanged {
   granted: Granted;
 }
 
-const exchanged = z.compile(z.object({ answers: completionAnswers, leased: leasedBatch }));
+const exchanged = z.compile(z.object({ answers: completionAnswers.nullable(), leased: leasedBatch }));
 
 async function exchange(call: QueueCall, parts: Exchange[]): Promise<Exchanged[]> {
   const [first, ...others] = parts.map(({ asker }) => asker);
@@ -106,10 +107,10 @@ async function exchange(call: QueueCall, parts: Exchange[]): Promise<Exchanged[]
   const lists = parts.map(({ results }) => results);
   const results = lists.flat();
   // The results come first, since any of them may free a key, a dependent job or room under `max_active`.
-  const complete = results.length > 0 ? completeStatement(call, results) : sql`json_build_array()`;
+  const complete = results.length > 0 ? completeStatement(call, results) : sql`null::json`;
   const both = sql`json_build_object('answers', ${complete}, 'leased', ${lease.expression})`;
   const { answers, leased } = await selectValue(call, exchanged, both);
-  const own = splitAnswers(lists, answers);
+  const own = splitAnswers(lists, answers ?? []);
   return lease.read(leased).map((granted, index) => ({ answers: own[index] ?? [], granted }));
 }
 

@@ -6,19 +6,22 @@ import { someTenants } from "../access/allowed.js";
 import { allowedWaitMs } from "../access/still-valid.js";
 import { selectValue } from "../db/call.js";
 import type { CompletionRow } from "../db/completion.js";
-import { completeJobs, completeStatement, completionAnswers } from "./complete.js";
+import { checkItems } from "./answers.js";
+import {
+  completeStatement,
+  completionAnswers,
+  completionSchema,
+  noteAnswers,
+  record,
+  toPending,
+  toReply,
+} from "./complete.js";
 import { releaseJob } from "./held-leases.js";
 import { fromJobRow, type LeasedRow } from "./job-row.js";
 import { type Asker, completeAndLease, type Granted, leaseStatement, toAsker, ttlSecsOf } from "./lease-statement.js";
 import { formatLeaseToken, storedToken } from "./lease-token.js";
 import type { QueueCall } from "./state.js";
 import type { LeaseQuery } from "./waiters.js";
-
-async function askerOf(call: QueueCall, request: LeaseRequest): Promise<Asker> {
-  const tenants = await someTenants(call, request.tenant);
-  const { executor, labels, types } = request;
-  return toAsker(call, request, { tenants, executor, labels: labels ?? [], types: types ?? null });
-}
 
 /** A job that no runner could read fails for good, here and now, so that it holds up nothing. */
 function failure({ tenant, id, secret }: LeasedRow, problem: string): CompletionRow {
@@ -60,20 +63,21 @@ function leaseQuery(asker: Asker): LeaseQuery {
   };
 }
 
-/** Hands the jobs back if their caller has gone, since each would otherwise lose an attempt. */
-async function unlessGone({ call, request }: Asker, leases: Lease[]): Promise<Lease[]> {
+/** For a caller that has gone. Each of its jobs would otherwise lose an attempt. */
+async function giveBack({ call, request }: Asker, leases: Lease[]): Promise<Lease[]> {
   // A caller that gave a request id may be repeating it on another server at this moment, and so still want these.
-  if (!call.signal?.aborted || request.request_id != null) return leases;
+  if (request.request_id != null) return leases;
   for (const { job, lease_token } of leases) await releaseJob(call, { job_id: job.id, lease_token });
   return [];
 }
 
 async function tryLease(asker: Asker, leased?: Lease[]): Promise<Lease[]> {
-  return unlessGone(asker, leased ?? (await leaseNow(asker)));
+  const leases = leased ?? (await leaseNow(asker));
+  return asker.call.signal?.aborted ? giveBack(asker, leases) : leases;
 }
 
 export async function leaseJobs(call: QueueCall, request: LeaseRequest): Promise<Lease[]> {
-  const asker = await askerOf(call, request);
+  const asker = toAsker(call, request, await someTenants(call, request.tenant));
   if (!request.wait_secs || request.max === 0 || call.tx) return tryLease(asker);
 
   const { waiters } = call.queue;
@@ -108,12 +112,23 @@ export async function exchangeJobs(
 ): Promise<OutputOf<"jobs.exchange">> {
   if (items.length === 0) return { items: [], leases: await leaseJobs(call, lease) };
 
-  const asker = await askerOf(call, lease);
-  let leases: Lease[] = [];
-  const replies = await completeJobs(call, { items }, async (results) => {
-    const { answers, granted } = await completeAndLease(results, asker);
-    leases = await accept(asker, granted);
-    return answers;
-  });
-  return { items: replies, leases: await unlessGone(asker, leases) };
+  const asker = toAsker(call, lease, await someTenants(call, lease.tenant));
+  const { good, inPlaces } = checkItems(call.allowedTenants, { items }, completionSchema);
+  const all = await toPending(call, good);
+  // Any result may free a key, a dependent job or room under `max_active`, so the lease comes last.
+  const withLease = all.some(({ goesAlone }) => goesAlone) ? [] : all;
+  if (withLease !== all) await record(call, all);
+  const { answers, granted } = await completeAndLease(
+    withLease.map(({ row }) => row),
+    asker,
+  );
+  noteAnswers(withLease, answers);
+  const leases = await accept(asker, granted);
+  if (answers.includes("busy"))
+    await record(
+      call,
+      all.filter(({ answer }) => answer === "busy"),
+    );
+  const replies = inPlaces(all.map((pending) => toReply(call, pending)));
+  return { items: replies, leases: call.signal?.aborted ? await giveBack(asker, leases) : leases };
 }

@@ -1,12 +1,13 @@
 import { sql } from "drizzle-orm";
 import { z } from "zod";
+import { mapTexts } from "../../contract/json.js";
 import { limits } from "../../contract/limits.js";
 import type { OutputOf, ParsedInputOf } from "../../contract/procedures.js";
 import { logRecord } from "../../contract/records.js";
 import { cutMark } from "../../contract/text.js";
 import { oneTenant } from "../access/allowed.js";
 import { hiderOf, mayHoldSecret } from "../access/url-secrets.js";
-import { type Call, jsonParam, selectValue } from "../db/call.js";
+import { type Call, jsonParam, nowParam, selectValue } from "../db/call.js";
 import { type LeaseRef, leaseRefusal } from "../db/completion.js";
 import { pageSize, readCursor, selectPage } from "../db/paging.js";
 import { answerOne, lostItem, onlyReply } from "./answers.js";
@@ -16,7 +17,7 @@ import { readLeaseRef } from "./lease-token.js";
 import { shared, weightOfText } from "./sharing.js";
 import type { QueueCall } from "./state.js";
 
-const appendAnswers = z.array(z.enum(["appended", "skipped", ...leaseRefusal.options]));
+const appendAnswers = z.array(z.object({ appended: z.boolean(), cancelled: z.boolean().nullable() }).or(leaseRefusal));
 
 const sharedEntries = shared({
   share: "writes",
@@ -25,7 +26,7 @@ const sharedEntries = shared({
     selectValue(
       call,
       appendAnswers,
-      sql`werkbank.append_logs(${jsonParam(entries)}, ${limits.logBytes}::integer, ${`${cutMark}\n`}::text)`,
+      sql`werkbank.append_logs(${jsonParam(entries)}, ${limits.logBytes}::integer, ${`${cutMark}\n`}::text, ${nowParam(call)})`,
     ),
 });
 
@@ -33,16 +34,18 @@ export async function appendLog(
   call: QueueCall,
   input: ParsedInputOf<"jobs.appendLog">,
 ): Promise<OutputOf<"jobs.appendLog">> {
-  const [{ text } = input] = await hideJobUrls(
+  const [{ seq, text, heartbeat } = input] = await hideJobUrls(
     call,
     [input],
-    (entry) => mayHoldSecret(entry.text),
-    (entry, urls) => ({ ...entry, text: hiderOf(urls)(entry.text) }),
+    (entry) => mayHoldSecret(entry.text) || mayHoldSecret(entry.heartbeat?.progress?.message ?? ""),
+    (entry, urls) => ({ ...entry, ...mapTexts({ text: entry.text, heartbeat: entry.heartbeat }, hiderOf(urls)) }),
   );
-  const entry = { ...readLeaseRef(call.allowedTenants, input), seq: input.seq, text };
+  const { tenant, id, token } = readLeaseRef(call.allowedTenants, input);
+  const { lease_ttl_secs: ttl_secs, progress } = heartbeat ?? {};
+  const entry = { tenant, id, token, seq, text, renews: heartbeat != null, ttl_secs, progress };
   const answer = await answerOne(() => sharedEntries(call, call.allowedTenants, entry));
-  const isHeld = answer === "appended" || answer === "skipped";
-  return onlyReply<{ appended: boolean }>([isHeld ? { appended: answer === "appended" } : lostItem]);
+  if (typeof answer === "string") return onlyReply<never>([lostItem]);
+  return answer.cancelled === null ? { appended: answer.appended } : { ...answer, cancelled: answer.cancelled };
 }
 
 const cursorKey = z.object({ attempt: z.int32(), seq: z.int32() });

@@ -3,6 +3,7 @@
 
 import { setImmediate as endOfTurn } from "node:timers/promises";
 import { WerkbankError } from "../../contract/errors.js";
+import type { AllowedTenants } from "../db/call.js";
 import { wasRolledBack } from "../db/errors.js";
 import { type Share, withinShare } from "../db/pool-shares.js";
 import type { QueueCall, QueueState } from "./state.js";
@@ -29,7 +30,7 @@ export interface Sharable<Part, Answer> {
 }
 
 /** `line` names the calls that may meet. It holds the tenants that they reach, so that each tenant keeps its own turn. */
-export type Shared<Part, Answer> = (call: QueueCall, line: unknown, part: Part) => Promise<Answer>;
+export type Shared<Part, Answer> = (call: QueueCall, line: string | AllowedTenants, part: Part) => Promise<Answer>;
 
 interface Caller<Part, Answer> {
   call: QueueCall;
@@ -151,11 +152,11 @@ export function shared<Part, Answer>(kind: Sharable<Part, Answer>): Shared<Part,
     const weight = Math.max(1, kind.weigh(part));
     if (call.tx || weight > maxWeight / 2) return runAlone(kind, call, part);
 
-    const lines = linesByQueue.get(call.queue) ?? new Map<string, Line<Part, Answer>>();
-    linesByQueue.set(call.queue, lines);
-    const key = JSON.stringify([name, call.now]);
-    const line = lines.get(key) ?? new Line(kind, () => lines.delete(key));
-    lines.set(key, line);
+    let lines = linesByQueue.get(call.queue);
+    if (!lines) linesByQueue.set(call.queue, (lines = new Map()));
+    const key = call.now ? JSON.stringify([name, call.now]) : String(name ?? "*");
+    let line = lines.get(key);
+    if (!line) lines.set(key, (line = new Line(kind, () => lines.delete(key))));
     return new Promise((resolve, reject) => line.join({ call, part, weight, resolve, reject }));
   };
 }

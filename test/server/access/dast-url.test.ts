@@ -25,8 +25,14 @@ test("only the runner gets the password and query of collect.dast.url", async ()
   ];
   const held = { job_id: job.id, lease_token };
   await server.admin.jobs.appendLog.mutate({ ...held, seq: 0, text: `scanning '${url}'.` });
-  await server.admin.jobs.heartbeat.mutate({ ...held, progress: { message: `at ${url}` } });
-  expect(JSON.stringify(await server.admin.jobs.get.query({ tenant, job_id: job.id }))).not.toContain("-secret");
+  const progress = { message: `at ${url}` };
+  for (const report of [
+    () => server.admin.jobs.heartbeat.mutate({ ...held, progress }),
+    () => server.admin.jobs.appendLog.mutate({ ...held, seq: 1, text: "", heartbeat: { progress } }),
+  ]) {
+    await report();
+    expect(JSON.stringify(await server.admin.jobs.get.query({ tenant, job_id: job.id }))).not.toContain("-secret");
+  }
   const findings = [
     { ...flaw, fingerprint: "f", description: url, file_path: url, locations: [{ file_path: `${url}&` }] },
   ];

@@ -39,9 +39,10 @@ test("a webhook with an owner or a tag hears only of those targets", async () =>
     receivers.map(({ requests }) =>
       requests.map(({ payload }) => String(payload.data.target_id ?? payload.data.target_ids)).sort(),
     ),
-  ).toEqual([["shop", "shop,stray"], ["plc", "shop", "shop,stray"], [], ["plc", "shop", "shop,stray", "stray"]]);
-  const { text } = receivers[0]!.requests.find(({ payload }) => payload.type === "findings.triaged")!.payload;
-  expect(text).toMatch(/Findings triaged by .* on shop, stray \(.*suppressed\)\n• /);
+  ).toEqual([["shop", "shop"], ["plc", "shop", "shop"], [], ["plc", "shop", "shop,stray", "stray"]]);
+  const { text, data } = receivers[0]!.requests.find(({ payload }) => payload.type === "findings.triaged")!.payload;
+  expect(text).toMatch(/Findings triaged by .* on shop \(.*suppressed\)\n• /);
+  expect(data).toMatchObject({ count: 2, findings: [{ target_id: "shop" }] });
   await expect(subscribe(["token.created"], { owner: "web" })).rejects.toThrow("must be about targets");
 });
 

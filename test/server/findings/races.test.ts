@@ -22,7 +22,11 @@ test("a server that stops between matching and storing blocks nobody, and must m
     }
     return answer;
   };
-  const call = { db: { ...db, rows }, allowedTenants: null, actor: { id: "frozen", name: "frozen" } };
+  const call = {
+    db: Object.assign(db.named("frozen.import"), { rows }),
+    allowedTenants: null,
+    actor: { id: "frozen", name: "frozen" },
+  };
   const input = { tenant: "acme", target_id: target.target_id, scope: "pentest", result: resultSchema.parse(saw("b")) };
 
   expect(await importFindings(call, input, "first")).toBe("target_busy");

@@ -11,6 +11,19 @@ test("the first heartbeat moves the job to running, and each renews the lease fr
   expect(await get("a")).toMatchObject({ heartbeat_at: iso(20), lease_expires_at: iso(80), updated_at: iso(20) });
 });
 
+test("a piece of the log is a heartbeat only if it says so, and then even if it is a repeat", async () => {
+  const a = await start("a");
+  const append = (secs, fields = {}) =>
+    world.queue.appendLog({ ...held(a), seq: 0, text: "x", ...fields }, { now: at(secs) });
+  expect(await append(5)).toEqual({ appended: true });
+  expect(await get("a")).toMatchObject({ status: "leased", lease_expires_at: iso(60) });
+  expect(await append(10, { heartbeat: { progress: { percent: 5 } } })).toEqual({ appended: false, cancelled: false });
+  expect(await get("a")).toMatchObject({ status: "running", lease_expires_at: iso(70), progress: { percent: 5 } });
+  await cancel("a");
+  expect(await append(20, { seq: 1, heartbeat: { lease_ttl_secs: 5 } })).toEqual({ appended: true, cancelled: true });
+  expect(await get("a")).toMatchObject({ lease_expires_at: iso(25), progress: { percent: 5 } });
+});
+
 test("the TTL is the one last granted", async () => {
   await enqueue("a");
   const a = await lease({ lease_ttl_secs: 500 });
