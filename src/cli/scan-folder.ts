@@ -117,14 +117,6 @@ async function scanIn(dir: string, scan: LocalScan, signal: AbortSignal): Promis
   if (files.length === 0 && !ended.problem) problems.push(`${scanner.name} wrote no report`);
   const reports = parseReadable(files, (error) => problems.push(messageOf(error)));
   const result = buildResult(ended, exitCodesOf(scanner), { written: {}, reports, problems });
-  // Later scans of a stored file would take the packages that it lacks for removed.
-  if (result.sbom_file && folder.missing.length > 0) {
-    result.sbom_file = undefined;
-    result.warnings = [
-      ...(result.warnings ?? []),
-      "no SBOM file is stored, since the checkout is not whole: fetch what it lacks",
-    ];
-  }
   return {
     result: spareMissing(result, new Map([["source", { commit: "", missing: folder.missing }]])),
     reports: files,

@@ -61,6 +61,8 @@ export function buildResult(exit: Exit, successExitCodes: number[], { written, r
   } satisfies Record<Exclude<keyof Result, "job_id">, unknown>;
 }
 
+const sbomLeftOut = "no SBOM file is stored, since the checkout is not whole: fetch what it lacks";
+
 /** A scanner cannot know what a checkout lacks, so each counts as unable to read those paths. */
 export function spareMissing(result: Result, checkouts: ReadonlyMap<string, Checkout>): Result {
   const files = [...checkouts.values()].flatMap(({ missing }) => missing);
@@ -72,6 +74,8 @@ export function spareMissing(result: Result, checkouts: ReadonlyMap<string, Chec
   ];
   return {
     ...result,
+    // Later scans of a stored file would take the packages that it lacks for removed.
+    ...(result.sbom_file && { sbom_file: undefined, warnings: [...(result.warnings ?? []), sbomLeftOut] }),
     scanned: [],
     partly_scanned: parts.map((part) => ({
       ...part,

@@ -146,6 +146,19 @@ test("findings in a submodule or an LFS file that was not fetched stay open, and
     ...Object.fromEntries(paths.map((path) => [path, "open"])),
     file: "fixed",
   });
+
+  const bom = {
+    bomFormat: "CycloneDX",
+    specVersion: "1.5",
+    components: [{ type: "library", name: "a", version: "1" }],
+  };
+  repository.commit(JSON.stringify(bom));
+  const lister = queue.startRunner({
+    profiles: { dast: { command: sh("cp inputs/a/file out/bom.json"), reports: ["out/bom.json"] } },
+    allow_input_hosts: [repository.host],
+  });
+  const listed = await lister.run({ ...repository.at("public"), type: "dast" });
+  expect(listed.result.warnings).toContainEqual(expect.stringContaining("no SBOM file is stored"));
 });
 
 test.each([
