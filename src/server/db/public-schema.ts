@@ -3,6 +3,4 @@ export { findingHistory, findingSources, jobFindings, targetOwners, targetScanne
 export { jobs } from "./schema/jobs.js";
 export { jobAttempts, jobLogEntries, jobOutputs, jobStatus } from "./views/jobs.js";
 export { activeLeases, heldChains, queueDepth, runnerStatus, stoppingAttempts, waitingJobs } from "./views/queue.js";
-export { events, scheduleStatus, storage, tenantStatus } from "./views/tenants.js";
-export { upkeepStatus } from "./views/upkeep.js";
-export { webhookStatus } from "./views/webhooks.js";
+export { events, scheduleStatus, storage, tenantStatus, upkeepStatus, webhookStatus } from "./views/operations.js";

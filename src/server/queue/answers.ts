@@ -12,9 +12,13 @@ import type { QueueCall } from "./state.js";
 
 const busyMessage = "the job is locked by another transaction; try again";
 export const busyItem: ItemError = { error: { code: "busy", message: busyMessage } };
-export const lostItem: ItemError = {
-  error: { code: "lease_lost", message: "the lease is lost: the job has ended, was queued again or has another token" },
-};
+const lostMessage = "the lease is lost: the job has ended, was queued again or has another token";
+export const lostItem: ItemError = { error: { code: "lease_lost", message: lostMessage } };
+
+/** What a call about one job throws in place of `lostItem`. */
+export function lostLease(): WerkbankError {
+  return new WerkbankError("conflict", lostMessage);
+}
 
 function isItemError(value: object): value is ItemError {
   return "error" in value;

@@ -1,4 +1,4 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import { WerkbankError } from "../../contract/errors.js";
 import { mapTexts } from "../../contract/json.js";
@@ -10,7 +10,7 @@ import type { FileHash } from "../../contract/source-hashes.js";
 import { type Call, jsonParam, nowParam, selectValue } from "../db/call.js";
 import { type LeaseRef, leaseRefusal } from "../db/completion.js";
 import { flaggedFilesOfLease } from "../findings/flagged-files.js";
-import { answerEach, answerOne, busyItem, checkItems, lostItem, onlyReply } from "./answers.js";
+import { answerEach, answerOne, busyItem, checkItems, lostItem, lostLease, onlyReply } from "./answers.js";
 import { hideJobUrls } from "./job-urls.js";
 import { leaseRefParams, readLeaseRef } from "./lease-token.js";
 import { shared, splitAnswers } from "./sharing.js";
@@ -21,7 +21,10 @@ type Heartbeat = ParsedInputOf<"jobs.heartbeat">;
 const itemSchema = z.compile(heartbeatInput);
 const heartbeatAnswers = z.array(z.enum(["renewed", "cancelled", ...leaseRefusal.options]));
 const releaseAnswer = z.enum(["released", "cancelled", ...leaseRefusal.options]);
+const checkpointAnswer = z.enum(["stored", ...leaseRefusal.options]);
 const neededAnswer = z.union([z.array(neededJob), z.enum(["lease_lost", "too_large"])]);
+
+const leaseOf = (call: Call, lease: HeldLease): SQL => leaseRefParams(readLeaseRef(call.allowedTenants, lease));
 
 const sharedHeartbeats = shared({
   share: "heartbeats",
@@ -70,7 +73,7 @@ export async function releaseJob(
   call: QueueCall,
   lease: ParsedInputOf<"jobs.release">,
 ): Promise<OutputOf<"jobs.release">> {
-  const statement = sql`werkbank.release_lease(${leaseRefParams(readLeaseRef(call.allowedTenants, lease))},
+  const statement = sql`werkbank.release_lease(${leaseOf(call, lease)},
     ${lease.delay_secs ?? 0}::integer, ${lease.still_running ?? false}::boolean, ${nowParam(call)})`;
   const answer = await answerOne(() => selectValue(call, releaseAnswer, statement));
   if (answer === "duplicate" || answer === "lease_lost") return { released: false };
@@ -78,25 +81,27 @@ export async function releaseJob(
   return { released: true };
 }
 
+export async function storeCheckpoint(call: Call, input: ParsedInputOf<"jobs.checkpoint">): Promise<{ stored: true }> {
+  const statement = sql`werkbank.store_checkpoint(${leaseOf(call, input)}, ${JSON.stringify(input.state)}::text)`;
+  if ((await answerOne(() => selectValue(call, checkpointAnswer, statement))) !== "stored") throw lostLease();
+  return { stored: true };
+}
+
 /** The jobs that a leased job waited for, with their output. Only the holder of the lease may read them. */
 export async function neededJobs(call: Call, lease: ParsedInputOf<"jobs.needed">): Promise<NeededJob[]> {
-  const answer = await selectValue(
-    call,
-    neededAnswer,
-    sql`werkbank.needed_jobs(${leaseRefParams(readLeaseRef(call.allowedTenants, lease))}, ${lease.type ?? null}::text,
-      ${limits.largeBodyBytes}::integer)`,
-  );
+  const maxBytes = limits.largeBodyBytes;
+  const needed = sql`werkbank.needed_jobs(${leaseOf(call, lease)}, ${lease.type ?? null}::text, ${maxBytes}::integer)`;
+  const answer = await selectValue(call, neededAnswer, needed);
   if (answer === "too_large") {
-    throw new WerkbankError(
-      "too_large",
-      `the outputs of the needed jobs are larger than ${limits.largeBodyBytes / 2 ** 20} MiB`,
-    );
+    throw new WerkbankError("too_large", `the outputs of the needed jobs are larger than ${maxBytes / 2 ** 20} MiB`);
   }
-  return onlyReply<NeededJob[]>([answer === "lease_lost" ? lostItem : answer]);
+  if (answer === "lease_lost") throw lostLease();
+  return answer;
 }
 
 /** The files that the findings of a leased job's target rest on. Only the holder of the lease may read them. */
 export async function flaggedFilesOfJob(call: Call, lease: HeldLease): Promise<FileHash[]> {
-  const files = await flaggedFilesOfLease(call, leaseRefParams(readLeaseRef(call.allowedTenants, lease)));
-  return onlyReply<FileHash[]>([files ?? lostItem]);
+  const files = await flaggedFilesOfLease(call, leaseOf(call, lease));
+  if (!files) throw lostLease();
+  return files;
 }

@@ -15,23 +15,24 @@ export function hasEndedWithFamily(tenant: SQL, id: SQL): SQL {
     and (select f.finished_at is null from werkbank.families f where f.tenant = ${tenant} and f.job_id = ${id}) is not true`;
 }
 
-/** An amount that is limited for each tenant, and for all together. */
-class Allowance {
-  readonly #most: { ofOneTenant: number; inAll: number };
-  readonly #perTenant = new Map<string, number>();
+/** An amount that is limited for each holder, such as a tenant, and for all together. */
+export class Allowance {
+  readonly #most: { ofOne: number; inAll: number };
+  readonly #perHolder = new Map<string, number>();
   #inAll = 0;
 
-  constructor(most: { ofOneTenant: number; inAll: number }) {
+  constructor(most: { ofOne: number; inAll: number }) {
     this.#most = most;
   }
 
   /** Gives a function that hands the amount back, or nothing if a limit has been reached. */
-  take(tenant: string, amount: number): (() => void) | undefined {
-    const own = (): number => this.#perTenant.get(tenant) ?? 0;
-    if (this.#inAll >= this.#most.inAll || own() >= this.#most.ofOneTenant) return undefined;
+  take(holder: string, amount: number): (() => void) | undefined {
+    const own = (): number => this.#perHolder.get(holder) ?? 0;
+    if (this.#inAll >= this.#most.inAll || own() >= this.#most.ofOne) return undefined;
     const add = (change: number): void => {
       this.#inAll += change;
-      this.#perTenant.set(tenant, own() + change);
+      if (own() + change === 0) this.#perHolder.delete(holder);
+      else this.#perHolder.set(holder, own() + change);
     };
     add(amount);
     return () => add(-amount);
@@ -64,10 +65,10 @@ const smallChars = 64 * 1024;
 export class JobPoller {
   readonly #db: Database;
   readonly #sleepers = new Map<Subject, () => void>();
-  readonly #waits = new Allowance({ ofOneTenant: 4000, inAll: 10_000 });
+  readonly #waits = new Allowance({ ofOne: 4000, inAll: 10_000 });
   /** The streams of one take about 80 kB of heap. */
-  readonly #watches = new Allowance({ ofOneTenant: 2000, inAll: 3000 });
-  readonly #unreadChars = new Allowance({ ofOneTenant: 32 * 2 ** 20, inAll: 96 * 2 ** 20 });
+  readonly #watches = new Allowance({ ofOne: 2000, inAll: 3000 });
+  readonly #unreadChars = new Allowance({ ofOne: 32 * 2 ** 20, inAll: 96 * 2 ** 20 });
   #polling = false;
   #closed = false;
 

@@ -10,7 +10,7 @@ import { hiderOf, mayHoldSecret } from "../access/url-secrets.js";
 import { type Call, jsonParam, nowParam, selectValue } from "../db/call.js";
 import { type LeaseRef, leaseRefusal } from "../db/completion.js";
 import { pageSize, readCursor, selectPage } from "../db/paging.js";
-import { answerOne, lostItem, onlyReply } from "./answers.js";
+import { answerOne, lostLease } from "./answers.js";
 import { unknownJob } from "./job-record.js";
 import { hideJobUrls } from "./job-urls.js";
 import { readLeaseRef } from "./lease-token.js";
@@ -44,7 +44,7 @@ export async function appendLog(
   const { lease_ttl_secs: ttl_secs, progress } = heartbeat ?? {};
   const entry = { tenant, id, token, seq, text, renews: heartbeat != null, ttl_secs, progress };
   const answer = await answerOne(() => sharedEntries(call, call.allowedTenants, entry));
-  if (typeof answer === "string") return onlyReply<never>([lostItem]);
+  if (typeof answer === "string") throw lostLease();
   return answer.cancelled === null ? { appended: answer.appended } : { ...answer, cancelled: answer.cancelled };
 }
 

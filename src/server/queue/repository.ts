@@ -1,8 +1,7 @@
 import { cancelJob, cancelJobs, confirmStopped } from "./cancel.js";
-import { storeCheckpoint } from "./checkpoints.js";
 import { completeJob, completeJobs } from "./complete.js";
 import { enqueueJob, enqueueJobs } from "./enqueue.js";
-import { heartbeatJob, heartbeatJobs, neededJobs, releaseJob } from "./held-leases.js";
+import { heartbeatJob, heartbeatJobs, neededJobs, releaseJob, storeCheckpoint } from "./held-leases.js";
 import { explainJob, getJob, waitForJob } from "./job-record.js";
 import { exchangeJobs, leaseJob, leaseJobs } from "./lease.js";
 import { listJobs } from "./list.js";

@@ -6,13 +6,12 @@ import type { Lease } from "../../contract/leases.js";
 import { covers } from "../access/allowed.js";
 import { jsonParam, type AllowedTenants, selectValue } from "../db/call.js";
 import type { Database } from "../db/connection.js";
+import { Allowance } from "./job-poller.js";
 import type { LeasedBatch } from "./job-row.js";
 
 const pollMs = 1000;
 /** Polls that notifications ask for are at least this far apart. */
 const pollGapMs = 10;
-const maxWaiters = 10_000;
-const maxWaitersPerCredential = 4000;
 
 const laneSchema = z.object({
   tenant: z.string(),
@@ -42,7 +41,8 @@ export interface LeaseQuery {
 /** One long poll. It is listed before its first try, so that no wake-up can slip by in between. */
 export interface Waiter {
   filter: RunnerFilter;
-  credential: string;
+  /** Gives its place back. */
+  leave: () => void;
   /** The wake-ups given to it since it last found nothing. The first `seen` came before its latest try began. */
   wakeUps: WakeUp[];
   seen: number;
@@ -66,7 +66,7 @@ function fits({ tenants, executor, labels, types }: RunnerFilter, lane: WakeUp):
 export class Waiters {
   readonly #db: Database;
   readonly #waiters = new Set<Waiter>();
-  readonly #perCredential = new Map<string, number>();
+  readonly #places = new Allowance({ ofOne: 4000, inAll: 10_000 });
   #timer: NodeJS.Timeout | undefined;
   #pollAt = Infinity;
   #polledAt = -Infinity;
@@ -80,13 +80,10 @@ export class Waiters {
   }
 
   enter(filter: RunnerFilter, credential: string, prepareLease: () => LeaseQuery): Waiter {
-    const count = this.#perCredential.get(credential) ?? 0;
-    if (this.#waiters.size >= maxWaiters || count >= maxWaitersPerCredential) {
-      throw new WerkbankError("too_many_requests", "too many leases are waiting; try again");
-    }
-    const waiter: Waiter = { filter, credential, prepareLease, wakeUps: [], seen: 0 };
+    const leave = this.#places.take(credential, 1);
+    if (!leave) throw new WerkbankError("too_many_requests", "too many leases are waiting; try again");
+    const waiter: Waiter = { filter, leave, prepareLease, wakeUps: [], seen: 0 };
     this.#waiters.add(waiter);
-    this.#perCredential.set(credential, count + 1);
     return waiter;
   }
 
@@ -117,9 +114,7 @@ export class Waiters {
   /** `drained` says that its last try took all that there was, so the wake-ups that led to it are used up. */
   leave(waiter: Waiter, drained: boolean): void {
     this.#waiters.delete(waiter);
-    const count = (this.#perCredential.get(waiter.credential) ?? 1) - 1;
-    if (count > 0) this.#perCredential.set(waiter.credential, count);
-    else this.#perCredential.delete(waiter.credential);
+    waiter.leave();
 
     const [wakeUp, ...others] = waiter.wakeUps.slice(drained ? waiter.seen : 0);
     if (others.length > 0) return this.#pollSoon();

@@ -9,7 +9,7 @@ import { actingAs } from "../../access/credential.js";
 import { type Call, inTenants, selectValue } from "../../db/call.js";
 import { newestPage } from "../../db/paging.js";
 import { webhooks } from "../../db/schema/webhooks.js";
-import { webhookStatus } from "../../db/views/webhooks.js";
+import { webhookStatus } from "../../db/views/operations.js";
 import { asActor } from "../record.js";
 import { newSecret } from "./request.js";
 import type { WebhookSender } from "./sender.js";

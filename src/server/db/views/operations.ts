@@ -3,6 +3,7 @@ import type { Deadlines } from "../../../contract/admin.js";
 import { finalStatuses } from "../../../contract/job.js";
 import { overlaps } from "../../../contract/schedules.js";
 import { json, time, werkbank } from "../schema/columns.js";
+import { shownOfWebhook } from "../schema/webhooks.js";
 
 /** Every tenant, with its limits. */
 export const tenantStatus = werkbank
@@ -63,4 +64,19 @@ export const events = werkbank
     id: bigint({ mode: "bigint" }).notNull(),
     actor_id: text().notNull(),
   })
+  .existing();
+
+/** Every webhook, without its address and secret. */
+export const webhookStatus = werkbank
+  .view("webhook_status", {
+    tenant: text().notNull(),
+    id: text().notNull(),
+    ...shownOfWebhook,
+    pending: integer().notNull(),
+  })
+  .existing();
+
+/** Each task that servers run in the background, and whether it works. */
+export const upkeepStatus = werkbank
+  .view("upkeep_status", { task: text().notNull(), last_ok_at: time(), last_error: text() })
   .existing();
