@@ -123,6 +123,22 @@ test("while it closes, a handler finishes the request under way and starts no ot
   expect([reply.statusCode, later.status]).toEqual([200, 503]);
 });
 
+test("a body that has arrived in several pieces before it is read is read whole", async () => {
+  const handler = await open();
+  const arrived: Parameters<Handler["handle"]>[] = [];
+  const url = await listen((...call) => void arrived.push(call));
+  const body = JSON.stringify(job);
+  const headers = { authorization: `Bearer ${token}`, "content-length": body.length };
+  const sending = httpRequest(`${url}/trpc/jobs.enqueue`, { method: "POST", headers });
+  sending.write(body.slice(0, 10));
+  await expect.poll(() => arrived[0]?.[0].readableLength, deadline).toBe(10);
+  sending.end(body.slice(10));
+  await expect.poll(() => arrived[0]?.[0].complete, deadline).toBe(true);
+  handler.handle(...arrived[0]!);
+  const [reply] = await once(sending, "response");
+  expect(reply.statusCode).toBe(200);
+});
+
 test.each([0, 1.5, "30"])("an event retention of %j is refused at the start", async (eventRetentionDays) => {
   const { url: databaseUrl } = await databaseForTest();
   await expect(createHandler({ ...settings, databaseUrl, eventRetentionDays })).rejects.toMatchObject({

@@ -57,7 +57,7 @@ export class BodyBudget {
     };
     try {
       // A small body arrives with its headers, and then needs no listeners and no timer.
-      const whole: unknown = declared > 0 && request.readableLength === declared && request.read();
+      const whole: unknown = declared > 0 && request.readableLength === declared && request.read(declared);
       if (Buffer.isBuffer(whole)) onChunk(whole);
       return await use(Buffer.isBuffer(whole) ? [whole] : await readPieces(request, onChunk), bytes);
     } finally {
