@@ -97,7 +97,10 @@ export class Outbox {
     if (reply instanceof WerkbankError) {
       // Either half may be the cause, so each is tried again on its own.
       await this.#calls.pause(retryMs(0));
-      await Promise.all([this.#delivery.deliver(batch), this.#leasing.ask(lease, 0)]);
+      const delivered = this.#delivery.deliver(batch);
+      // More jobs would only pile up more findings before a server that cannot take them.
+      if (batch.some(({ report }) => goesAlone(report))) await delivered;
+      await Promise.all([delivered, this.#leasing.ask(lease, 0)]);
     } else {
       this.#delivery.read(batch, reply.items);
       this.#leasing.settle(lease, reply.leases);

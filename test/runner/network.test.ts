@@ -1,5 +1,5 @@
 import { describe, expect } from "vitest";
-import { codeOf, gate, ids, test, until } from "./harness.js";
+import { codeOf, finding, gate, ids, test, until } from "./harness.js";
 
 describe.concurrent("a faulty network", () => {
   test.for([0, 6])(
@@ -78,6 +78,24 @@ describe.concurrent("a faulty network", () => {
     expect((await world.get("j")).status).toBe("running");
     world.proxy.restore();
     expect(await world.ended("j")).toMatchObject({ status: "succeeded", attempts: 1 });
+  });
+
+  test("findings that cannot be delivered keep their slot, so no more of them pile up", async ({ world }) => {
+    await world.enqueue(...ids(5));
+    world.proxy.answerHtml(502, { pattern: /"result"/ });
+    world.start(() => ({ findings: [finding] }), { concurrency: 1 });
+    await until(() => world.proxy.count(/jobs\.completeMany/) >= 3);
+    expect(await world.count("queued")).toBe(4);
+    world.proxy.restore();
+    for (const id of ids(5)) expect(await world.ended(id)).toMatchObject({ status: "succeeded", attempts: 1 });
+  });
+
+  test("the job leased with findings whose reply was lost runs once", async ({ world }) => {
+    await world.enqueue(...ids(3));
+    world.proxy.dropReplies(/jobs\.exchange.*"findings"/s);
+    world.start(() => ({ findings: [finding] }), { concurrency: 1 });
+    for (const id of ids(3)) expect(await world.ended(id)).toMatchObject({ status: "succeeded", attempts: 1 });
+    expect(world.proxy.dropped()).toBe(1);
   });
 
   test("a heartbeat that hangs does not hold up the next", async ({ world }) => {
