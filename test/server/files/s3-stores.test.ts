@@ -28,3 +28,17 @@ test.each([
   await files.upload(contentOf(content));
   expect(stored).toEqual([content]);
 });
+
+test("an object that the store will not remove keeps no other from being removed", async () => {
+  const store = await serveHttp((request, response) => {
+    response.statusCode = request.url?.endsWith("-held") ? 403 : 204;
+    response.end();
+  });
+  const s3 = { endpoint: store.url, bucket: "files", accessKeyId: "key", secretAccessKey: "secret" };
+  const server = await startServer({ blobs: { s3 } });
+  onTestFinished(server.close);
+  await server.sql`insert into werkbank.s3_removals (object, due_at)
+    values ('acme/1-held', now() - interval '1 second'), ('acme/2', now()), ('acme/3', now())`;
+  const left = async () => (await server.sql`select object from werkbank.s3_removals`).map(({ object }) => object);
+  await expect.poll(left, { timeout: 20_000 }).toEqual(["acme/1-held"]);
+});
