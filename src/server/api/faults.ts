@@ -3,6 +3,7 @@ import { type TRPC_ERROR_CODE_KEY, TRPCError } from "@trpc/server";
 import { TRPC_ERROR_CODES_BY_KEY } from "@trpc/server/rpc";
 import type { Logger } from "pino";
 import { httpStatusOf, isServerErrorCode, type ServerErrorCode, WerkbankError } from "../../contract/errors.js";
+import { silentIssuerOf } from "../../lib/issuer-outage.js";
 import { describeFault, lacksRight, toNamedError } from "../db/errors.js";
 import type { ErrorShape } from "./router-type.js";
 
@@ -26,6 +27,7 @@ export interface Fault {
   code: ServerErrorCode;
   message: string;
   request_id?: string;
+  issuer?: string;
 }
 
 function name(error: unknown): WerkbankError {
@@ -64,7 +66,9 @@ export function toFault(error: unknown, log: FaultLog | undefined, path: string 
   const { code, message } = named;
   if (code === "unavailable" && named.cause) log?.outage(named);
   // A right that the server's own user lacks is not the caller's fault, and a 403 would make a runner drop its result.
-  if (isServerErrorCode(code) && code !== "internal" && !lacksRight(named)) return { code, message };
+  if (isServerErrorCode(code) && code !== "internal" && !lacksRight(named)) {
+    return { code, message, issuer: silentIssuerOf(named) };
+  }
   const request_id = randomUUID();
   log?.unexpected(named, request_id, path);
   return {
@@ -74,12 +78,12 @@ export function toFault(error: unknown, log: FaultLog | undefined, path: string 
   };
 }
 
-export function toTrpcShape({ code: reason, message, request_id }: Fault, path: string | undefined): ErrorShape {
+export function toTrpcShape({ code: reason, message, ...details }: Fault, path: string | undefined): ErrorShape {
   const code = trpcCodeOf[reason];
   return {
     message,
     code: TRPC_ERROR_CODES_BY_KEY[code],
-    data: { code, httpStatus: httpStatusOf[reason], path, reason, request_id },
+    data: { code, httpStatus: httpStatusOf[reason], path, reason, ...details },
   };
 }
 

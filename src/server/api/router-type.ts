@@ -8,9 +8,9 @@ import type {
 import type { ServerErrorCode } from "../../contract/errors.js";
 import type { InputOf, OutputOf, ProcedureName, Procedures } from "../../contract/procedures.js";
 
-/** tRPC's error, plus Werkbank's own code and, for a 500, the id to look for in the server's log. */
+/** tRPC's error, plus Werkbank's own code, a 500's id in the server's log, and the issuer that a 503 is for want of. */
 export interface ErrorShape extends TRPCDefaultErrorShape {
-  data: TRPCDefaultErrorShape["data"] & { reason: ServerErrorCode; request_id?: string };
+  data: TRPCDefaultErrorShape["data"] & { reason: ServerErrorCode; request_id?: string; issuer?: string };
 }
 
 export interface Signature<Name extends ProcedureName, Output = OutputOf<Name>> {

@@ -1,5 +1,6 @@
 import { SignJWT, UnsecuredJWT } from "jose";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import { toWerkbankError } from "../../../src/client/errors.js";
 import { createClient } from "../../../src/client/index.js";
 import { silentIssuerOf } from "../../../src/lib/issuer-outage.js";
 import { createJwtVerifier } from "../../../src/server/access/oidc.js";
@@ -178,7 +179,7 @@ test("a server starts while its key server is down, answers 503, and then lets a
     });
   expect((await lease()).status).toBe(503);
   const whoami = createClient({ url: server.url, token: await issuer.sign() }).tokens.whoami.query();
-  expect(await whoami.catch(silentIssuerOf)).toBe(issuer.options.issuer);
+  expect(await whoami.catch((error) => silentIssuerOf(toWerkbankError(error)))).toBe(issuer.options.issuer);
   issuer.state.fault = undefined;
   expect(await (await lease()).json()).toMatchObject({ job: { tenant: "acme" } });
   expect((await lease()).status).toBe(204);
