@@ -90,6 +90,8 @@ test("an input that could not be fetched is named as the cause, without its addr
   const [payload] = await web.heard(1);
   expect(payload?.text).toContain("could not fetch an input");
   expect(JSON.stringify(payload)).not.toContain("secret");
+  await run(tenant, { status: "failed", error: 'input "q" is too long' }, { target_id: "shop", max_attempts: 1 });
+  expect((await web.heard(2))[1]?.text).toContain("reported an error");
 });
 
 test("the link in a message's text has its filters as they are", async () => {
