@@ -2,6 +2,7 @@
 import type { DastFinding } from "../../contract/findings.js";
 import { fingerprintOf } from "../../lib/fingerprint.js";
 import { defaultSeverity, idFields, idsIn, scoreOf, severityOfScore, severityOfWord } from "../classify.js";
+import { shortHash } from "../evidence/hashes.js";
 import { webEvidence } from "../evidence/web.js";
 import { longText, paragraphs, references, shortText } from "../text.js";
 import { textOf, textsOf } from "../values.js";
@@ -99,10 +100,10 @@ function stateFinding(table: XmlElement, script: XmlElement, endpoint: string, c
 /** The kind of check of a script that may have run only because `-sV` identified the port's service. */
 export const afterProbe = (script: string): string => `probed ${script}`;
 
-export function scriptFindings(script: XmlElement, endpoint: string, isProbed = false): DastFinding[] {
+/** `check` is the kind of check, if that is not simply the script. */
+export function scriptFindings(script: XmlElement, endpoint: string, check?: string): DastFinding[] {
   if (idOf(script) === "vulners") return [...vulnersFindings(script, endpoint)];
   const tables = tablesIn(script).filter((table) => vulnerable.test(field(table, "state") ?? ""));
-  const check = isProbed ? afterProbe(idOf(script)) : undefined;
   return tables.map((table) => stateFinding(table, script, endpoint, check));
 }
 
@@ -118,17 +119,29 @@ export function hasFailed(script: XmlElement): boolean {
   return /(?:^\s{0,80}|: ?)ERROR\b/m.test(script.attributes.output ?? "") || tablesIn(script).some(isUnknown);
 }
 
+function scriptItems(args: string): string[] {
+  return [...args.matchAll(/-script[= ](?:"([^"]*)"|(\S+))/g)].flatMap(([, quoted, plain]) =>
+    (quoted ?? plain ?? "").split(",").map((item) => item.trim()),
+  );
+}
+
+/**
+ * A `+` makes scripts run on ports that they would pass over in silence. This goes in front of each kind of check of such
+ * a scan, so that only a scan which forces the same scripts repeats it. Empty if none is forced.
+ */
+export function forcingOf(args: string): string {
+  const forced = scriptItems(args).filter((item) => item.startsWith("+"));
+  return forced.length > 0 ? `forced ${shortHash(forced.sort().join())} ` : "";
+}
+
 /**
  * The scripts that the command line names. Most are silent when they find nothing, so this is the only sign that they
  * ran. All that report vulnerabilities are taken to be in the category `vuln`. An expression names none.
  */
 export function scriptsAskedFor(args: string): string[] {
-  const given = [...args.matchAll(/-script[= ](?:"([^"]*)"|(\S+))/g)].flatMap(([, quoted, plain]) =>
-    (quoted ?? plain ?? "").split(","),
-  );
-  return given.flatMap((item) => {
-    const name = /(?:^\+?|[\\/])([\w-]*\*?)(?:\.nse|\/)?$/.exec(item.trim().slice(-200))?.[1];
-    if (!name || /\s/.test(item.trim())) return [];
+  return scriptItems(args).flatMap((item) => {
+    const name = /(?:^\+?|[\\/])([\w-]*\*?)(?:\.nse|\/)?$/.exec(item.slice(-200))?.[1];
+    if (!name || /\s/.test(item)) return [];
     return name === "vuln" || name === "all" ? "*" : name.replace(/^nmap-(?=vulners$)/, "");
   });
 }

@@ -9,6 +9,7 @@ import { countOf, textOf, textsOf } from "../values.js";
 import { childOf, childrenOf, type XmlElement } from "../xml.js";
 import {
   afterProbe,
+  forcingOf,
   hasFailed,
   hasResultsInText,
   identityOf,
@@ -72,6 +73,7 @@ class Scan {
   readonly #failures = new Map<string, string[]>();
   /** With `-d`, a script that crashes leaves no trace, so each must show at each endpoint that it ran. */
   isDebugged = false;
+  forcing = "";
   readonly #heard = new Map<string, string[]>();
   readonly #collector: Collector;
 
@@ -84,15 +86,26 @@ class Scan {
     this.#collector.dastFindings.push(finding);
   }
 
+  /** These kinds of check, also as this scan has forced them. */
+  #alsoForced(checks: string[]): string[] {
+    return this.forcing ? [...checks, ...checks.map((check) => this.forcing + check)] : checks;
+  }
+
+  #fail(endpoint: string, ...checks: string[]): void {
+    for (const check of this.#alsoForced(checks)) addTo(this.#failures, check, endpoint);
+  }
+
   #readScript(script: XmlElement, endpoint: string, isProbed = false): void {
-    const [id, findings] = [idOf(script), scriptFindings(script, endpoint, isProbed)];
+    const id = idOf(script);
+    const check = this.forcing + (isProbed ? afterProbe(id) : id);
+    const findings = scriptFindings(script, endpoint, check === id ? undefined : check);
     this.scripts.add(id);
     if (this.isDebugged) addTo(this.#heard, endpoint, id);
     for (const finding of findings) this.#add(finding);
     if (findings.length === 0 && hasResultsInText(script))
       this.#collector.unread(scanner, `the text of its script ${id}`);
     if (!hasFailed(script)) return;
-    for (const check of [id, afterProbe(id)]) addTo(this.#failures, check, endpoint);
+    this.#fail(endpoint, id, afterProbe(id));
     this.#collector.warn(`nmap closes no findings of its script ${id} at ${endpoint}, because it failed there`);
   }
 
@@ -108,9 +121,9 @@ class Scan {
       const { method, name: service, version } = childOf(port, "service")?.attributes ?? {};
       const isProbed = method === "probed" && service !== "tcpwrapped";
       for (const script of scripts) this.#readScript(script, endpoint, isProbed);
-      if (!isProbed) addTo(this.#failures, afterProbe("*"), endpoint);
+      if (!isProbed) this.#fail(endpoint, afterProbe("*"));
       // The script looks a service up by its version. Without one, its silence does not show that anything is fixed.
-      if (!version && !scripts.some((one) => idOf(one) === "vulners")) addTo(this.#failures, "vulners", endpoint);
+      if (!version && !scripts.some((one) => idOf(one) === "vulners")) this.#fail(endpoint, "vulners");
     }
     // Scripts for SMB count as the host's, but run only if its port is scanned, so that is where their findings are.
     const smb = [445, 139].map((port) => portEndpoint(name, port, "tcp")).find((endpoint) => open.has(endpoint));
@@ -123,12 +136,14 @@ class Scan {
   sparedPlaces(): SparedPlaces[] {
     const unless = (endpoints: string[], scripts: readonly string[]): SparedPlaces => ({
       endpoints,
-      except: [portRule, ...scripts, ...scripts.map(afterProbe)],
+      except: [portRule, ...this.#alsoForced([...scripts, ...scripts.map(afterProbe)])],
     });
     const others = [this.endpoints, this.reached].map((all) => [...all].filter((place) => !this.#heard.has(place)));
     return [
       ...(this.missed.size > 0 ? [{ hosts: [...this.missed].slice(0, maxMissedHosts) }] : []),
       ...others.map((places) => unless(places, this.isDebugged ? [] : [...this.scripts])),
+      // A category stands for any check, but not for a forced one.
+      ...others.map((endpoints) => ({ endpoints, only: ["forced *"], except: this.forcing ? [`${this.forcing}*`] : [] })),
       ...[...this.#heard].map(([endpoint, scripts]) => unless([endpoint], scripts)),
       ...[...this.#failures].map(([script, endpoints]) => ({ endpoints, only: [script] })),
     ];
@@ -142,6 +157,7 @@ function read(elements: Iterable<XmlElement>, { collector }: Reading): void {
     const { args = "", services, protocol = "tcp", exit, errormsg, specification, timedout } = element.attributes;
     if (element.name === "nmaprun") {
       for (const script of scriptsAskedFor(args)) scan.scripts.add(script);
+      scan.forcing = forcingOf(args);
       listsOnlyOpen = /\s--?open(?:\s|$)/.test(args);
     }
     if (element.name === "debugging") scan.isDebugged = Boolean(countOf(element.attributes.level));

@@ -255,6 +255,20 @@ describe("an Nmap script", () => {
     ]);
   });
 
+  test("that was forced onto a port closes only if it is forced again", () => {
+    const forced = "nmap --script +ssl-heartbleed,other";
+    const second = [
+      scan("", forced),
+      scan(crash("ssl-heartbleed"), forced),
+      ...["ssl-heartbleed", "vuln", "ssl-heartbleed,+other", "+other,vuln"].map((list) => scan("", `nmap --script ${list}`)),
+    ];
+    expect(second.map((one) => after(scan(script("VULNERABLE"), forced), one))).toEqual([
+      "open fixed",
+      ...Array(5).fill("open unconfirmed"),
+    ]);
+    expect(after(scan(script("VULNERABLE")), scan("", forced))).toBe("open fixed");
+  });
+
   test("named vulners closes nothing where it crashes", () => {
     expect(after(scan(vulners), scan(crash("vulners")))).toBe("open unconfirmed");
   });
