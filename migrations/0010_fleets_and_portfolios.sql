@@ -463,7 +463,7 @@ begin
         when f.outcome = 'lease_expired' then format('the runner %s stopped answering', f.runner_id)
         when f.result ->> 'exit_code' <> '0' then format('it exited with code %s on the runner %s', f.result ->> 'exit_code', f.runner_id)
         -- The stock runner begins so when a repository, a download or a stored SBOM is not to be had.
-        when f.error like 'input "%' then format('the runner %s could not fetch an input', f.runner_id)
+        when f.error like 'input "%": %' and f.result ->> 'exit_code' is null then format('the runner %s could not fetch an input', f.runner_id)
         when f.runner_id is not null then format('the runner %s reported an error', f.runner_id)
         else 'it ended with an error' end)
     from werkbank.finished_jobs f, lateral (select * from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id offset 0) j

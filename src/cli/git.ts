@@ -29,6 +29,11 @@ export async function commitOf(folder: string): Promise<string | undefined> {
   return (await git(folder, "rev-parse", "HEAD", "HEAD:./"))?.split("\n")[0];
 }
 
+/** The way to this folder from the top of its repository, such as `api/`, if it is committed there. */
+export async function subfolderOf(folder: string): Promise<string | undefined> {
+  return (await git(folder, "rev-parse", "--show-prefix", "HEAD:./"))?.split("\n")[0];
+}
+
 /** The submodules and Git LFS files that were not fetched, and the files that a sparse checkout leaves out. */
 export async function missingFromCheckout(folder: string): Promise<string[]> {
   const index = (await git(folder, "ls-files", "-z", "-t", "--stage")) ?? "";

@@ -17,7 +17,7 @@ import { exitCodesOf, inheritedEnv } from "../scanners/index.js";
 import { finishRun, readingOf, ScannerLog } from "../scanners/outcome.js";
 import { filesAmong, prepareFolder, type SourceFile } from "../scanners/prepare.js";
 import { entriesToUpload, repositoryOf } from "./folder-entries.js";
-import { missingFromCheckout } from "./git.js";
+import { missingFromCheckout, subfolderOf } from "./git.js";
 import { Failure, say } from "./terminal.js";
 
 const logLinesShown = 20;
@@ -113,7 +113,8 @@ async function scanIn(dir: string, scan: LocalScan, signal: AbortSignal): Promis
   const problems: string[] = [];
   const content = await readFile(join(dir, scanner.report)).catch(() => undefined);
   const reading = readingOf(scanner, { dir, source: folder.path }, trouble);
-  const files = content?.length ? [{ ...reading, content, flaggedFiles }] : [];
+  const subfolder = await subfolderOf(folder.path);
+  const files = content?.length ? [{ ...reading, content, flaggedFiles, subfolder }] : [];
   if (files.length === 0 && !ended.problem) problems.push(`${scanner.name} wrote no report`);
   const reports = parseReadable(files, (error) => problems.push(messageOf(error)));
   const result = buildResult(ended, exitCodesOf(scanner), { written: {}, reports, problems });

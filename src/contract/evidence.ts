@@ -24,6 +24,8 @@ export interface Basis {
   /** Its own file comes first. Empty if that was not at hand. */
   files: FileHash[];
   code?: FlaggedCode;
+  /** Where in its repository the source folder lay, if not at the top. See `sourceHashes`. */
+  subfolder?: string;
 }
 
 /** A result in a file, or one that has no place at all. */
@@ -84,11 +86,10 @@ export type Evidence = CodeEvidence | PackageEvidence | WebEvidence;
 
 function writeBasis(basis: Basis | undefined): unknown[] {
   if (!basis) return [];
-  const [files, { code }] = [basis.files.map(({ path, hash }) => [path, hash]), basis];
-  if (!code) return [[files]];
-  return [
-    [files, [code.length, code.hash, code.wholeFile, code.line, code.before, code.after, code.lines, code.marks]],
-  ];
+  const [files, { code: it, subfolder }] = [basis.files.map(({ path, hash }) => [path, hash]), basis];
+  const code = it && [it.length, it.hash, it.wholeFile, it.line, it.before, it.after, it.lines, it.marks];
+  if (subfolder) return [[files, code ?? null, subfolder]];
+  return [code ? [files, code] : [files]];
 }
 
 // Evidence is stored with each finding, so it is written as a list without names. A new field goes at the end.
@@ -112,7 +113,8 @@ export function writeEvidence(it: Evidence): string {
 const [text, count, later] = [z.string(), z.int32().min(0), z.unknown()];
 const writtenBasis = z.tuple([
   z.array(z.tuple([text, text])),
-  z.tuple([count, count, z.boolean(), count, count, count, z.array(count), z.array(count)]).optional(),
+  z.tuple([count, count, z.boolean(), count, count, count, z.array(count), z.array(count)]).nullish(),
+  text.optional(),
 ]);
 const written = z.compile(
   z.union([
@@ -135,10 +137,10 @@ function parseJson(match: string): unknown {
 
 function readBasis(list: z.infer<typeof writtenBasis> | undefined): Basis | undefined {
   if (!list) return undefined;
-  const files = list[0].map(([path, hash]) => ({ path, hash }));
-  if (!list[1]) return { files };
+  const basis = { files: list[0].map(([path, hash]) => ({ path, hash })), subfolder: list[2] };
+  if (!list[1]) return basis;
   const [length, hash, wholeFile, line, before, after, lines, marks] = list[1];
-  return { files, code: { length, hash, wholeFile, line, before, after, lines, marks } };
+  return { ...basis, code: { length, hash, wholeFile, line, before, after, lines, marks } };
 }
 
 /** Undefined if the text is malformed, or of a kind that only a newer importer writes. */

@@ -27,5 +27,7 @@ export const sourceHashes = z.object({
   left_out: paths,
   /** Files that were looked for within those, and are not there. */
   gone: paths,
+  /** The way to this folder from the top of its repository, such as `api/`. A file elsewhere has not gone. */
+  subfolder: path.nullish(),
 });
 export type SourceHashes = z.input<typeof sourceHashes>;

@@ -28,6 +28,8 @@ export interface ReportOptions {
   sourceDirectory?: string;
   /** The path of `sourceDirectory` as the scanner saw it, if that was elsewhere, as in a container. */
   scannedDirectory?: string;
+  /** What `git rev-parse --show-prefix` prints in `sourceDirectory`. Findings elsewhere in the repository then stay. */
+  subfolder?: string;
   /** What `findings.flaggedFiles` answers. Only these files are then hashed, instead of the folder up to a limit. */
   flaggedFiles?: readonly FileHash[];
   /** The report's packages were checked, so it closes a vulnerability even if the package is still listed. */

@@ -3,11 +3,12 @@ import type { Command } from "commander";
 import type { JobType } from "../../contract/job.js";
 import type { Result } from "../../contract/result.js";
 import type { FileHash } from "../../contract/source-hashes.js";
+import { foldersOf } from "../../lib/paths.js";
 import type { ReportFile } from "../../reports/index.js";
 import { whereBehind } from "../behind.js";
 import { type JobDetails, patiently } from "../follow.js";
 import { type GateOptions, judge, withGate } from "../gate.js";
-import { commitOf } from "../git.js";
+import { commitOf, missingFromCheckout, subfolderOf } from "../git.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { Failure, printLines, safeLine, say } from "../terminal.js";
 import { uploadReports } from "../upload.js";
@@ -40,6 +41,12 @@ export function flaggedFilesOf(
   // A preview may be compared with another scope than its own.
   const asked = { tenant, target_id: target, scope: preview ? undefined : (scope ?? "x-import") };
   return patiently(() => client.findings.flaggedFiles.query(asked));
+}
+
+/** A file that the checkout has not fetched would look deleted. One that is not asked for counts as unchanged. */
+async function withoutUnfetched(flagged: FileHash[], source: string): Promise<FileHash[]> {
+  const missing = new Set((await missingFromCheckout(source)).map((path) => `${path}/`));
+  return flagged.filter(({ path }) => !foldersOf(`${path}/`).some((place) => missing.has(place)));
 }
 
 /** Stores a result with the reports that it came from, and says what it changed. */
@@ -83,8 +90,11 @@ async function importReports(paths: string[], options: ImportOptions & ReportFla
   // Loaded here, since the readers would slow the start of every other `findings` command by a quarter.
   const { parseReports } = await import("../../reports/index.js");
   await callServer(options, async (remote) => {
-    const flaggedFiles = source === undefined ? undefined : await flaggedFilesOf(remote, options);
-    for (const file of files) file.flaggedFiles = flaggedFiles;
+    if (source !== undefined) {
+      const flaggedFiles = await withoutUnfetched(await flaggedFilesOf(remote, options), source);
+      const subfolder = await subfolderOf(source);
+      for (const file of files) Object.assign(file, { flaggedFiles, subfolder });
+    }
     const record = await storeImport(remote, { ...options, revision }, parseReports(files), files);
     await judge(remote, [record], options);
   });

@@ -139,12 +139,14 @@ export class CodeEvidenceWriter {
     return this.#lastMessage.hash;
   }
 
-  #basisOf(file: FoundFile, { line = 1, endLine = line, further = [], flow }: Flagged, hasLines: boolean): Basis {
+  #basisOf(
+    file: FoundFile,
+    { line = 1, endLine = line, further = [], flow }: Flagged,
+    hasLines: boolean,
+  ): Basis | undefined {
     const code = hasLines ? file.content?.flagged(line - 1, Math.max(endLine, line)) : undefined;
-    return {
-      files: this.#reading.scannedFiles?.restingOn(file, [...further, ...(flow?.() ?? [])]) ?? [],
-      code: code ?? file.content?.flaggedWhole(),
-    };
+    const others = [...further, ...(flow?.() ?? [])];
+    return this.#reading.scannedFiles?.basisOf(file, others, code ?? file.content?.flaggedWhole());
   }
 }
 

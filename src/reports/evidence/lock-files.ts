@@ -37,6 +37,6 @@ export function noteLockFiles(findings: readonly Finding[], files: ScannedFiles)
       entries.set(key, entryOf(file.content, evidence));
       searched += file.content.text.length;
     }
-    finding.match = writeEvidence({ ...evidence, basis: { files: files.restingOn(file, []), code: entries.get(key) } });
+    finding.match = writeEvidence({ ...evidence, basis: files.basisOf(file, [], entries.get(key)) });
   }
 }

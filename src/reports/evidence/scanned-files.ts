@@ -1,4 +1,5 @@
 import { basename, join, relative, resolve } from "node:path";
+import type { Basis, FlaggedCode } from "../../contract/evidence.js";
 import type { FileHash, SourceHashes } from "../../contract/source-hashes.js";
 import { Modules } from "./modules.js";
 import type { SourceFile } from "./source-file.js";
@@ -29,11 +30,17 @@ export class ScannedFiles {
   readonly #warn: (text: string) => void;
   readonly #byName = new Map<string, FoundFile | undefined>();
   readonly #holdsSource: boolean;
+  readonly #subfolder: string | undefined;
   #folders: string[] | undefined;
   #failedSearches = 0;
 
   /** The reports, whose file names are given, may have been written into the folder, and are no source. */
-  constructor(path: string, reportNames: readonly string[], warn: (text: string) => void) {
+  constructor(
+    path: string,
+    subfolder: string | undefined,
+    reportNames: readonly string[],
+    warn: (text: string) => void,
+  ) {
     const folder = new SourceFolder(path);
     const reports = new Set(
       reportNames.flatMap((name) => [name, relative(folder.root, resolve(name))]).map((name) => folder.resolve(name)),
@@ -41,6 +48,7 @@ export class ScannedFiles {
     const isReport = (file: string): boolean => reports.has(file);
     this.#source = { folder, isReport, modules: new Modules(folder, isReport) };
     this.#holdsSource = holdsSource(this.#source);
+    this.#subfolder = subfolder;
     this.#warn = warn;
   }
 
@@ -53,8 +61,12 @@ export class ScannedFiles {
     return this.#byName.get(path);
   }
 
+  basisOf(own: FoundFile, others: readonly Named[], code: FlaggedCode | undefined): Basis {
+    return { files: this.#restingOn(own, others), code, subfolder: this.#subfolder };
+  }
+
   /** The files in which a change could repair a result: its own first, then the others that it names, each with its module. */
-  restingOn(own: FoundFile, others: readonly Named[]): FileHash[] {
+  #restingOn(own: FoundFile, others: readonly Named[]): FileHash[] {
     const { modules } = this.#source;
     if (others.length === 0 && modules.around(own.path) === undefined) return [own];
     const hashes = new Map<string, string>();
@@ -78,7 +90,8 @@ export class ScannedFiles {
   /** What the server needs to know of the folder. `flagged` are the files that it has asked for, if it has. */
   hashes(flagged: readonly FileHash[] | undefined): SourceHashes {
     if (!this.#holdsSource) return { files: [], left_out: ["."], gone: [] };
-    return flagged ? hashFlagged(this.#source, flagged) : hashFolder(this.#source);
+    const hashes = flagged ? hashFlagged(this.#source, flagged) : hashFolder(this.#source);
+    return this.#subfolder ? { ...hashes, subfolder: this.#subfolder } : hashes;
   }
 
   #read(path: string): FoundFile | undefined {

@@ -6,6 +6,7 @@ import { ScannedFiles } from "./scanned-files.js";
 interface Sourced {
   fileName?: string;
   sourceDirectory?: string;
+  subfolder?: string;
   flaggedFiles?: readonly FileHash[];
   vulnerabilityScan?: boolean;
 }
@@ -30,12 +31,13 @@ export class Sources {
   }
 
   /** Throws if the report's folder cannot be read, or has no files. */
-  of({ sourceDirectory, flaggedFiles }: Sourced): ScannedFiles | undefined {
+  of({ sourceDirectory, subfolder, flaggedFiles }: Sourced): ScannedFiles | undefined {
     if (!sourceDirectory) return undefined;
     const path = resolve(sourceDirectory);
     const folder = this.#folders.get(path) ?? {
       files: new ScannedFiles(
         path,
+        subfolder,
         this.#reports.flatMap(({ fileName }) => fileName ?? []),
         this.#warn,
       ),

@@ -143,7 +143,11 @@ class Scan {
       ...(this.missed.size > 0 ? [{ hosts: [...this.missed].slice(0, maxMissedHosts) }] : []),
       ...others.map((places) => unless(places, this.isDebugged ? [] : [...this.scripts])),
       // A category stands for any check, but not for a forced one.
-      ...others.map((endpoints) => ({ endpoints, only: ["forced *"], except: this.forcing ? [`${this.forcing}*`] : [] })),
+      ...others.map((endpoints) => ({
+        endpoints,
+        only: ["forced *"],
+        except: this.forcing ? [`${this.forcing}*`] : [],
+      })),
       ...[...this.#heard].map(([endpoint, scripts]) => unless([endpoint], scripts)),
       ...[...this.#failures].map(([script, endpoints]) => ({ endpoints, only: [script] })),
     ];

@@ -29,6 +29,7 @@ export function digestsOf(listed: Record<FindingKind, Listed[]>, result: ParsedR
     folder.files.map(({ path, hash, lines }) => [path, hash, lines != null]),
     folder.left_out,
     folder.gone,
+    folder.subfolder,
   ]);
   return {
     reported,

@@ -1,3 +1,5 @@
+import { execFileSync } from "node:child_process";
+import { rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { runCli } from "../../support/cli.js";
@@ -94,4 +96,26 @@ test("the command line refuses an empty source, and shows what is unconfirmed", 
   const { stdout } = await cli("list", "--unconfirmed");
   expect(stdout).toMatch(/open \(unconfirmed\).*a\.py/);
   expect(stdout).not.toContain("b.py");
+});
+
+test("an import closes nothing outside its folder of a repository, or in what the checkout has not fetched", async () => {
+  const { tenant, target_id, findings } = newTarget();
+  const env = { WERKBANK_URL: server().url, WERKBANK_TOKEN: server().adminToken, WERKBANK_TENANT: tenant };
+  const source = { "api/a.py": "eval(a)\n", "api/keep.txt": "", "web/b.py": "exec(b)\n" };
+  const cwd = folderOf(source);
+  const git = (...args) =>
+    execFileSync("git", ["-c", "user.name=A", "-c", "user.email=a@example.com", ...args], { cwd });
+  git("init", "-q");
+  git("add", ".");
+  git("commit", "-qm", "Begin");
+  async function scan(folder, seen) {
+    writeFileSync(join(cwd, "a.sarif"), JSON.stringify(lint(seen)));
+    await runCli(["findings", "import", "a.sarif", "--source", folder, "--target", target_id], { env, cwd });
+    return (await findings({})).map((one) => `${one.file_path} ${stateOf(one)}`).sort();
+  }
+  await scan(".", source);
+  rmSync(join(cwd, "api/a.py"));
+  expect(await scan("api", {})).toEqual(["api/a.py fixed", "web/b.py open?"]);
+  git("sparse-checkout", "set", "api");
+  expect(await scan(".", {})).toEqual(["api/a.py fixed", "web/b.py open?"]);
 });

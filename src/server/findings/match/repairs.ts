@@ -26,6 +26,11 @@ const doubts = {
     held: false,
     reason: "in charts that lost all their results, and may no longer render",
   },
+  elsewhere: {
+    as: "unconfirmed",
+    held: false,
+    reason: "in files outside the folder that it scanned; give each folder a scope of its own",
+  },
   syntaxError: { as: "unconfirmed", held: false, reason: "in files for which it reports a syntax error" },
   listed: {
     as: "unconfirmed",
@@ -175,6 +180,11 @@ export function doubtsOn(lost: readonly Earlier[], news: readonly Current[], sca
 
   for (const one of besideSyntaxErrors(lost, news)) {
     if (cases.get(one)?.code !== "gone") found.set(one, doubts.syntaxError);
+  }
+  for (const { one, basis } of cases.values()) {
+    if (!source?.isElsewhere(basis)) continue;
+    found.set(one, doubts.elsewhere);
+    cases.delete(one);
   }
   const listing = listedTest(scan, news);
   for (const one of lost) {

@@ -1,5 +1,5 @@
 // What the hashes of the scanned files show of a finding that a scan left out.
-import type { FlaggedCode } from "../../../contract/evidence.js";
+import type { Basis, FlaggedCode } from "../../../contract/evidence.js";
 import { type FileHash, maxOutlinedLines } from "../../../contract/source-hashes.js";
 import { type Copy, linesIn, Outline, unpackOutline } from "../../../lib/outline.js";
 import { groupBy, keyOf, uniquePairs } from "./pairs.js";
@@ -35,6 +35,7 @@ export class Source {
   #linesLeft = maxOutlinedLines;
   readonly #leftOut: Set<string>;
   readonly #gone: Set<string>;
+  readonly #subfolders: string[];
   readonly #outlines = new Map<string, Outline>();
 
   /** The reports of one job may come from several folders. What shows the least change counts. */
@@ -46,6 +47,12 @@ export class Source {
     for (const listed of this.#files.values()) listed.splice(maxCopies);
     this.#leftOut = new Set(folders.flatMap(({ left_out }) => left_out));
     this.#gone = new Set(folders.flatMap(({ gone }) => gone));
+    this.#subfolders = folders.map(({ subfolder }) => subfolder ?? "");
+  }
+
+  /** Whether a finding's file is in another part of the repository than this source. */
+  isElsewhere({ files: [own], subfolder = "" }: Basis): boolean {
+    return own !== undefined && !this.#subfolders.some((start) => `${subfolder}${own.path}`.startsWith(start));
   }
 
   stateOf({ path, hash }: FileHash): FileState {

@@ -65,3 +65,11 @@ test("a file elsewhere is not taken for the source's file of that name", () => {
   const paths = ["/usr/lib/python/a.py", "/usr/lib/python/b.py", "../../../other/a.py"];
   expect(resultOf(flagging(...paths), onRunner(python)).findings.map(({ file_path }) => file_path)).toEqual(paths);
 });
+
+test("a scan of one folder of a repository closes nothing in the one beside it", () => {
+  const inFolder = (subfolder, text) => ({ subfolder, sourceDirectory: folderOf({ "a.py": text }) });
+  const ledger = new Ledger().scan(flagging("a.py"), inFolder("api/", "eval(a)\n"));
+  expect(ledger.scan(flagging(), inFolder("web/", "int(a)\n")).show()).toEqual(["open"]);
+  expect(ledger.warnings).toEqual([expect.stringContaining("outside the folder that it scanned")]);
+  expect(ledger.scan(flagging(), inFolder("api/", "int(a)\n")).show()).toEqual(["fixed"]);
+});

@@ -260,7 +260,9 @@ describe("an Nmap script", () => {
     const second = [
       scan("", forced),
       scan(crash("ssl-heartbleed"), forced),
-      ...["ssl-heartbleed", "vuln", "ssl-heartbleed,+other", "+other,vuln"].map((list) => scan("", `nmap --script ${list}`)),
+      ...["ssl-heartbleed", "vuln", "ssl-heartbleed,+other", "+other,vuln"].map((list) =>
+        scan("", `nmap --script ${list}`),
+      ),
     ];
     expect(second.map((one) => after(scan(script("VULNERABLE"), forced), one))).toEqual([
       "open fixed",
