@@ -44,17 +44,18 @@ begin
         where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (p_scan.tenant, p_scan.target_id, p_kind, name, p_scan.scope)
           and s.status is not null and (s.scan_began_at > p_scan.started_at or v_overruled ? s.source) offset 0));
   end if;
-  -- Every rescan comes here, so each table has its own statement, which is planned only once. These two columns are
-  -- neighbours and in no index, so Postgres logs only their bytes.
+  -- Every rescan comes here, so each table has its own statement, which is planned only once, perhaps while the table is
+  -- tiny. With a plain = for the tenant, that plan would walk the whole primary key and search the list for each row.
+  -- The two columns are neighbours and in no index, so Postgres logs only their bytes.
   if p_kind = 'dast' then
     with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
     update werkbank.dast_findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
-    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+    from given r where f.tenant = any(array[r.tenant]) and (f.target_id, f.fingerprint) = (r.target_id, r.fingerprint)
       and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
   else
     with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
     update werkbank.findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
-    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+    from given r where f.tenant = any(array[r.tenant]) and (f.target_id, f.fingerprint) = (r.target_id, r.fingerprint)
       and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
   end if;
 end $$;

@@ -104,3 +104,21 @@ test("a large target is counted in one pass, although the statistics expect a sm
     expect(reads, count).toBeLessThan(2 * backlog);
   }
 });
+
+test.each([
+  ["finding", "findings", "scanner"],
+  ["dast", "dast_findings", "endpoint"],
+])("a rescan looks up each %s, although it was planned for a tiny table", async (kind, table, required) => {
+  const add = (from: number, to: number) => `
+    insert into werkbank.${table} (tenant, target_id, scope, first_seen_at, last_seen_at, last_job_id, fingerprint, title, severity, status, ${required})
+    select 'acme', 'shop', 's', now(), now(), 'first', n::text, 't', 'low', 'open', 's' from generate_series(${from}, ${to}) n`;
+  const rescan = (fingerprint: string) => `
+    select werkbank.store_seen(row('acme', 'second', 1, 'shop', 's', now(), now()), '${kind}', '{${fingerprint}}')`;
+  await world.sql.unsafe(`${add(1, 5)}; analyze werkbank.${table}`);
+  const reads = await readsOf(({ tx }) =>
+    tx.unsafe(`
+      set local enable_seqscan = off; set local enable_bitmapscan = off; set local enable_hashjoin = off; set local enable_mergejoin = off;
+      ${rescan("1")}; ${add(6, backlog)}; ${rescan("2")}`),
+  );
+  expect(reads).toBeLessThan(few);
+});
