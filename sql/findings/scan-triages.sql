@@ -13,18 +13,7 @@ begin
   end if;
   v_adopted := werkbank.adopt_preview_triages(p_scan, p_kind, p_list);
   v_ended := v_ended || werkbank.end_outgrown_triages(p_scan, p_kind, p_list.fingerprints);
-
-  if p_raised <> '[]' then
-    -- Whoever is about to give a verdict has seen the lower severity. The end of a triage has changed the version already.
-    execute format($raised$
-      update werkbank.%I set triage_version = triage_version + 1 where tenant = ($1).tenant and target_id = ($1).target_id
-        and fingerprint = any(array(
-          select jsonb_array_elements($2) ->> 'fingerprint' except select jsonb_array_elements($3) ->> 'fingerprint'))
-    $raised$, werkbank.findings_table(p_kind))
-    using p_scan, p_raised, v_ended;
-  elsif v_ended = '[]' then
-    return p_opened;
-  end if;
+  if p_raised = '[]' and v_ended = '[]' then return p_opened; end if;
 
   return (
     select coalesce(jsonb_agg(item order by nth), '[]') from (

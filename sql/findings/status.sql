@@ -62,9 +62,8 @@ begin
         unconfirmed_at = case when f.triage_status is distinct from 'fixed' then c.unconfirmed_at end,
         reopened_at = case when c.was_fixed and not c.is_fixed then $6 else f.reopened_at end,
         overdue_announced = case when not c.was_fixed then f.overdue_announced end,
-        -- As review_triages does for one that rose while it was open.
-        triage_version = f.triage_version
-          + ((c.was_fixed and not c.is_fixed and werkbank.severity_rank(c.severity) < werkbank.severity_rank(c.old_severity)) is true)::integer,
+        -- Whoever is about to give a verdict has seen the lower severity.
+        triage_version = f.triage_version + ((werkbank.severity_rank(c.severity) < werkbank.severity_rank(c.old_severity)) is true)::integer,
         fixed_at = case when werkbank.finding_status(c.scan_status, f.triage_status) = 'fixed' then coalesce(f.fixed_at, $6) end,
         fixed_by_job_id = case when c.is_fixed and werkbank.finding_status(c.scan_status, f.triage_status) = 'fixed'
           then coalesce(f.fixed_by_job_id, case when f.first_job_id = $5 then c.closed_by_job_id end, $5) end
