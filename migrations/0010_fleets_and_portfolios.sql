@@ -1239,6 +1239,29 @@ comment on function werkbank.store_sbom is
 
 -- ==== sql/findings/scan-triages.sql
 
+create or replace function werkbank.review_triages(
+  p_scan werkbank.scan, p_kind text, p_list werkbank.matched_list, p_opened jsonb, p_raised jsonb, p_gained text[])
+returns jsonb language plpgsql as $$
+declare
+  v_ended jsonb := '[]';
+  v_adopted text[];
+begin
+  if p_gained is not null then
+    v_ended := werkbank.end_triages(p_scan.tenant, p_scan.target_id, p_kind, p_gained, 'new_location', p_scan.job_id, null, p_scan.finished_at);
+  end if;
+  v_adopted := werkbank.adopt_preview_triages(p_scan, p_kind, p_list);
+  v_ended := v_ended || werkbank.end_outgrown_triages(p_scan, p_kind, p_list.fingerprints);
+  if p_raised = '[]' and v_ended = '[]' then return p_opened; end if;
+
+  return (
+    select coalesce(jsonb_agg(item order by nth), '[]') from (
+      select distinct on (item ->> 'fingerprint') item, nth
+      from jsonb_array_elements(p_opened || p_raised || werkbank.opened_among(v_ended)) with ordinality listed (item, nth)
+      -- A verdict that gave way to a preview's has opened nothing.
+      where (item ->> 'reason' = 'new_location' and item ->> 'fingerprint' = any(v_adopted)) is not true
+      order by item ->> 'fingerprint', nth) once);
+end $$;
+
 create or replace function werkbank.end_outgrown_triages(p_scan werkbank.scan, p_kind text, p_fingerprints text[])
 returns jsonb language plpgsql as $$
 declare
@@ -1389,9 +1412,8 @@ begin
         unconfirmed_at = case when f.triage_status is distinct from 'fixed' then c.unconfirmed_at end,
         reopened_at = case when c.was_fixed and not c.is_fixed then $6 else f.reopened_at end,
         overdue_announced = case when not c.was_fixed then f.overdue_announced end,
-        -- As review_triages does for one that rose while it was open.
-        triage_version = f.triage_version
-          + ((c.was_fixed and not c.is_fixed and werkbank.severity_rank(c.severity) < werkbank.severity_rank(c.old_severity)) is true)::integer,
+        -- Whoever is about to give a verdict has seen the lower severity.
+        triage_version = f.triage_version + ((werkbank.severity_rank(c.severity) < werkbank.severity_rank(c.old_severity)) is true)::integer,
         fixed_at = case when werkbank.finding_status(c.scan_status, f.triage_status) = 'fixed' then coalesce(f.fixed_at, $6) end,
         fixed_by_job_id = case when c.is_fixed and werkbank.finding_status(c.scan_status, f.triage_status) = 'fixed'
           then coalesce(f.fixed_by_job_id, case when f.first_job_id = $5 then c.closed_by_job_id end, $5) end
@@ -1439,17 +1461,18 @@ begin
         where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (p_scan.tenant, p_scan.target_id, p_kind, name, p_scan.scope)
           and s.status is not null and (s.scan_began_at > p_scan.started_at or v_overruled ? s.source) offset 0));
   end if;
-  -- Every rescan comes here, so each table has its own statement, which is planned only once. These two columns are
-  -- neighbours and in no index, so Postgres logs only their bytes.
+  -- Every rescan comes here, so each table has its own statement, which is planned only once, perhaps while the table is
+  -- tiny. With a plain = for the tenant, that plan would walk the whole primary key and search the list for each row.
+  -- The two columns are neighbours and in no index, so Postgres logs only their bytes.
   if p_kind = 'dast' then
     with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
     update werkbank.dast_findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
-    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+    from given r where f.tenant = any(array[r.tenant]) and (f.target_id, f.fingerprint) = (r.target_id, r.fingerprint)
       and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
   else
     with given as materialized (select p_scan.tenant, p_scan.target_id, unnest(p_fingerprints) as fingerprint)
     update werkbank.findings f set last_seen_at = p_scan.finished_at, last_job_id = p_scan.job_id
-    from given r where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+    from given r where f.tenant = any(array[r.tenant]) and (f.target_id, f.fingerprint) = (r.target_id, r.fingerprint)
       and (f.last_seen_at, f.last_job_id) <> (p_scan.finished_at, p_scan.job_id);
   end if;
 end $$;

@@ -29,16 +29,17 @@ function within(time: SQL, since?: string | null, before?: string | null): SQL {
   );
 }
 
-/** Is worked out once, and spares a search of every finding for a scope or scanner that nothing has. */
-function someTargetHasSource(call: Call, { tenant, target_id, scope, scanner }: FindingFilters): SQL {
+/** Spares the findings of targets that lack a scope or scanner. The first test is made once, in case that all do. */
+function targetHasSource(call: Call, { tenant, target_id, scope, scanner }: FindingFilters): SQL {
   // A name that is stored as its hash cannot be compared in another letter case.
   const source = scanner && sourceOf(scanner) === scannerFamily(scanner) ? sourceOf(scanner) : undefined;
-  return sql`exists(select from werkbank.sources s where ${allOf(
+  const sources = sql`select s.tenant, s.target_id from werkbank.sources s where ${allOf(
     inTenants(sql`s.tenant`, tenant ? [tenant] : call.allowedTenants),
     target_id && sql`s.target_id = ${target_id}`,
     scope && sql`s.scope = ${scope}`,
     source && matches(sql`s.source`, `^${anyCase(source)}$`),
-  )})`;
+  )}`;
+  return sql`exists(${sources}) and (f.tenant, f.target_id) in (${sources})`;
 }
 
 /** The conditions of `filters` on the row `f`, but for its tenant, job, status and severity. */
@@ -57,7 +58,7 @@ export function conditionsOf(call: Call, filters: FindingFilters, kind: FindingK
     prefix && sql`f.fingerprint between ${prefix}::text and ${`${prefix}\u{10FFFF}`}::text`,
     filters.fixed_by_job_id && sql`f.fixed_by_job_id = ${filters.fixed_by_job_id}`,
     // A preview may bring a scanner that no target has.
-    (scanner || scope) && !job_id ? someTargetHasSource(call, filters) : undefined,
+    (scanner || scope) && !job_id ? targetHasSource(call, filters) : undefined,
     (scanner || scope) &&
       sql`(${hasSource(f)} or exists(select from ${sightingsOf(kind, f)} and ${hasSource(sql`s`)} offset 0))`,
     // A job has its own list of what it left unconfirmed.
