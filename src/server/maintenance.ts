@@ -1,7 +1,10 @@
+import { randomUUID } from "node:crypto";
 import { setMaxListeners } from "node:events";
+import { sql } from "drizzle-orm";
 import type { Logger } from "pino";
 import { pause } from "../lib/backoff.js";
 import { purgeDeletedTenants } from "./access/tenants.js";
+import { type Call, jsonParam } from "./db/call.js";
 import { describeFault } from "./db/errors.js";
 import { sharePool } from "./db/pool-shares.js";
 import { eventRetentionTask } from "./events/feed.js";
@@ -16,9 +19,9 @@ import { settleScheduleRuns } from "./queue/schedules/fire.js";
 import { fireSchedules } from "./queue/schedules/turns.js";
 import type { QueueCall } from "./queue/state.js";
 import { endOverdue, removeOldPreviews, retentionTask, tidyingTasks } from "./queue/upkeep.js";
-import { type TaskState, upkeepReporter } from "./upkeep-report.js";
 
 const everyMs = 1000;
+const reportEveryMs = 10_000;
 
 /** Each does a bounded piece of work that is safe on every server at once, and returns counts of what it did. */
 export type UpkeepTasks = Record<string, (call: QueueCall) => Promise<object>>;
@@ -42,6 +45,32 @@ export function upkeepTasks(webhooks: WebhookSender, eventRetentionDays?: number
     deleted_tenants: purgeDeletedTenants,
     retention: retentionTask(),
     previews: removeOldPreviews,
+  };
+}
+
+/** How a task has gone on this server. */
+interface TaskState {
+  /** By `performance.now()`. */
+  succeededAt?: number;
+  /** Why its last run failed. */
+  error?: string;
+}
+
+/** Gives a function that writes the states to `upkeep_status`: at once if one has changed, and otherwise now and then. */
+function upkeepReporter(states: ReadonlyMap<string, TaskState>): (call: Call) => Promise<void> {
+  const server = randomUUID();
+  let last = { summary: "", at: -Infinity };
+  return async (call) => {
+    const at = performance.now();
+    const tasks = [...states].map(([task, { succeededAt, error }]) => ({
+      task,
+      ok_secs_ago: succeededAt === undefined ? null : (at - succeededAt) / 1000,
+      error,
+    }));
+    const summary = JSON.stringify(tasks.map(({ ok_secs_ago, error }) => error ?? ok_secs_ago === null));
+    if (summary === last.summary && at - last.at < reportEveryMs) return;
+    await call.db.rows(sql`select werkbank.report_upkeep(${server}::text::uuid, ${jsonParam(tasks)})`);
+    last = { summary, at };
   };
 }
 

@@ -1,7 +1,7 @@
+import { sql } from "drizzle-orm";
 import { z } from "zod";
 import { WerkbankError } from "../../contract/errors.js";
-import { type Call, type AllowedTenants, selectEach, inTenants } from "../db/call.js";
-import { tenants } from "../db/schema/tenants.js";
+import { type Call, type AllowedTenants, inTenants, selectValue } from "../db/call.js";
 
 export function covers(allowedTenants: AllowedTenants, tenant: string): boolean {
   return allowedTenants === null || allowedTenants.includes(tenant);
@@ -13,17 +13,15 @@ export function assertCovered(allowedTenants: AllowedTenants, tenant: string): v
     throw new WerkbankError("forbidden", `tenant: the credential does not cover "${tenant}"`);
 }
 
-const tenantRow = z.object({ tenant: z.string() });
+const tenantNames = z.array(z.string());
 
 export async function assertTenantsExist(call: Call, names: Iterable<string>): Promise<void> {
   const known = call.db.recent.tenants;
   const unseen = [...new Set(names)].filter((tenant) => !known.get(tenant));
   if (unseen.length === 0) return;
   const askedAt = performance.now();
-  const query = call.db.orm.select({ tenant: tenants.tenant }).from(tenants).where(inTenants(tenants.tenant, unseen));
-  // Not run by the builder, which knows nothing of a caller's transaction.
-  const rows = await selectEach(call, tenantRow, query.getSQL());
-  const found = new Set(rows.map((row) => row.tenant));
+  const existing = sql`array(select tenant from werkbank.tenants where ${inTenants(sql`tenant`, unseen)})`;
+  const found = new Set(await selectValue(call, tenantNames, existing));
   // What a caller's transaction sees may yet be rolled back.
   if (!call.tx) for (const tenant of found) known.set(tenant, true, { start: askedAt });
   const missing = unseen.find((tenant) => !found.has(tenant));

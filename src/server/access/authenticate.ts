@@ -2,9 +2,8 @@ import { eq } from "drizzle-orm";
 import { LRUCache } from "lru-cache";
 import { errorCode, WerkbankError } from "../../contract/errors.js";
 import type { Database } from "../db/connection.js";
-import { tokens } from "../db/schema/tenants.js";
+import { firstIssuer, tokens } from "../db/schema/tenants.js";
 import type { Credential } from "./credential.js";
-import { recordedFirstIssuer } from "./first-issuer.js";
 import { hashToken, issuedTokenPattern, verifyIssuedToken } from "./issued.js";
 import type { OidcOptions } from "./oidc-options.js";
 import { createJwtVerifier } from "./oidc.js";
@@ -33,6 +32,14 @@ function bearerOf(header: string | undefined): string {
   const token = /^bearer +(\S.*)$/i.exec(header.trim())?.[1];
   if (!token) throw new WerkbankError("unauthorized", "the Authorization header must be Bearer <token>");
   return token;
+}
+
+/** The issuer that this database has recorded as the first, which is `listedFirst` if it has none yet. */
+async function recordedFirstIssuer(db: Database, listedFirst: string): Promise<string> {
+  const [recorded] = await db.orm.select().from(firstIssuer);
+  if (recorded) return recorded.issuer;
+  await db.orm.insert(firstIssuer).values({ issuer: listedFirst }).onConflictDoNothing();
+  return recordedFirstIssuer(db, listedFirst);
 }
 
 export function createAuthenticator(options: AuthenticatorOptions): Authenticator {
@@ -72,13 +79,7 @@ export function createAuthenticator(options: AuthenticatorOptions): Authenticato
     },
 
     async runnersCanSignIn() {
-      if (runnersKnown) return true;
-      const rows = await newTokenDb.orm
-        .select({ id: tokens.id })
-        .from(tokens)
-        .where(eq(tokens.role, "runner"))
-        .limit(1);
-      return (runnersKnown ||= rows.length > 0);
+      return (runnersKnown ||= (await newTokenDb.orm.$count(tokens, eq(tokens.role, "runner"))) > 0);
     },
   };
 }

@@ -1,24 +1,13 @@
 import { type SQL, sql } from "drizzle-orm";
 import { operators, type Role } from "../../contract/admin.js";
 import { WerkbankError } from "../../contract/errors.js";
-import type { AllowedTenants, Call } from "../db/call.js";
+import type { Actor, AllowedTenants, Caller } from "../db/call.js";
 import { isOpenToTargets } from "./targets.js";
 
-/** Who is calling, and what they may do. */
-export interface Credential {
-  /** The same for one credential on every replica, and when a JWT is renewed. */
-  id: string;
-  name: string;
+/** An actor who has signed in. */
+export interface Credential extends Actor {
   roles: readonly Role[];
   allowedTenants: AllowedTenants;
-  /** A submitter that may submit and import nothing but previews. */
-  previewsOnly?: boolean;
-  /** If it is limited to these targets. */
-  targets?: readonly string[];
-  /** Of an issued token, which may be revoked at any time. */
-  tokenId?: string;
-  /** From when a JWT is refused, as `Date.now()` counts. */
-  endsAt?: number;
 }
 
 export function holdsRole(credential: Credential, roles: readonly Role[]): boolean {
@@ -32,9 +21,6 @@ export function authorise(credential: Credential, roles: readonly Role[], what: 
   if (credential.targets && !isOpenToTargets(what))
     throw new WerkbankError("forbidden", `${what} needs a credential that is not limited to targets`);
 }
-
-/** A call made with no credential, as by `createQueue` or a schedule, has no roles and none of a submitter's limits. */
-type Caller = Pick<Call, "actor">;
 
 /** Whether the caller submits with a submitter's limits. Roles add up, so one who is also an operator has none. */
 export function isSubmitter({ actor: { roles = [] } }: Caller): boolean {

@@ -3,9 +3,7 @@
 
 import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
-import { type Call, selectValue, textArrayParam } from "../db/call.js";
-
-type Caller = Pick<Call, "actor">;
+import { type Call, type Caller, selectValue, textArrayParam } from "../db/call.js";
 
 /** How long a call may wait that asks for so many seconds. */
 export function allowedWaitMs({ actor: { endsAt = Infinity } }: Caller, secs: number): number {

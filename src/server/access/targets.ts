@@ -9,7 +9,7 @@ import type { JobSpec } from "../../contract/job.js";
 import { member } from "../../contract/json.js";
 import type { ProcedureName } from "../../contract/procedures.js";
 import { addTo } from "../../lib/values.js";
-import { type AllowedTenants, type Call, selectValue, textArrayParam } from "../db/call.js";
+import { type AllowedTenants, type Call, type Caller, selectValue, textArrayParam } from "../db/call.js";
 import { eachTenant } from "../db/paging.js";
 import { chooseTenant, someTenants } from "./allowed.js";
 
@@ -58,8 +58,6 @@ const open = new Set<string>([...procedures, "an upload", "downloading an artifa
 export function isOpenToTargets(what: string): boolean {
   return open.has(what);
 }
-
-type Caller = Pick<Call, "actor">;
 
 /** A condition for a list, or undefined if the caller may see every target. */
 export function inTargets({ actor: { targets } }: Caller, targetId: SQLWrapper): SQL | undefined {

@@ -14,15 +14,13 @@ const { hash: _, ...record } = getTableColumns(tokens);
 
 export async function createToken(
   call: Call,
-  { role, name, expires_at, previews_only, ...input }: ParsedInputOf<"tokens.create">,
+  input: ParsedInputOf<"tokens.create">,
 ): Promise<OutputOf<"tokens.create">> {
   const tenants = input.tenants === "*" ? null : [...new Set(input.tenants)].sort();
   await assertTenantsExist(call, tenants ?? []);
   // By the database's clock, which is the one that ends the token.
-  if (
-    expires_at &&
-    (await selectValue(call, z.boolean(), sql`${expires_at}::text::timestamptz <= clock_timestamp()`))
-  ) {
+  const isPast = sql`${input.expires_at}::text::timestamptz <= clock_timestamp()`;
+  if (input.expires_at && (await selectValue(call, z.boolean(), isPast))) {
     throw new WerkbankError("invalid", "expires_at: must lie in the future");
   }
   const targets = input.targets && [...new Set(input.targets)].sort();
@@ -30,16 +28,7 @@ export async function createToken(
   const token = newToken();
   await call.db.orm
     .insert(tokens)
-    .values({
-      id,
-      hash: hashToken(token),
-      name,
-      role,
-      tenants,
-      targets,
-      expires_at,
-      previews_only: previews_only ?? false,
-    })
+    .values({ ...input, id, hash: hashToken(token), tenants, targets, previews_only: input.previews_only ?? false })
     .returning({ acting: actingAs(call) });
   return { id, token };
 }

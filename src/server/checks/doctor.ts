@@ -3,10 +3,9 @@ import { diskAdvice, diskIsFull, isDiskFull, lacksRight } from "../db/errors.js"
 import type { QueueOptions } from "../queue/create-queue.js";
 import { checkConnection, checkPooler, checkWakeUps, connectionFailure } from "./connection.js";
 import { checkMigrations, checkRights, checkSweeper, checkVersion, grantAdvice } from "./schema.js";
-import { checkDisk, checkRetention, checkUpkeep } from "./upkeep.js";
+import { checkDisk, checkRetention, checkUpkeep, checkWebhooks } from "./upkeep.js";
 import { checkVacuum } from "./vacuum.js";
 import { reasonOf, type Verdict, withConnection } from "./verdict.js";
-import { checkWebhooks } from "./webhooks.js";
 
 export interface Check extends Verdict {
   name: string;

@@ -16,20 +16,29 @@ import type { Database, Transaction } from "./connection.js";
 /** The tenants that a call may touch. Null means all. */
 export type AllowedTenants = readonly string[] | null;
 
+/** Who is calling. One with no credential, such as `createQueue` or a schedule, has no roles and none of the limits. */
+export interface Actor {
+  /** The same for one credential on every replica, and when a JWT is renewed. */
+  id: string;
+  name: string;
+  roles?: readonly Role[];
+  /** A submitter that may submit and import nothing but previews. */
+  previewsOnly?: boolean;
+  /** If it is limited to these targets. */
+  targets?: readonly string[];
+  /** Of an issued token, which may be revoked at any time. */
+  tokenId?: string;
+  /** From when a JWT is refused, as `Date.now()` counts. */
+  endsAt?: number;
+}
+
+export type Caller = Pick<Call, "actor">;
+
 /** What every repository function is given besides its input. */
 export interface Call {
   db: Database;
   allowedTenants: AllowedTenants;
-  /** Tells credentials apart, and names the author of a triage. */
-  actor: {
-    id: string;
-    name: string;
-    roles?: readonly Role[];
-    previewsOnly?: boolean;
-    targets?: readonly string[];
-    tokenId?: string;
-    endsAt?: number;
-  };
+  actor: Actor;
   /** Stands in for the database's clock. Never set from the wire. */
   now?: Date;
   tx?: Transaction;
@@ -108,6 +117,11 @@ export function textArrayParam(values: readonly string[] | null | undefined): SQ
 /** The call's explicit time, or null. SQL functions fall back to the database's clock. */
 export function nowParam(call: Call): SQL {
   return sql`${call.now?.toISOString() ?? null}::text::timestamptz`;
+}
+
+/** The call's explicit time, or else the start of the statement. */
+export function nowOf(call: Call): SQL {
+  return sql`coalesce(${nowParam(call)}, statement_timestamp())`;
 }
 
 /** The filters that apply, for a WHERE clause. */

@@ -1,7 +1,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import type { EventType } from "../../contract/events.js";
 import { actingAs } from "../access/credential.js";
-import { type Call, jsonParam } from "../db/call.js";
+import { type Caller, jsonParam } from "../db/call.js";
 
 export interface NewEvent {
   tenant: string | null;
@@ -12,12 +12,12 @@ export interface NewEvent {
 }
 
 /** An expression, such as a function call, whose events name the caller. CASE fixes the order of the two. */
-export function asActor(call: Pick<Call, "actor">, expression: SQL): SQL {
+export function asActor(call: Caller, expression: SQL): SQL {
   return sql`case when ${actingAs(call)} then (${expression}) end`;
 }
 
 /** An expression that records an event each time it is selected, as part of the statement that makes the change. */
-export function eventStatement(call: Pick<Call, "actor">, { tenant, type, subject, data = {} }: NewEvent): SQL {
+export function eventStatement(call: Caller, { tenant, type, subject, data = {} }: NewEvent): SQL {
   const values = sql`${tenant}::text, ${type}::text, ${subject}::text, ${jsonParam(data)}::jsonb`;
   return asActor(call, sql`werkbank.record_event(${values})::text`);
 }

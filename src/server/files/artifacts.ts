@@ -1,5 +1,4 @@
 import { and, eq, type SQL, sql } from "drizzle-orm";
-import { z } from "zod";
 import { type ArtifactRecord, maxArtifacts } from "../../contract/blobs.js";
 import { WerkbankError } from "../../contract/errors.js";
 import { digestOf, inputSchema } from "../../contract/job-inputs.js";
@@ -7,7 +6,7 @@ import type { HeldLease } from "../../contract/leases.js";
 import type { JobRef } from "../../contract/lists.js";
 import type { OutputOf, ParsedInputOf } from "../../contract/procedures.js";
 import { oneTenant } from "../access/allowed.js";
-import { type Call, isoTime, selectEach, stored } from "../db/call.js";
+import { type Call, isoTime, stored } from "../db/call.js";
 import { cursorText, pageSize, readCursor, selectPage } from "../db/paging.js";
 import { artifacts, blobs } from "../db/schema/blobs.js";
 import { finishedJobs, jobs } from "../db/schema/jobs.js";
@@ -30,9 +29,7 @@ export async function keepArtifact(
   if (others >= maxArtifacts)
     throw new WerkbankError("too_large", `an attempt keeps at most ${maxArtifacts} artifacts`);
   // The blob's row is locked, so that retention cannot remove it before it sees this artifact.
-  const rows = await selectEach(
-    call,
-    z.unknown(),
+  const rows = await call.db.rows(
     sql`insert into ${artifacts} (tenant, job_id, attempt, path, sha256, size)
       select ${held.tenant}::text, ${held.job_id}::text, ${held.attempt}::integer, ${input.path}::text, file.*
       from (select ${blobs.sha256}, ${blobs.size} from ${blobs} where ${storedAs(held.tenant, input.sha256)} for key share) file

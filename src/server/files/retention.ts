@@ -2,7 +2,7 @@ import { eq, lte, sql } from "drizzle-orm";
 import { z } from "zod";
 import { startOf } from "../../client/blobs/request.js";
 import type { S3Bucket } from "../../client/blobs/s3.js";
-import { nowParam, selectValue } from "../db/call.js";
+import { nowOf, nowParam, selectValue } from "../db/call.js";
 import { s3Removals } from "../db/schema/blobs.js";
 import { callS3 } from "./storage.js";
 import type { BlobCall } from "./store.js";
@@ -15,12 +15,16 @@ type Upkeep = BlobCall & { signal?: AbortSignal };
 async function removeNextObject(call: Upkeep, bucket: S3Bucket): Promise<boolean> {
   const { orm } = call.db;
   const { object, due_at } = s3Removals;
-  const now = sql`coalesce(${nowParam(call)}, statement_timestamp())`;
-  const due = orm.select({ object }).from(s3Removals).where(lte(due_at, now)).orderBy(due_at).limit(1);
+  const due = orm
+    .select({ object })
+    .from(s3Removals)
+    .where(lte(due_at, nowOf(call)))
+    .orderBy(due_at)
+    .limit(1);
   // Other servers leave it alone for a minute, after which a removal that failed is tried again.
   const [claimed] = await orm
     .update(s3Removals)
-    .set({ due_at: sql`${now} + interval '1 minute'` })
+    .set({ due_at: sql`${nowOf(call)} + interval '1 minute'` })
     .where(sql`${object} = any(array(${due.for("update", { skipLocked: true })}))`)
     .returning({ object });
   if (!claimed) return false;

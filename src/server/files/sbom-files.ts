@@ -13,16 +13,11 @@ import { type Blob, findBlob } from "./store.js";
 
 /** The file of a scope, or else the target's last. What a scan made of a stored SBOM comes last, or it would feed itself. */
 export async function findSbomFile(call: Call, tenant: string, targetId: string, scope?: string | null): Promise<Blob> {
+  const ofTarget = and(eq(sbomFiles.tenant, tenant), eq(sbomFiles.target_id, targetId));
   const [file] = await call.db.orm
     .select({ sha256: sbomFiles.sha256 })
     .from(sbomFiles)
-    .where(
-      and(
-        eq(sbomFiles.tenant, tenant),
-        eq(sbomFiles.target_id, targetId),
-        scope ? eq(sbomFiles.scope, scope) : undefined,
-      ),
-    )
+    .where(allOf(ofTarget, scope && eq(sbomFiles.scope, scope)))
     .orderBy(sbomFiles.derived, desc(sbomFiles.scanned_at))
     .limit(1);
   const blob = file && (await findBlob(call, tenant, file.sha256));
@@ -34,11 +29,8 @@ export async function findSbomFile(call: Call, tenant: string, targetId: string,
 /** By tenant, target and scope. */
 export async function listSbomFiles(call: Call, input: ParsedInputOf<"sbom.files">): Promise<OutputOf<"sbom.files">> {
   const tenants = await someTenants(call, input.tenant);
-  const [lastTenant, lastTarget, lastScope] = readCursor(input, z.tuple([cursorText, cursorText, cursorText])) ?? [
-    "",
-    "",
-    "",
-  ];
+  const after = readCursor(input, z.tuple([cursorText, cursorText, cursorText]));
+  const [lastTenant = "", lastTarget = "", lastScope = ""] = after ?? [];
   const size = pageSize(input);
   const first = sql`order by f.tenant, f.target_id, f.scope limit ${size + 1}::integer`;
   const filters = allOf(

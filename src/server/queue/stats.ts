@@ -3,7 +3,7 @@ import { finalStatuses } from "../../contract/job.js";
 import type { OutputOf, ParsedInputOf } from "../../contract/procedures.js";
 import { type QueueStats, queueStats as statsSchema, runnerRecord } from "../../contract/records.js";
 import { someTenants } from "../access/allowed.js";
-import { type Call, inTenants, isoTime, nowParam, selectFromViews } from "../db/call.js";
+import { type Call, inTenants, isoTime, nowOf, selectFromViews } from "../db/call.js";
 import { selectNewest } from "../db/paging.js";
 
 const countsByStatus = sql.raw(
@@ -13,7 +13,7 @@ const countsByStatus = sql.raw(
 /** Reads unfinished jobs and an hour of tallies, so its cost does not grow with history. */
 export async function queueStats(call: Call, input: ParsedInputOf<"queue.stats">): Promise<QueueStats> {
   const ofTenants = inTenants(sql`tenant`, await someTenants(call, input.tenant));
-  const now = sql`coalesce(${nowParam(call)}, statement_timestamp())`;
+  const now = nowOf(call);
   const stats = sql`select json_build_object(
       'depths', coalesce(
         json_agg(json_build_object('tenant', tenant, 'executor', executor, 'ready', ready, 'delayed', delayed,
@@ -39,7 +39,7 @@ export async function queueStats(call: Call, input: ParsedInputOf<"queue.stats">
 /** The runners that serve the caller's tenants, the last to join first. */
 export async function listRunners(call: Call, input: ParsedInputOf<"runners.list">): Promise<OutputOf<"runners.list">> {
   const ofTenants = inTenants(sql`tenant`, await someTenants(call, input.tenant));
-  const now = sql`coalesce(${nowParam(call)}, statement_timestamp())`;
+  const now = nowOf(call);
   // A runner is busy whoever it works for. But in a tenant that the caller cannot read, its name may be another's.
   return selectNewest(call, runnerRecord, input, {
     item: sql`json_build_object('runner_id', runner_id, 'executor', executor, 'labels', labels, 'types', types,

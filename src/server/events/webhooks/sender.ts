@@ -70,11 +70,8 @@ export function createWebhookSender(options: {
   let counts = { delivered: 0, failed: 0 };
 
   function sendEvent({ id, url, secret, min_severity }: Receiver, event: AnyEvent): Promise<Sent> {
-    return send(
-      { url, secret, id: `${id}_${event.id}`, body: payloadOf(event, min_severity, publicUrl) },
-      hosts,
-      stop.signal,
-    );
+    const body = payloadOf(event, min_severity, publicUrl);
+    return send({ url, secret, id: `${id}_${event.id}`, body }, hosts, stop.signal);
   }
 
   /** Says whether the receiver accepted any, so that one which is down gets a batch a second and no more. */

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { and, eq, getViewSelectedFields, inArray, type SQL, sql } from "drizzle-orm";
+import { and, eq, getViewSelectedFields, type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import { WerkbankError } from "../../../contract/errors.js";
 import type { OutputOf, ParsedInputOf } from "../../../contract/procedures.js";
@@ -40,21 +40,13 @@ function allowedAddress(call: WebhookCall, url: string): string {
 
 export async function createWebhook(
   call: WebhookCall,
-  { url, types, min_severity, owner, tag, ...input }: ParsedInputOf<"webhooks.create">,
+  input: ParsedInputOf<"webhooks.create">,
 ): Promise<OutputOf<"webhooks.create">> {
   const tenant = await oneTenant(call, input.tenant);
   const created = { id: randomUUID(), secret: newSecret() };
   await call.db.orm
     .insert(webhooks)
-    .values({
-      ...created,
-      tenant,
-      url: allowedAddress(call, url),
-      types: [...new Set(types)],
-      min_severity,
-      owner,
-      tag,
-    })
+    .values({ ...input, ...created, tenant, url: allowedAddress(call, input.url), types: [...new Set(input.types)] })
     .returning({ acting: actingAs(call) });
   return created;
 }
@@ -106,19 +98,10 @@ export async function listWebhooks(
 ): Promise<OutputOf<"webhooks.list">> {
   const ofTenants = inTenants(webhookStatus.tenant, await someTenants(call, input.tenant));
   const listing = { time: webhookStatus.created_at, name: webhookStatus.id, where: ofTenants };
-  const page = await newestPage(input, listing, (key) =>
-    call.db.orm.select({ item: getViewSelectedFields(webhookStatus), key }).from(webhookStatus),
-  );
   // The view has no address, since SQL readers see it.
-  const ids = page.items.map(({ id }) => id);
-  const urls = await call.db.orm
-    .select({ id: webhooks.id, url: webhooks.url })
-    .from(webhooks)
-    .where(inArray(webhooks.id, ids));
-  const origins = new Map(urls.map(({ id, url }) => [id, new URL(url).origin]));
-  const items = page.items.flatMap((webhook) => {
-    const origin = origins.get(webhook.id);
-    return origin === undefined ? [] : { ...webhook, origin };
-  });
-  return { ...page, items };
+  const item = { ...getViewSelectedFields(webhookStatus), url: webhooks.url };
+  const page = await newestPage(input, listing, (key) =>
+    call.db.orm.select({ item, key }).from(webhookStatus).innerJoin(webhooks, eq(webhooks.id, webhookStatus.id)),
+  );
+  return { ...page, items: page.items.map(({ url, ...webhook }) => ({ ...webhook, origin: new URL(url).origin })) };
 }

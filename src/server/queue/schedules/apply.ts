@@ -5,9 +5,9 @@ import { type AppliedChange, appliedChange } from "../../../contract/apply.js";
 import type { ParsedInputOf } from "../../../contract/procedures.js";
 import { oneTenant } from "../../access/allowed.js";
 import { type Credential, holdsRole } from "../../access/credential.js";
-import { type Call, isoTime, jsonParam, selectValue } from "../../db/call.js";
+import { type Call, isoTime, jsonParam, nowOf, selectValue } from "../../db/call.js";
 import { asActor } from "../../events/record.js";
-import { nowOf, readJobs } from "./schedules.js";
+import { readJobs } from "./schedules.js";
 import { readTiming } from "./slots.js";
 
 const changes = z.array(appliedChange);

@@ -6,7 +6,7 @@ import { member } from "../../../contract/json.js";
 import { parse } from "../../../contract/parse.js";
 import type { OutputOf, ParsedInputOf } from "../../../contract/procedures.js";
 import { oneTenant } from "../../access/allowed.js";
-import { type Call, isoTime, nowParam, selectEach, selectFromViews, textArrayParam } from "../../db/call.js";
+import { type Call, isoTime, nowOf, nowParam, selectEach, selectFromViews, textArrayParam } from "../../db/call.js";
 import { toNamedError } from "../../db/errors.js";
 import { toCursorTime } from "../../db/paging.js";
 import { scheduleRuns, schedules } from "../../db/schema/schedules.js";
@@ -14,7 +14,7 @@ import { asActor, eventStatement } from "../../events/record.js";
 import { askUntilFree } from "../answers.js";
 import { toRows } from "../enqueue.js";
 import { insertRunStatement } from "../insert.js";
-import { isSchedule, nowOf } from "./schedules.js";
+import { isSchedule } from "./schedules.js";
 import { nextSlots, type Timing } from "./slots.js";
 
 const s = schedules;

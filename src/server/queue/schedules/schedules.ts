@@ -8,7 +8,7 @@ import type { ScheduleRecord } from "../../../contract/schedules.js";
 import { type SubmissionProblem, submissionProblem } from "../../../contract/submission.js";
 import { oneTenant, someTenants } from "../../access/allowed.js";
 import { actingAs } from "../../access/credential.js";
-import { type Call, inTenants, isoTime, nowParam, selectValue, stored } from "../../db/call.js";
+import { type Call, inTenants, isoTime, nowOf, selectValue, stored } from "../../db/call.js";
 import { selectNewest } from "../../db/paging.js";
 import { schedules } from "../../db/schema/schedules.js";
 import { redactJob } from "../job-record.js";
@@ -18,10 +18,6 @@ const s = schedules;
 
 export function isSchedule(tenant: string, name: string): SQL | undefined {
   return and(eq(s.tenant, tenant), eq(s.name, name));
-}
-
-export function nowOf(call: Call): SQL {
-  return sql`coalesce(${nowParam(call)}, statement_timestamp())`;
 }
 
 /** Until upkeep has recorded how the last run ended, its jobs are asked. */

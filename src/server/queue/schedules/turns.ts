@@ -1,11 +1,10 @@
 import { and, desc, eq, lte, not, type SQL, sql } from "drizzle-orm";
 import { WerkbankError } from "../../../contract/errors.js";
-import { type Call, isoTime } from "../../db/call.js";
+import { type Call, isoTime, nowOf } from "../../db/call.js";
 import { describeFault, toNamedError } from "../../db/errors.js";
 import { fromCursorTime } from "../../db/paging.js";
 import { schedules } from "../../db/schema/schedules.js";
 import { fireSlot, readSchedules, type Schedule } from "./fire.js";
-import { nowOf } from "./schedules.js";
 
 const s = schedules;
 const perTurn = 10;
