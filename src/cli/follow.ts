@@ -1,5 +1,5 @@
 import pRetry, { type RetryContext } from "p-retry";
-import type { Client } from "../client/endpoint.js";
+import { allPages, type Client } from "../client/endpoint.js";
 import { isRetryable, toWerkbankError } from "../client/errors.js";
 import { longestOutageMs } from "../client/subscription.js";
 import type { InputOf, OutputOf } from "../contract/procedures.js";
@@ -31,6 +31,32 @@ export function patiently<Reply>(read: () => Promise<Reply>): Promise<Reply> {
     randomize: true,
     shouldRetry,
   });
+}
+
+/** All of a list, in memory. */
+export async function allItems<Item>(fetchPage: Parameters<typeof allPages<Item>>[0]): Promise<Item[]> {
+  const items: Item[] = [];
+  for await (const item of allPages(fetchPage)) items.push(item);
+  return items;
+}
+
+/** Maps several items at a time, and keeps their order. After a failure it begins no more. */
+export async function mapAtOnce<Item, Value>(
+  items: readonly Item[],
+  atOnce: number,
+  map: (item: Item) => Promise<Value>,
+): Promise<Value[]> {
+  const values: Value[] = [];
+  const pending = [...items.entries()].reverse();
+  async function work(): Promise<void> {
+    try {
+      for (let next = pending.pop(); next; next = pending.pop()) values[next[0]] = await map(next[1]);
+    } finally {
+      pending.length = 0;
+    }
+  }
+  await Promise.all(Array.from({ length: atOnce }, work));
+  return values;
 }
 
 /**

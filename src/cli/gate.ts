@@ -1,12 +1,12 @@
 import type { Command } from "commander";
-import { allPages, type Client, endpointOf } from "../client/endpoint.js";
+import { type Client, endpointOf } from "../client/endpoint.js";
 import { familyStatus } from "../contract/family.js";
 import type { FindingRecord } from "../contract/finding-records.js";
 import { bySeverity, severities, type Severity } from "../contract/findings.js";
 import type { JobRecord } from "../contract/records.js";
 import { gateDoubts, type GateReason, lookedForFlaws } from "../lib/gate.js";
 import { countsText, findingColumns } from "./finding-columns.js";
-import { patiently } from "./follow.js";
+import { allItems, mapAtOnce, patiently } from "./follow.js";
 import { oneOf } from "./options.js";
 import type { Remote } from "./remote.js";
 import { printTable } from "./table.js";
@@ -21,6 +21,8 @@ export interface GateOptions {
 // A CI log should stay short.
 const previewRows = 50;
 const linksShown = 10;
+/** Each job takes calls of its own, and a family may have thousands. */
+const judgedAtOnce = 8;
 
 export function withGate(command: Command): Command {
   return command
@@ -44,16 +46,23 @@ function jobFlags({ id, tenant }: JobRecord["job"]): string {
 /** A finding at the severity that a job gave it. */
 type Blocking = FindingRecord & { job: JobRecord["job"] };
 
+/** A record counts the findings of its last attempt, and a gate judges those of every attempt. */
+function reportedNothing({ status, attempts, result }: JobRecord): boolean {
+  return status === "succeeded" && attempts <= 1 && result?.findings === 0 && result.dast_findings === 0;
+}
+
 /** What these jobs reported that fails the gate, the worst first. */
 async function blockingFindings(client: Client, records: JobRecord[], failOn: Severity): Promise<Blocking[]> {
-  const found = new Map<string, Blocking>();
-  for (const { job } of records) {
+  const reporting = records.filter((record) => !reportedNothing(record));
+  const ofEachJob = await mapAtOnce(reporting, judgedAtOnce, async ({ job }) => {
     const filter = { tenant: job.tenant, job_id: job.id, fail_on: failOn };
-    for await (const item of allPages((page) => patiently(() => client.findings.list.query({ ...filter, ...page })))) {
-      const finding = { ...item, severity: item.reported_severity ?? item.severity, job };
-      const key = JSON.stringify([item.tenant, item.target_id, item.kind, item.fingerprint]);
-      if (bySeverity(finding, found.get(key) ?? finding) <= 0) found.set(key, finding);
-    }
+    const items = await allItems((page) => patiently(() => client.findings.list.query({ ...filter, ...page })));
+    return items.map((item) => ({ ...item, severity: item.reported_severity ?? item.severity, job }));
+  });
+  const found = new Map<string, Blocking>();
+  for (const finding of ofEachJob.flat()) {
+    const key = JSON.stringify([finding.tenant, finding.target_id, finding.kind, finding.fingerprint]);
+    if (bySeverity(finding, found.get(key) ?? finding) <= 0) found.set(key, finding);
   }
   return [...found.values()].sort(bySeverity);
 }
@@ -92,21 +101,21 @@ async function judgeFindings(blocking: Blocking[], failOn: Severity, json?: bool
 }
 
 async function judgeUnconfirmed(client: Client, records: JobRecord[], failOn: Severity): Promise<GateReason[]> {
-  const reasons: GateReason[] = [];
-  for (const { job } of records.filter(({ result }) => result?.scanners)) {
+  const scans = records.filter(({ result }) => result?.scanners);
+  const reasons = await mapAtOnce(scans, judgedAtOnce, async ({ job }): Promise<GateReason | []> => {
     const filter = { tenant: job.tenant, job_id: job.id, unconfirmed: true, fail_on: failOn };
     const { count } = await patiently(() => client.findings.count.query(filter));
-    if (count === 0) continue;
-    reasons.push({
+    if (count === 0) return [];
+    return {
       problem: `job ${job.id} leaves out ${counted(count, "open finding")} of severity ${failOn} or above, with no sign of a repair`,
       advice: [
         "Undo what silences the scanner, or rebase if the target has changed its settings. If the repair lies where the scan",
         "cannot show it, have an operator triage them on the target with --status fixed. To list them:",
         `werkbank findings list ${jobFlags(job)} --unconfirmed`,
       ],
-    });
-  }
-  return reasons;
+    };
+  });
+  return reasons.flat();
 }
 
 async function summarisePreview(client: Client, { job, result }: JobRecord, isOneOfMany: boolean): Promise<void> {

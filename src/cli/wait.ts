@@ -3,7 +3,7 @@ import { isFamilyFinal } from "../contract/family.js";
 import { isFinal } from "../contract/job.js";
 import type { JobRecord, LogRecord } from "../contract/records.js";
 import type { WatchEvent } from "../contract/watch.js";
-import { followJob, type JobDetails, type JobName } from "./follow.js";
+import { followJob, type JobDetails, type JobName, mapAtOnce } from "./follow.js";
 import { counted, safeLine, safeText, say } from "./terminal.js";
 
 const followedAtOnce = 16;
@@ -105,14 +105,8 @@ async function watch(client: Client, name: JobName, { title, logMark }: Labels):
 }
 
 /** The final record of each job, in order. */
-export async function waitForJobs(client: Client, jobs: AwaitedJob[]): Promise<JobDetails[]> {
-  const records: JobDetails[] = [];
-  const pending = jobs.entries();
-  async function followSome(): Promise<void> {
-    for (const [index, job] of pending) {
-      records[index] = await watch(client, { tenant: job.tenant, job_id: job.job_id }, labelsOf(job, jobs));
-    }
-  }
-  await Promise.all(Array.from({ length: followedAtOnce }, followSome));
-  return records;
+export function waitForJobs(client: Client, jobs: AwaitedJob[]): Promise<JobDetails[]> {
+  return mapAtOnce(jobs, followedAtOnce, (job) =>
+    watch(client, { tenant: job.tenant, job_id: job.job_id }, labelsOf(job, jobs)),
+  );
 }

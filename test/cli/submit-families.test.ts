@@ -25,6 +25,14 @@ test("the gate waits for the spawned jobs, and judges what they found", async ()
   expect(/The job's page: .*/.exec(stderr)?.[0]).toContain(flawed.held.job_id);
 });
 
+test("the gate judges what an earlier attempt of a spawned job found", async () => {
+  const { exit, next } = await submit("twice", "--fail-on", "high");
+  await (await next()).finish({ scanned: ["s"] });
+  await (await next()).finish({ status: "failed", retry: true, retry_after_secs: 0, findings: [high] });
+  await (await next()).finish();
+  expect(await exit).toMatchObject({ code: 1, stderr: expect.stringContaining("1 open finding of severity high") });
+});
+
 test("--wait fails with a spawned job, unless a retry has made up for it", async () => {
   const failing = await submit("failing", "--wait");
   await (await failing.next()).finish();
