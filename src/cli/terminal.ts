@@ -1,6 +1,7 @@
-import { open, rm, writeFile } from "node:fs/promises";
+import { open, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { pipeline } from "node:stream/promises";
 import picocolors from "picocolors";
 import { messageOf, WerkbankError } from "../contract/errors.js";
 import { byteSize } from "../lib/values.js";
@@ -42,7 +43,7 @@ export function survivePipes(): void {
  * Writes to stdout, and resolves to whether anyone still reads it. A closed pipe does not end the process,
  * or `submit --wait | head` would pass whatever the job found.
  */
-export function write(text: string): Promise<boolean> {
+export function write(text: string | Uint8Array): Promise<boolean> {
   return new Promise((resolve, reject) => {
     process.stdout.write(text, (error?: NodeJS.ErrnoException | null) => {
       if (!error) resolve(true);
@@ -56,18 +57,19 @@ export function write(text: string): Promise<boolean> {
  * Writes an export: exactly to a file or a pipe, and neutralised to a terminal. Nothing is written until all of it is
  * there, since whoever reads a part takes the missing findings for fixed. It waits on disk, as it may be very large.
  */
-export async function writeWhole(chunks: AsyncIterable<string>): Promise<void> {
+export async function writeWhole(chunks: AsyncIterable<string | Uint8Array>): Promise<void> {
   const path = join(tmpdir(), `werkbank-export-${crypto.randomUUID()}`);
-  const spool = await open(path, "wx+", 0o600);
+  const [writing, reading] = [await open(path, "wx", 0o600), await open(path)];
   try {
     // The open file needs no name, and without one it goes however this process ends.
     await rm(path);
-    await writeFile(spool, chunks);
-    for await (const text of spool.createReadStream({ start: 0, encoding: "utf8" })) {
-      if (!(await write(process.stdout.isTTY ? safeText(String(text)) : String(text)))) return;
-    }
+    // A stream joins the many small pieces into few writes.
+    await pipeline(chunks, writing.createWriteStream({ highWaterMark: 2 ** 20 }));
+    const { isTTY } = process.stdout;
+    const pieces: AsyncIterable<string | Buffer> = reading.createReadStream({ encoding: isTTY ? "utf8" : null });
+    for await (const piece of pieces) if (!(await write(isTTY ? safeText(String(piece)) : piece))) return;
   } finally {
-    await spool.close();
+    await Promise.all([writing.close(), reading.close()]);
   }
 }
 
