@@ -107,7 +107,7 @@ async function exportAll(remote: Remote, options: ExportFlags): Promise<void> {
   if (options.format === "original") {
     if (!isWhole) throw new Failure(2, "--format original needs --target, and takes no filter but --scope");
     const content = await readFile(remote, { tenant, target_id, scope });
-    return writeWhole(Readable.from([decodeText(content, "replace")]));
+    return writeWhole(Readable.from([process.stdout.isTTY ? decodeText(content, "replace") : content]));
   }
   // A scope that only lists packages is not among a target's scans.
   const some = await client.sbom.list.query({ tenant, target_id, scope, limit: 1 });

@@ -131,7 +131,8 @@ test("an imported file is exported with the verdicts on what another scope found
   const target_id = randomUUID();
   const cli = async (...args: string[]) => (await runCli([...args, "--target", target_id], { env })).stdout;
   const document = { ...JSON.parse(bomOf("a", "b")), dependencies: [{ ref: "a", dependsOn: ["b"] }] };
-  writeFileSync(join(folder, "bom.json"), JSON.stringify(document, null, 2));
+  const saved = `\uFEFF${JSON.stringify(document, null, 2)}`;
+  writeFileSync(join(folder, "bom.json"), saved);
   await cli("findings", "import", join(folder, "bom.json"));
   const flaw = {
     fingerprint: "f",
@@ -149,5 +150,5 @@ test("an imported file is exported with the verdicts on what another scope found
     ...document,
     vulnerabilities: [{ id: flaw.cve, affects: [{ ref: "b" }], analysis: { state: "false_positive" } }],
   });
-  expect(await cli("sbom", "export", "--format", "original")).toBe(JSON.stringify(document, null, 2));
+  expect(await cli("sbom", "export", "--format", "original")).toBe(saved);
 });
