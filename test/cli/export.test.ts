@@ -85,3 +85,26 @@ test("a known target and scope are exported, though no finding matches", async (
   );
   expect([code, JSON.parse(stdout)]).toEqual([0, []]);
 });
+
+test("a job that has not scanned gives a code host no empty file", async () => {
+  const exported = (id: string, format = "code-scanning") => cli("findings", "export", "--format", format, "--job", id);
+  const refusal = (text: string) => ({ code: 1, stdout: "", stderr: expect.stringContaining(text) });
+  for (const id of ["broken", "idle"]) {
+    await server().admin.jobs.enqueue.mutate({ tenant: "acme", id, type: `x-${id}`, target_id: "shop" });
+  }
+  expect(await exported("broken", "csv")).toMatchObject(refusal("has not ended"));
+  await (await take("x-broken")).finish({ status: "failed" });
+  await (await take("x-idle")).finish();
+  expect(await Promise.all([exported("broken"), exported("idle"), exported("broken", "json")])).toMatchObject([
+    refusal("ended as failed"),
+    refusal("did not look for flaws"),
+    { code: 0, stdout: "[]\n" },
+  ]);
+});
+
+test.each(["--search", "--scanner"])("triage-many refuses an empty %s, which would match all", async (filter) => {
+  expect(await cli("findings", "triage-many", filter, "", "--status", "accepted_risk", "--yes")).toMatchObject({
+    code: 2,
+    stderr: `error: ${filter} must not be empty\n`,
+  });
+});

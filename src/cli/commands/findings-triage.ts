@@ -82,6 +82,10 @@ async function confirm(): Promise<void> {
 
 async function triageMany({ client, tenant }: Remote, options: ManyOptions): Promise<void> {
   const { status, note, until, justification } = options;
+  // An unset shell variable must not put the verdict on every finding.
+  for (const filter of ["search", "scanner"] as const) {
+    if (options[filter]?.trim() === "") throw new Failure(2, `--${filter} must not be empty`);
+  }
   const where = filterOf(tenant, options, options.currentStatus ?? ["open"]);
   const counts = await client.findings.count.query(where);
   if (counts.count === 0) return printOutcome(options, { count: 0 }, "No findings match.");

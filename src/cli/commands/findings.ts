@@ -3,7 +3,9 @@ import { allPages } from "../../client/endpoint.js";
 import { findingOrders } from "../../contract/finding-queries.js";
 import type { FindingRecord } from "../../contract/finding-records.js";
 import { type FindingStatus, findingStatuses } from "../../contract/findings.js";
+import { isFinal } from "../../contract/statuses.js";
 import { catalogueAges, epssText } from "../../lib/exploits.js";
+import { lookedForFlaws } from "../../lib/gate.js";
 import { exportFindings, type ExportFormat, exportFormats } from "../../reports/exports/index.js";
 import { countsText, findingColumns } from "../finding-columns.js";
 import { filterOf, type Filters, statusList, withFilters, withOwner } from "../finding-filters.js";
@@ -11,7 +13,7 @@ import { type ListOptions, printList, tenantColumn, withPaging } from "../listin
 import { oneOf, withExample, withTenant, withUrl } from "../options.js";
 import { onServer, type Remote, tenantCommand } from "../remote.js";
 import { printTable, time } from "../table.js";
-import { printJson, printLines, say, writeWhole } from "../terminal.js";
+import { Failure, printJson, printLines, say, writeWhole } from "../terminal.js";
 import { noteUnknownNames, refuseUnknownNames } from "../unknown-names.js";
 import { defineImport } from "./findings-import.js";
 import { defineShow } from "./findings-show.js";
@@ -67,11 +69,23 @@ async function list(remote: Remote, options: ListFlags): Promise<void> {
   });
 }
 
+/** A job that has not scanned has reported nothing, which a code host would take for a repair of everything. */
+async function refuseUnfinishedScan({ client, tenant }: Remote, id: string, isForHost: boolean): Promise<void> {
+  for (const record of (await client.jobs.list.query({ tenant, ids: [id] })).items) {
+    const { status } = record;
+    if (!isFinal(status)) throw new Failure(1, `job ${id} has not ended, so its findings are not known`);
+    if (!isForHost || (status === "succeeded" && lookedForFlaws(record))) continue;
+    const fault = status === "succeeded" ? "did not look for flaws" : `ended as ${status}`;
+    throw new Failure(1, `job ${id} ${fault}, and its file would close a code host's alerts`);
+  }
+}
+
 async function exportAll(remote: Remote, options: ExportFlags): Promise<void> {
   const { client, tenant } = remote;
   const { format, root } = options;
   const isForHost = format === "code-scanning";
   await refuseUnknownNames(remote, options);
+  if (options.job !== undefined) await refuseUnfinishedScan(remote, options.job, isForHost);
   const filter = filterOf(tenant, options, options.status ?? (isForHost ? ["open"] : undefined));
   // Code hosts show only so many results, so the worst go first.
   const order = isForHost ? "severity" : undefined;
