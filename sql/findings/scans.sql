@@ -127,7 +127,8 @@ begin
   perform werkbank.record_findings_event(p_scan.tenant, 'findings.unconfirmed', p_scan.job_id, p_scan.target_id,
     v_findings.unconfirmed || v_dast.unconfirmed);
   if p_matched.sbom is not null then
-    perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded, p_matched.survey -> 'sbom_file');
+    perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded and not p_matched.survey @> '{"isPart": true}',
+      p_matched.survey -> 'sbom_file');
   end if;
 
   insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id, digest, digest_version)

@@ -85,15 +85,17 @@ export async function completeWithFindings(
     const refused = { ...row, status: "failed", error: survey.refusal, result: '{"retry":false}' } as const;
     return completeWithFindings(call, refused, { status: "failed" });
   }
-  // Such a job has seen only a part of its scope, and says nothing of the rest.
-  const isPart = (subject.shares_scope || spawn?.sharesScope) && result.status === "succeeded";
-  const lacksEarlier = subject.resumes && !result.includes_earlier ? [resumedGap] : [];
-  const gaps = result.status === "succeeded" ? [...severalSboms(subject.sbom_scopes), ...lacksEarlier] : [];
+  const succeeded = result.status === "succeeded";
+  const sharesScope = succeeded && (subject.shares_scope || Boolean(spawn?.sharesScope));
+  const lacksEarlier = succeeded && subject.resumes && !result.includes_earlier;
+  const isPart = sharesScope || lacksEarlier;
+  const gaps = [...(succeeded ? severalSboms(subject.sbom_scopes) : []), ...(lacksEarlier ? [resumedGap] : [])];
   const incomplete = fewNotes([...(result.incomplete ?? []), ...gaps]);
+  // Such a job says nothing of what it has not seen.
   const judged = isPart || gaps.length > 0 ? { ...result, scanned: [], partly_scanned: [], incomplete } : result;
-  const { value, sources, warnings } = await matchScan(call, subject, judged, survey);
+  const { value, sources, warnings } = await matchScan(call, subject, judged, { ...survey, isPart });
   warnings.push(...gaps);
-  if (isPart) warnings.push(sharedScopeWarning);
+  if (sharesScope) warnings.push(sharedScopeWarning);
   for (const source of subject.preview ? [] : subject.overtaken.filter((name) => sources.has(name))) {
     warnings.push(`a newer scan${source && ` by ${source}`} has already reported, and this one overrides none of it`);
   }

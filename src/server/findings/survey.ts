@@ -39,6 +39,8 @@ export interface Survey {
   scanners: Looked[];
   revision?: string | null;
   sbom_file?: ParsedResult["sbom_file"];
+  /** The job has seen only a part of its scope, so its packages replace none. */
+  isPart?: boolean;
   /** What the job's record gains. */
   summary: Pick<NonNullable<JobRecord["result"]>, "scanners" | "preview">;
   /** For each source of a preview: what it is compared with. */

@@ -96,6 +96,7 @@ describe("a scan that leaves out the finding of its first half", () => {
     status: "succeeded" as const,
     scanned: ["zap"],
     findings: names.map((name) => ({ fingerprint: name, scanner: "zap", title: name, severity: "high" as const })),
+    sbom: names.map((name) => ({ name })),
     ...fields,
   });
 
@@ -127,6 +128,7 @@ describe("a scan that leaves out the finding of its first half", () => {
     await world.queue.complete({ ...held(resumed), result: resultOf(["second"], fields) }, { now: at(3) });
     const statuses = await world.sql`select status from werkbank.findings order by fingerprint`.values();
     expect(statuses.flat()).toEqual([first, "open"]);
+    expect(await world.sql`select from werkbank.sbom_entries where name = 'first'`).toHaveLength(first === "open" ? 1 : 0);
     expect((await get("a")).result?.incomplete ?? undefined).toEqual(gaps);
   });
 });

@@ -173,6 +173,14 @@ describe("the jobs of a family that share a target and a scope", () => {
     expect([await warned(retried[0]!.id), await warned(retried[1]!.id)]).toEqual([true, false]);
   });
 
+  test("drop none of each other's packages", async () => {
+    await spawn([check("a", { scope: "web" }), check("b", { scope: "web" })]);
+    const { a, b } = await leaseById(1);
+    await finish(a, { status: "succeeded", sbom: [{ name: "log4j" }] }, 2);
+    await finish(b, { status: "succeeded", sbom: [{ name: "zlib" }] }, 3);
+    expect((await world.sql`select name from werkbank.sbom_entries order by 1`.values()).flat()).toEqual(["log4j", "zlib"]);
+  });
+
   test("are spared across generations too", async () => {
     await finish(await start("earlier", { scope: "web" }), scanOf("old"));
     await finish(
