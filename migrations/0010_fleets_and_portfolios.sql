@@ -1085,9 +1085,7 @@ begin
       and (select (j.target_id, j.scope) = (p_target_id, p_scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_last.job_id)
     -- A triage as fixed since then may have ended what the warnings are about.
     having count(*) > 0 and (count(r.warnings) = 0 or not exists(
-      select from (
-        select tenant, target_id, triage_status, triaged_at from werkbank.findings
-        union all select tenant, target_id, triage_status, triaged_at from werkbank.dast_findings) f
+      select from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
       where f.tenant = p_tenant and f.target_id = p_target_id and f.triage_status = 'fixed' and f.triaged_at >= v_last.began_at)));
 end $$;
 
@@ -1305,7 +1303,8 @@ begin
   perform werkbank.record_findings_event(p_scan.tenant, 'findings.unconfirmed', p_scan.job_id, p_scan.target_id,
     v_findings.unconfirmed || v_dast.unconfirmed);
   if p_matched.sbom is not null then
-    perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded, p_matched.survey -> 'sbom_file');
+    perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded and not p_matched.survey @> '{"isPart": true}',
+      p_matched.survey -> 'sbom_file');
   end if;
 
   insert into werkbank.sources as s (tenant, target_id, scope, source, last_began_at, complete_began_at, complete_job_id, digest, digest_version)
@@ -1477,16 +1476,94 @@ begin
   end if;
 end $$;
 
+create or replace function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json, out opened jsonb, out overruled text[])
+language plpgsql as $$
+begin
+  -- What only an overruled scan reported is stored too, since its job's gate must see it. It is then settled as fixed.
+  execute format($found$
+    with given as (
+      select *, coalesce(status, 'open') as said, $4 ->> source as overruled_by
+      from json_populate_recordset(null::werkbank.matched_result, $3)
+    ), stored as (
+      insert into werkbank.%1$I (tenant, target_id, scope, fingerprint, first_seen_at, last_seen_at, first_job_id, last_job_id,
+        severity, status, scan_status, fixed_at, fixed_by_job_id, cve, aliases, %2$s)
+      select ($1).tenant, ($1).target_id, ($1).scope, fingerprint, ($1).finished_at, ($1).finished_at, ($1).job_id, ($1).job_id,
+        severity, said, said, case when said = 'fixed' then ($1).finished_at end, case when said = 'fixed' then ($1).job_id end,
+        cve, coalesce(aliases, '{}'), %2$s
+      from given
+    ), sighted as (
+      insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, fingerprint, source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state, endpoint, parameter, files)
+      select ($1).tenant, ($1).target_id, $2, ($1).scope, ($1).started_at, case when overruled_by is null then said end,
+        case when overruled_by is null then digest end, overruled_by, fingerprint, source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state, endpoint, parameter, files
+      from given
+    )
+    select jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
+        filter (where overruled_by is null and said <> 'fixed'),
+      array_agg(fingerprint) filter (where overruled_by is not null)
+    from given
+  $found$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind))
+  into opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
+end $$;
+
+create or replace function werkbank.store_changed(p_scan werkbank.scan, p_kind text, p_results json, out unsettled text[], out gained text[])
+language plpgsql as $$
+declare
+  v_overruled jsonb := werkbank.overruled_sources(p_scan);
+begin
+  with stored as (
+    insert into werkbank.sightings as s (tenant, target_id, kind, scope, scan_began_at, status, digest, fingerprint, source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state, endpoint, parameter, files)
+    select p_scan.tenant, p_scan.target_id, p_kind, p_scan.scope, p_scan.started_at, coalesce(status, 'open'), digest, fingerprint, source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state, endpoint, parameter, files
+    from json_populate_recordset(null::werkbank.matched_result, p_results)
+    where not v_overruled ? source
+    on conflict on constraint sightings_pkey do update
+    set (scan_began_at, status, closed_by_job_id, scanner, severity, reported_as, digest, match, rule_id, cve, aliases,
+        file_path, line_number, component, places, analysis_state, endpoint, parameter, files, unconfirmed_at, held)
+      = (excluded.scan_began_at, excluded.status, null, excluded.scanner, excluded.severity, excluded.reported_as, excluded.digest,
+        coalesce(excluded.match, s.match), excluded.rule_id, excluded.cve, excluded.aliases,
+        excluded.file_path, excluded.line_number, excluded.component, excluded.places, excluded.analysis_state,
+        excluded.endpoint, excluded.parameter,
+        case when excluded.match is null then s.files else excluded.files end, null, null)
+    where s.scan_began_at <= excluded.scan_began_at
+    returning tenant, target_id, kind, fingerprint, scope, source, status, severity, cve, aliases
+  )
+  -- The subquery still sees the sighting as it was. Most changes are moved lines, from which nothing else follows.
+  select array_agg(fingerprint) into unsettled from stored s where not exists(
+    select from werkbank.sightings was
+    where (was.tenant, was.target_id, was.kind, was.fingerprint, was.scope, was.source)
+        = (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+      and (was.status, was.severity, was.cve, was.aliases) is not distinct from (s.status, s.severity, s.cve, s.aliases)
+      and was.unconfirmed_at is null
+    offset 0);
+
+  -- A finding shows the text of one source for as long as that source reports it, unless another rates it higher.
+  -- So two sources that take turns do not rewrite it each time.
+  execute format($text$
+    with given as materialized (
+      select ($1).tenant, ($1).target_id, * from json_populate_recordset(null::werkbank.matched_result, $3) r
+      where (select s.scan_began_at = ($1).started_at and s.status is not null from werkbank.sightings s
+        where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope, s.source)
+          = (($1).tenant, ($1).target_id, $2, r.fingerprint, ($1).scope, r.source))
+    ), shown as (
+      update werkbank.%1$I f set (last_seen_at, last_job_id, scope, %2$s) = (($1).finished_at, ($1).job_id, ($1).scope, r.%3$s)
+      from given r
+      where (f.tenant, f.target_id, f.fingerprint) = (r.tenant, r.target_id, r.fingerprint)
+        and (werkbank.severity_rank(r.severity) < werkbank.severity_rank(f.severity) or not exists(
+          select from werkbank.sightings s
+          where (s.tenant, s.target_id, s.kind, s.fingerprint, s.scope) = (f.tenant, f.target_id, $2, f.fingerprint, f.scope)
+            and s.scanner is not distinct from f.scanner and s.status is not null and (s.scope, s.source) <> (($1).scope, r.source)))
+    )
+    select array_agg(fingerprint) from given where gained_location
+  $text$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind), replace(werkbank.text_columns(p_kind), ', ', ', r.'))
+  into gained using p_scan, p_kind, p_results;
+end $$;
+
 create or replace function werkbank.has_triages_to_review(p_scan werkbank.scan) returns boolean language plpgsql stable
 set plan_cache_mode = force_generic_plan as $$
 begin
   return exists(
-    with triaged as not materialized (
-      select tenant, target_id, triage_status, triage_severity, severity from werkbank.findings
-      union all select tenant, target_id, triage_status, triage_severity, severity from werkbank.dast_findings)
-    select from triaged f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_status = 'fixed'
+    select from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_status = 'fixed'
     union all
-    select from triaged f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_severity <> f.severity);
+    select from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_severity <> f.severity);
 end $$;
 comment on function werkbank.has_triages_to_review is
   'Internal. Whether a scan could end a triage by merely reporting its finding again. Planning the statements that do so costs far more.';
@@ -1544,21 +1621,15 @@ begin
     select jsonb_build_object(
       'open', jsonb_object_agg(severity, counted.findings) filter (where status = 'open'),
       'unconfirmed', (
-        select count(*) from (
-          select tenant, target_id, unconfirmed_at from werkbank.findings
-          union all select tenant, target_id, unconfirmed_at from werkbank.dast_findings) f
+        select count(*) from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
         where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.unconfirmed_at is not null),
       -- These count what the filters found_since and fixed_since list.
       'trend', jsonb_build_object(
         'found', sum(counted.recent) + (
-          select count(*) from (
-            select tenant, target_id, reopened_at, first_seen_at from werkbank.findings
-            union all select tenant, target_id, reopened_at, first_seen_at from werkbank.dast_findings) f
+          select count(*) from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
           where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.reopened_at >= p_since and (f.first_seen_at < p_since) is true),
         'fixed', (
-          select count(*) from (
-            select tenant, target_id, fixed_at, status from werkbank.findings
-            union all select tenant, target_id, fixed_at, status from werkbank.dast_findings) f
+          select count(*) from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
           where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.fixed_at >= p_since and (f.status = 'fixed') is true),
         'since', to_char(p_since at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')))
     from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
@@ -1566,9 +1637,7 @@ begin
       lateral (
         select count(*) as findings, count(*) filter (where f.first_seen_at >= p_since) as recent
         from (
-          select f.first_seen_at from (
-            select tenant, target_id, status, severity, first_seen_at from werkbank.findings
-            union all select tenant, target_id, status, severity, first_seen_at from werkbank.dast_findings) f
+          select f.first_seen_at from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
           where (f.tenant, f.target_id, f.status) = (p_tenant, p_target_id, statuses.status)
             and f.severity between severities.severity and severities.severity
             and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else p_since end
@@ -1741,11 +1810,7 @@ declare
     select w.week + c_week from werkbank.target_weeks w where (w.tenant, w.target_id) = (p_tenant, p_target_id) order by w.week desc limit 1));
 begin
   return query
-  with f as not materialized (
-    select tenant, target_id, 'finding' collate "C" as kind, fingerprint, first_seen_at, fixed_at, triage_status from werkbank.findings
-    union all
-    select tenant, target_id, 'dast' collate "C", fingerprint, first_seen_at, fixed_at, triage_status from werkbank.dast_findings
-  ), changes as (
+  with changes as (
     select c.kind, c.fingerprint, c.change, c.at from werkbank.finding_changes c
     where (c.tenant, c.target_id) = (p_tenant, p_target_id) and c.change in ('fixed', 'reopened') and c.at >= v_first
   ), moves (at, opened, found, fixed) as (
@@ -1755,9 +1820,7 @@ begin
     from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
       unnest('{critical, high, medium, low, info}'::text[]) severities (severity),
       lateral (
-        select f.first_seen_at, count(*) as findings from (
-          select tenant, target_id, status, severity, first_seen_at from werkbank.findings
-          union all select tenant, target_id, status, severity, first_seen_at from werkbank.dast_findings) f
+        select f.first_seen_at, count(*) as findings from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
         where (f.tenant, f.target_id, f.status) = (p_tenant, p_target_id, statuses.status)
           and f.severity between severities.severity and severities.severity
           and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else v_first end
@@ -1767,7 +1830,7 @@ begin
     union all
     -- What was fixed after the first of these weeks was open until then.
     select span.at, span.opened, 0, 0 from changes c,
-      lateral (select * from f where (f.tenant, f.target_id, f.kind, f.fingerprint) = (p_tenant, p_target_id, c.kind, c.fingerprint) offset 0) was,
+      lateral (select * from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id, f.kind, f.fingerprint) = (p_tenant, p_target_id, c.kind, c.fingerprint) offset 0) was,
       lateral (values (was.first_seen_at, 1), (was.fixed_at, -1)) span (at, opened)
     where c.change = 'fixed' and c.at >= v_first + c_week and was.fixed_at = c.at and coalesce(was.triage_status, 'open') = 'open'
     union all

@@ -42,9 +42,7 @@ begin
       and (select (j.target_id, j.scope) = (p_target_id, p_scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_last.job_id)
     -- A triage as fixed since then may have ended what the warnings are about.
     having count(*) > 0 and (count(r.warnings) = 0 or not exists(
-      select from (
-        select tenant, target_id, triage_status, triaged_at from werkbank.findings
-        union all select tenant, target_id, triage_status, triaged_at from werkbank.dast_findings) f
+      select from :all_findings f
       where f.tenant = p_tenant and f.target_id = p_target_id and f.triage_status = 'fixed' and f.triaged_at >= v_last.began_at)));
 end $$;
 comment on function werkbank.repeated_lists is

@@ -1,6 +1,10 @@
 -- A finding's status has two parts, which never overwrite each other: scan_status is what its sources say, and
 -- triage_status is what a person said. The column status holds what follows from them.
 
+-- The findings of both kinds, for a query to select from. sql/plans.sql explains these names.
+\set of_both_kinds 'tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at'
+\set all_findings '(select ''finding'' collate "C" as kind, :of_both_kinds from werkbank.findings union all select ''dast'' collate "C", :of_both_kinds from werkbank.dast_findings)'
+
 create function werkbank.finding_status(p_scan_status text, p_triage_status text) returns text language sql immutable as $$
   select case when p_scan_status is null then 'fixed' else coalesce(nullif(p_triage_status, 'open'), p_scan_status) end
 $$;

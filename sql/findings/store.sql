@@ -6,6 +6,9 @@
 -- to a table carries the tenant and target in its own rows. Were they constants, stale statistics could make the planner
 -- loop over the target's rows and search the whole list for each.
 
+-- The columns that a sighting takes from its result as they are.
+\set as_reported 'fingerprint, source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state, endpoint, parameter, files'
+
 create function werkbank.findings_table(p_kind text) returns text language sql immutable as $$
   select case p_kind when 'dast' then 'dast_findings' else 'findings' end
 $$;
@@ -77,13 +80,9 @@ begin
         cve, coalesce(aliases, '{}'), %2$s
       from given
     ), sighted as (
-      insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, fingerprint,
-        source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state,
-        endpoint, parameter, files)
+      insert into werkbank.sightings (tenant, target_id, kind, scope, scan_began_at, status, digest, closed_by_job_id, :as_reported)
       select ($1).tenant, ($1).target_id, $2, ($1).scope, ($1).started_at, case when overruled_by is null then said end,
-        case when overruled_by is null then digest end, overruled_by, fingerprint,
-        source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state,
-        endpoint, parameter, files
+        case when overruled_by is null then digest end, overruled_by, :as_reported
       from given
     )
     select jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
@@ -101,18 +100,13 @@ declare
   v_overruled jsonb := werkbank.overruled_sources(p_scan);
 begin
   with stored as (
-    insert into werkbank.sightings as s (tenant, target_id, kind, scope, scan_began_at, status, fingerprint, source, scanner,
-      severity, reported_as, digest, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state,
-        endpoint, parameter, files)
-    select p_scan.tenant, p_scan.target_id, p_kind, p_scan.scope, p_scan.started_at, coalesce(status, 'open'), fingerprint, source, scanner,
-      severity, reported_as, digest, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state,
-        endpoint, parameter, files
+    insert into werkbank.sightings as s (tenant, target_id, kind, scope, scan_began_at, status, digest, :as_reported)
+    select p_scan.tenant, p_scan.target_id, p_kind, p_scan.scope, p_scan.started_at, coalesce(status, 'open'), digest, :as_reported
     from json_populate_recordset(null::werkbank.matched_result, p_results)
     where not v_overruled ? source
     on conflict on constraint sightings_pkey do update
     set (scan_began_at, status, closed_by_job_id, scanner, severity, reported_as, digest, match, rule_id, cve, aliases,
-        file_path, line_number, component, places, analysis_state,
-        endpoint, parameter, files, unconfirmed_at, held)
+        file_path, line_number, component, places, analysis_state, endpoint, parameter, files, unconfirmed_at, held)
       = (excluded.scan_began_at, excluded.status, null, excluded.scanner, excluded.severity, excluded.reported_as, excluded.digest,
         coalesce(excluded.match, s.match), excluded.rule_id, excluded.cve, excluded.aliases,
         excluded.file_path, excluded.line_number, excluded.component, excluded.places, excluded.analysis_state,
@@ -189,12 +183,9 @@ create function werkbank.has_triages_to_review(p_scan werkbank.scan) returns boo
 :plan_once as $$
 begin
   return exists(
-    with triaged as not materialized (
-      select tenant, target_id, triage_status, triage_severity, severity from werkbank.findings
-      union all select tenant, target_id, triage_status, triage_severity, severity from werkbank.dast_findings)
-    select from triaged f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_status = 'fixed'
+    select from :all_findings f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_status = 'fixed'
     union all
-    select from triaged f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_severity <> f.severity);
+    select from :all_findings f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_severity <> f.severity);
 end $$;
 comment on function werkbank.has_triages_to_review is
   'Internal. Whether a scan could end a triage by merely reporting its finding again. Planning the statements that do so costs far more.';

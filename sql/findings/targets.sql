@@ -8,21 +8,15 @@ begin
     select jsonb_build_object(
       'open', jsonb_object_agg(severity, counted.findings) filter (where status = 'open'),
       'unconfirmed', (
-        select count(*) from (
-          select tenant, target_id, unconfirmed_at from werkbank.findings
-          union all select tenant, target_id, unconfirmed_at from werkbank.dast_findings) f
+        select count(*) from :all_findings f
         where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.unconfirmed_at is not null),
       -- These count what the filters found_since and fixed_since list.
       'trend', jsonb_build_object(
         'found', sum(counted.recent) + (
-          select count(*) from (
-            select tenant, target_id, reopened_at, first_seen_at from werkbank.findings
-            union all select tenant, target_id, reopened_at, first_seen_at from werkbank.dast_findings) f
+          select count(*) from :all_findings f
           where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.reopened_at >= p_since and (f.first_seen_at < p_since) is true),
         'fixed', (
-          select count(*) from (
-            select tenant, target_id, fixed_at, status from werkbank.findings
-            union all select tenant, target_id, fixed_at, status from werkbank.dast_findings) f
+          select count(*) from :all_findings f
           where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.fixed_at >= p_since and (f.status = 'fixed') is true),
         'since', to_char(p_since at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')))
     from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
@@ -30,9 +24,7 @@ begin
       lateral (
         select count(*) as findings, count(*) filter (where f.first_seen_at >= p_since) as recent
         from (
-          select f.first_seen_at from (
-            select tenant, target_id, status, severity, first_seen_at from werkbank.findings
-            union all select tenant, target_id, status, severity, first_seen_at from werkbank.dast_findings) f
+          select f.first_seen_at from :all_findings f
           where (f.tenant, f.target_id, f.status) = (p_tenant, p_target_id, statuses.status)
             and f.severity between severities.severity and severities.severity
             and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else p_since end

@@ -17,11 +17,7 @@ declare
     select w.week + c_week from werkbank.target_weeks w where (w.tenant, w.target_id) = (p_tenant, p_target_id) order by w.week desc limit 1));
 begin
   return query
-  with f as not materialized (
-    select tenant, target_id, 'finding' collate "C" as kind, fingerprint, first_seen_at, fixed_at, triage_status from werkbank.findings
-    union all
-    select tenant, target_id, 'dast' collate "C", fingerprint, first_seen_at, fixed_at, triage_status from werkbank.dast_findings
-  ), changes as (
+  with changes as (
     select c.kind, c.fingerprint, c.change, c.at from werkbank.finding_changes c
     where (c.tenant, c.target_id) = (p_tenant, p_target_id) and c.change in ('fixed', 'reopened') and c.at >= v_first
   ), moves (at, opened, found, fixed) as (
@@ -31,9 +27,7 @@ begin
     from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
       unnest('{critical, high, medium, low, info}'::text[]) severities (severity),
       lateral (
-        select f.first_seen_at, count(*) as findings from (
-          select tenant, target_id, status, severity, first_seen_at from werkbank.findings
-          union all select tenant, target_id, status, severity, first_seen_at from werkbank.dast_findings) f
+        select f.first_seen_at, count(*) as findings from :all_findings f
         where (f.tenant, f.target_id, f.status) = (p_tenant, p_target_id, statuses.status)
           and f.severity between severities.severity and severities.severity
           and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else v_first end
@@ -43,7 +37,7 @@ begin
     union all
     -- What was fixed after the first of these weeks was open until then.
     select span.at, span.opened, 0, 0 from changes c,
-      lateral (select * from f where (f.tenant, f.target_id, f.kind, f.fingerprint) = (p_tenant, p_target_id, c.kind, c.fingerprint) offset 0) was,
+      lateral (select * from :all_findings f where (f.tenant, f.target_id, f.kind, f.fingerprint) = (p_tenant, p_target_id, c.kind, c.fingerprint) offset 0) was,
       lateral (values (was.first_seen_at, 1), (was.fixed_at, -1)) span (at, opened)
     where c.change = 'fixed' and c.at >= v_first + c_week and was.fixed_at = c.at and coalesce(was.triage_status, 'open') = 'open'
     union all

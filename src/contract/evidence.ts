@@ -143,9 +143,9 @@ function readBasis(list: z.infer<typeof writtenBasis> | undefined): Basis | unde
   return { ...basis, code: { length, hash, wholeFile, line, before, after, lines, marks } };
 }
 
-/** Undefined if the text is malformed, or of a kind that only a newer importer writes. */
-export function readEvidence(match: string): Evidence | undefined {
-  const list = written.safeParse(parseJson(match)).data;
+/** Undefined if there is no text, or it is malformed or of a kind that only a newer importer writes. */
+export function readEvidence(match: string | null | undefined): Evidence | undefined {
+  const list = match ? written.safeParse(parseJson(match)).data : undefined;
   if (list === undefined) return undefined;
   if (list[0] === "web") return { kind: "web", key: list[1], sample: list[2], check: list[3] ?? "" };
   if (list[0] === "package") {

@@ -36,7 +36,7 @@ function cluesOf(results: readonly Described[], stored: readonly Sighting[]): Cl
     const row = familiar.get(fingerprint);
     if (row && row.match === (match ?? row.match) && row.file_path === (file_path ?? null)) continue;
     clues.name.add(fingerprint);
-    const evidence = match ? readEvidence(match) : undefined;
+    const evidence = readEvidence(match);
     if (evidence?.kind === "code") clues.near.add(file_path ?? "");
     if (evidence?.kind === "package") clues.package.add(evidence.name);
     if (evidence?.kind === "web") clues.address.add(evidence.key);

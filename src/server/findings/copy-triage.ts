@@ -12,7 +12,7 @@ import { asActor } from "../events/record.js";
 import { type Described, matchFindings } from "./match/index.js";
 import { groupBy, zip } from "./match/pairs.js";
 import { isInPackage, type KindTable, tableOf, tablesOf } from "./tables.js";
-import { timeOf } from "./verdict.js";
+import { historyClause, timeOf } from "./verdict.js";
 
 interface Word extends Described {
   scope: string;
@@ -79,6 +79,7 @@ function copyClauses(call: Call, { tenant, from, to }: Ends, { kind, table }: Ki
   const [same, copied] = [sql.identifier(`${kind}_same`), sql.identifier(kind)];
   const scopesOf = (row: SQL): SQL =>
     sql`werkbank.reporting_scopes(${row}.tenant, ${row}.target_id, ${kind}::text, ${row}.fingerprint)`;
+  const note = sql`concat_ws(': ', format('Copied from %s, where %s gave it', ${from}::text, triaged_by), note)`;
   return sql`${same} as materialized (
       select f.tenant, f.target_id, f.fingerprint, f.triage_version, v.triage_status, v.triage_severity, v.justification, v.note,
         v.triaged_by, v.triaged_at, v.triage_until,
@@ -103,12 +104,7 @@ function copyClauses(call: Call, { tenant, from, to }: Ends, { kind, table }: Ki
       where (select is_claimed from claim) and s.is_covered
         and (f.tenant, f.target_id, f.fingerprint, f.triage_version) = (s.tenant, s.target_id, s.fingerprint, s.triage_version)
       returning f.*
-    ), ${sql.identifier(`${kind}_history`)} as (
-      insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, actor, status, severity, note, until, justification)
-      select tenant, target_id, ${kind}::text, fingerprint, ${timeOf(call)}, 'triaged', ${call.actor.name}::text, triage_status, severity,
-        concat_ws(': ', format('Copied from %s, where %s gave it', ${from}::text, triaged_by), note), triage_until, justification
-      from ${copied}
-    )`;
+    ), ${historyClause(call, kind, { note })}`;
 }
 
 const knownTarget = z.object({ is_known: z.boolean(), version: z.string().nullable() });

@@ -29,7 +29,7 @@ function within(time: SQL, since?: string | null, before?: string | null): SQL {
   );
 }
 
-/** Spares the findings of targets that lack a scope or scanner. The first test is made once, in case that all do. */
+/** Spares a search of the targets that lack a scope or scanner. The first test is made only once, for one that all lack. */
 function targetHasSource(call: Call, { tenant, target_id, scope, scanner }: FindingFilters): SQL {
   // A name that is stored as its hash cannot be compared in another letter case.
   const source = scanner && sourceOf(scanner) === scannerFamily(scanner) ? sourceOf(scanner) : undefined;

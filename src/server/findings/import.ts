@@ -9,6 +9,7 @@ import { type Call, jsonParam, nowParam, selectValue } from "../db/call.js";
 import { asActor } from "../events/record.js";
 import { matchScan } from "./match-scan.js";
 import type { Reported } from "./merge.js";
+import { keptOf } from "./store.js";
 import { surveyOf } from "./survey.js";
 import { hideUrlSecrets } from "./url-secrets.js";
 
@@ -54,11 +55,7 @@ export async function importFindings(
   const matched = await matchScan(call, subject, result, survey);
   const job = { target_id, scope, type, preview, revision, submitted_by: call.actor.id };
   const summary = {
-    exit_code: result.exit_code,
-    output: result.output,
-    findings: result.findings?.length,
-    dast_findings: result.dast_findings?.length,
-    sbom: result.sbom?.length,
+    ...keptOf(result),
     warnings: fewNotes([...(result.warnings ?? []), ...matched.warnings]),
     incomplete: result.incomplete ?? [],
     ...survey.summary,

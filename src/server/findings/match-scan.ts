@@ -6,6 +6,7 @@ import { dastFingerprint } from "../../lib/fingerprint.js";
 import { type Call, jsonParam, textArrayParam } from "../db/call.js";
 import { matchStored, type Weight, weighTarget } from "./candidates.js";
 import type { Scan } from "./match/index.js";
+import { isSample } from "./match/web.js";
 import { type Listed, type ListTexts, listValue, matchedList, noList } from "./matched-list.js";
 import { mergeSbom, type Reported, storedFingerprint } from "./merge.js";
 import { countPlaces } from "./package-places.js";
@@ -45,12 +46,6 @@ function toListed(given: Reported, reportedAs: string): Listed {
   return Object.assign(fingerprint === given.fingerprint ? given : { ...given }, { fingerprint });
 }
 
-/** A scan that lists only a sample of an alert's endpoints is silent about the rest, as a partial scan is. */
-function isSample({ match }: Reported): boolean {
-  const evidence = match ? readEvidence(match) : undefined;
-  return evidence?.kind === "web" && evidence.sample !== "";
-}
-
 async function matchIn(room: Room, call: Call, { subject, result, survey }: MatchTask): Promise<MatchAnswer> {
   const listed = {
     finding: (result.findings ?? []).map((item) => toListed(item, item.fingerprint)),
@@ -66,7 +61,11 @@ async function matchIn(room: Room, call: Call, { subject, result, survey }: Matc
   };
   const succeeded = result.status === "succeeded";
   const mayClose = succeeded && !subject.preview;
-  const unsure = [...(result.partly_scanned ?? []), ...(result.dast_findings?.filter(isSample) ?? [])];
+  // A scan that lists only a sample of an alert's endpoints is silent about the rest, as a partial scan is.
+  const unsure = [
+    ...(result.partly_scanned ?? []),
+    ...listed.dast.filter(({ match }) => isSample(readEvidence(match))),
+  ];
   const partial = new Set(mayClose ? unsure.map(({ scanner }) => sourceOf(scanner)) : []);
   const complete = new Set(mayClose ? result.scanned?.map(sourceOf).filter((source) => !partial.has(source)) : []);
   for (const scanner of result.failed_scanners ?? []) complete.delete(sourceOf(scanner));

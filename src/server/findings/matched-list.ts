@@ -30,59 +30,31 @@ interface Restated {
   held?: true;
 }
 
-/** What a scan says of one kind of finding, as the SQL type `matched_list` holds it. */
-interface MatchedList {
+/** What a scan says of one kind of finding: the fields of the SQL type `matched_list`, as `listValue` sends them. */
+export interface ListTexts {
   /** New findings. */
-  found: JsonList;
+  found: string | null;
   /** Sightings of known findings that are new or differ from the stored ones. */
-  changed: JsonList;
-  restated: Restated[];
-  fingerprints: string[];
-  severities: Severity[];
-  statuses: FindingStatus[];
+  changed: string | null;
+  restated: string | null;
+  fingerprints: string;
+  severities: string;
+  statuses: string;
   /** The findings that this scan is the first to leave unconfirmed. */
-  unconfirmed: string[];
+  unconfirmed: string;
   warnings: string[];
 }
 
-function emptyList(): MatchedList {
-  return {
-    found: new JsonList(),
-    changed: new JsonList(),
-    restated: [],
-    fingerprints: [],
-    severities: [],
-    statuses: [],
-    unconfirmed: [],
-    warnings: [],
-  };
-}
-
-/** A `MatchedList` as plain data, with each list as `listValue` sends it. */
-export interface ListTexts
-  extends
-    Record<"found" | "changed" | "restated", string | null>,
-    Record<"fingerprints" | "severities" | "statuses" | "unconfirmed", string> {
-  warnings: string[];
-}
-
-function textsOf(list: MatchedList): ListTexts {
-  const restated = new JsonList();
-  for (const word of list.restated) restated.push(JSON.stringify(word));
-  return {
-    fingerprints: arrayText(list.fingerprints),
-    severities: arrayText(list.severities),
-    statuses: arrayText(list.statuses),
-    unconfirmed: arrayText(list.unconfirmed),
-    warnings: list.warnings,
-    // These come last, since taking a large one frees what the others left.
-    found: list.found.take(),
-    changed: list.changed.take(),
-    restated: restated.take(),
-  };
-}
-
-export const noList: ListTexts = textsOf(emptyList());
+export const noList: ListTexts = {
+  found: null,
+  changed: null,
+  restated: null,
+  fingerprints: "{}",
+  severities: "{}",
+  statuses: "{}",
+  unconfirmed: "{}",
+  warnings: [],
+};
 
 /** A value of the SQL type `matched_list`. */
 export function listValue(list: ListTexts): SQL {
@@ -156,7 +128,10 @@ function silencingWarnings({ kept }: Matching<Sighting>): string[] {
 
 /** Works out what must be written. A result that is the same as last time is only named. */
 export function matchedList({ reported, own, matching, complete, succeeded, mayClose }: Matched): ListTexts {
-  const list = emptyList();
+  const [found, changed, restated] = [new JsonList(), new JsonList(), new JsonList()];
+  const restate = (word: Restated): void => restated.push(JSON.stringify(word));
+  const entries: { fingerprint: string; severity: Severity; status: FindingStatus }[] = [];
+  const newlyUnconfirmed: string[] = [];
   const sightings = new Map(own.map((row) => [`${row.fingerprint}\0${row.source}`, row]));
   const all = reported.flatMap((item, index): Word | [] => {
     const pairing = matching.pairings[index];
@@ -165,41 +140,42 @@ export function matchedList({ reported, own, matching, complete, succeeded, mayC
 
   for (const [fingerprint, copies] of groupsOf(all, ({ pairing }) => pairing.fingerprint)) {
     const words = oneForEachSource(copies);
-    const worst = worstOf(words);
-    list.fingerprints.push(fingerprint);
-    list.severities.push(worst.severity);
-    list.statuses.push(worst.status ?? "open");
+    const { severity, status } = worstOf(words);
+    entries.push({ fingerprint, severity, status: status ?? "open" });
     for (const word of words) {
       const { source, item, pairing } = word;
       const json = JSON.stringify(item);
       const digest = hash("sha256", json, "base64").slice(0, 16);
       const before = sightings.get(`${fingerprint}\0${source}`);
       const isAsBefore = before?.digest === digest && before.places === (pairing.places ?? null);
-      if (pairing.isNew && word === words[0]) list.found.push(resultJson(word, json, digest));
-      else if (!isAsBefore || pairing.previewTriage) list.changed.push(resultJson(word, json, digest));
+      if (pairing.isNew && word === words[0]) found.push(resultJson(word, json, digest));
+      else if (!isAsBefore || pairing.previewTriage) changed.push(resultJson(word, json, digest));
       // Only a complete scan speaks for all of a source's sightings at once, so any other must put its time on each.
-      else if (!complete.has(source)) list.restated.push({ fingerprint, source, status: item.status ?? "open" });
+      else if (!complete.has(source)) restate({ fingerprint, source, status: item.status ?? "open" });
     }
   }
 
   for (const { fingerprint, source, present, status: before, unconfirmed, held } of mayClose ? matching.gone : []) {
     const status = present && matching.suppressed.has(fingerprint) ? "suppressed" : null;
     if (status !== before || unconfirmed || !complete.has(source))
-      list.restated.push({ fingerprint, source, status, held: (held && status !== null) || undefined });
+      restate({ fingerprint, source, status, held: (held && status !== null) || undefined });
   }
   for (const { row, as, held } of succeeded ? matching.kept : []) {
     const { fingerprint, source } = row;
     const [status, unconfirmed] = [as === "suppressed" ? as : row.status, as === "unconfirmed"];
-    if (unconfirmed && !row.unconfirmed && !row.triagedAsFixed) list.unconfirmed.push(fingerprint);
+    if (unconfirmed && !row.unconfirmed && !row.triagedAsFixed) newlyUnconfirmed.push(fingerprint);
     if (mayClose && (status !== row.status || unconfirmed !== row.unconfirmed || held !== row.held))
-      list.restated.push({
-        fingerprint,
-        source,
-        status,
-        unconfirmed: unconfirmed || undefined,
-        held: held || undefined,
-      });
+      restate({ fingerprint, source, status, unconfirmed: unconfirmed || undefined, held: held || undefined });
   }
-  if (succeeded) list.warnings = fewNotes([...matching.warnings, ...(mayClose ? [] : silencingWarnings(matching))]);
-  return textsOf(list);
+  return {
+    fingerprints: arrayText(entries.map(({ fingerprint }) => fingerprint)),
+    severities: arrayText(entries.map(({ severity }) => severity)),
+    statuses: arrayText(entries.map(({ status }) => status)),
+    unconfirmed: arrayText(newlyUnconfirmed),
+    warnings: succeeded ? fewNotes([...matching.warnings, ...(mayClose ? [] : silencingWarnings(matching))]) : [],
+    // These come last, since taking a large one frees what the others left.
+    found: found.take(),
+    changed: changed.take(),
+    restated: restated.take(),
+  };
 }

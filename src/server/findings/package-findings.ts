@@ -18,8 +18,8 @@ function patternOf({ name, purl }: SbomRecord): string {
 /** Gives each entry the findings that are not fixed and that any source reports for its package, the worst open one first. */
 export async function withFindings(call: Call, entries: SbomRecord[]): Promise<SbomRecord[]> {
   const targets = [...groupBy(entries, ({ tenant, target_id }) => keyOf(tenant, target_id)).values()].map((own) => ({
-    tenant: own[0]?.tenant,
-    target_id: own[0]?.target_id,
+    tenant: own[0].tenant,
+    target_id: own[0].target_id,
     patterns: own.map(patternOf),
   }));
   const rows = await selectEach(

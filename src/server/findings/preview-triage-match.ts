@@ -5,6 +5,7 @@ import { z } from "zod";
 import { type CodeEvidence, readEvidence } from "../../contract/evidence.js";
 import { bySeverity, type FindingKind, type Severity } from "../../contract/findings.js";
 import type { FindingRecord } from "../../contract/finding-records.js";
+import { isAbsolute } from "../../lib/paths.js";
 import { type Call, nowParam, selectEach, selectValue, stored, textArrayParam } from "../db/call.js";
 import { type Described, matchFindings, type Pairing } from "./match/index.js";
 import { groupBy, zip } from "./match/pairs.js";
@@ -51,11 +52,11 @@ function hasSameCode(a: CodeEvidence, b: CodeEvidence): boolean {
 
 function flagsTheSame(seen: Result, now: Result): boolean {
   if ((now.places ?? 0) > (seen.places ?? 0)) return false;
-  const [a, b] = [seen, now].map(({ match }) => (match ? readEvidence(match) : undefined));
+  const [a, b] = [seen, now].map(({ match }) => readEvidence(match));
   if (a?.kind === "package" && b?.kind === "package") return a.version === b.version;
   if (a?.kind === "web" && b?.kind === "web") return a.key === b.key;
   // An absolute path holds the checkout folder, whose change the matcher has followed.
-  const isSameFile = (seen.file_path ?? "") === (now.file_path ?? "") || /^(?:[a-z]:)?\//i.test(seen.file_path ?? "");
+  const isSameFile = (seen.file_path ?? "") === (now.file_path ?? "") || isAbsolute(seen.file_path ?? "");
   if (a?.kind === "code" && b?.kind === "code") return isSameFile && a.places === b.places && hasSameCode(a, b);
   return !a && !b && isSameFile && (seen.component ?? "") === (now.component ?? "");
 }
@@ -95,11 +96,8 @@ export function findPreviewTriages(
     const reported_as = seen.reported_as ?? seen.fingerprint;
     return { ...seen, fingerprint: id, reported_as, sameScope: true, present: true, triaged: true };
   });
-  const moved = matchFindings(
-    rows,
-    fresh.map(({ now }) => now),
-    {},
-  );
+  const freshResults = fresh.map(({ now }) => now);
+  const moved = matchFindings(rows, freshResults, {});
   for (const [{ now, pairing }, { fingerprint: id }] of zip(fresh, moved.pairings)) {
     const seen = unused.get(id);
     if (seen && flagsTheSame(seen, now)) give(id, pairing);
@@ -128,14 +126,8 @@ export async function mergedAs(call: Call, shown: FindingRecord, seen: SQL): Pro
   );
   const [first] = rows;
   if (!first) return undefined;
-  const pairings = rows.map(({ now }): Pairing => {
-    return {
-      fingerprint: now.fingerprint,
-      match: now.match ?? null,
-      places: now.places ?? undefined,
-      isNew: false,
-      gainedLocation: false,
-    };
+  const pairings = rows.map(({ now: { fingerprint: name, match = null, places } }): Pairing => {
+    return { fingerprint: name, match, places: places ?? undefined, isNew: false, gainedLocation: false };
   });
   // The results are matched as the scan that brought them would have been, had the verdict been waiting for it.
   findPreviewTriages(

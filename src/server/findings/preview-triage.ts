@@ -13,7 +13,7 @@ import { eventStatement } from "../events/record.js";
 import { listFindings } from "./list.js";
 import { storedFingerprint } from "./merge.js";
 import { ofChosenTargets } from "./owners.js";
-import { findingJson, tablesOf } from "./tables.js";
+import { findingJson, recordRow, tablesOf } from "./tables.js";
 import { keepDeletedInPreview, keepReplacedInPreview } from "./undo-log.js";
 import { changedSince, timeOf } from "./verdict.js";
 
@@ -47,8 +47,6 @@ export function storedByPreview({ tenant, kind, fingerprint, severity }: Finding
     order by coalesce(p.finding ->> 'status', 'open') <> 'open', r.attempt desc limit 1`;
 }
 
-const answered = z.object({ record: stored<FindingRecord>() });
-
 /** Gives a verdict on `shown`, which is new in this job. Undefined if the job is no preview, so that the target has it. */
 export async function triageInPreview(
   call: Call,
@@ -72,7 +70,7 @@ export async function triageInPreview(
   // With a new version, a scan that is being matched starts again, and the next one is not taken for a repeat.
   const [row] = await selectEach(
     call,
-    answered,
+    recordRow,
     sql`with t as (
         insert into werkbank.preview_triages as old (tenant, target_id, kind, id, fingerprint, job_id, scope, finding, triage_status,
           triage_severity, justification, note, triaged_by, triaged_at, triage_until, triage_version)
@@ -96,7 +94,7 @@ export async function triageInPreview(
   return row.record;
 }
 
-const waitingTriage = z.object({ id: z.string(), record: stored<FindingRecord>() });
+const waitingTriage = recordRow.extend({ id: z.string() });
 
 /** Takes back the verdict that was given on this preview, or that it shows. Undefined if none is waiting. */
 export async function untriageInPreview(
@@ -127,7 +125,7 @@ export async function untriageInPreview(
   const data = { target_id, kind, title, status: "open", job_id: jobId };
   const [row] = await selectEach(
     call,
-    answered,
+    recordRow,
     sql`with t as (
         delete from werkbank.preview_triages t
         where ${ofTarget} and t.kind = ${kind} and t.id = ${waiting.id} and t.triage_version = ${triage_version}::integer returning *
@@ -147,17 +145,18 @@ export async function listPreviewTriages(
   input: ParsedInputOf<"findings.previewTriages">,
 ): Promise<OutputOf<"findings.previewTriages">> {
   const tenants = await someTenants(call, input.tenant);
-  const cursor = readCursor(input, z.tuple([cursorText, cursorText, cursorText, cursorText]));
+  const [tenant, target, kind, id] = readCursor(input, z.tuple([cursorText, cursorText, cursorText, cursorText])) ?? [
+    "",
+    "",
+    "",
+    "",
+  ];
   const key = sql`t.tenant, t.target_id, t.kind, t.id`;
   const size = pageSize(input);
   const conditions = allOf(
     inTenants(sql`t.tenant`, tenants),
     ofChosenTargets(call, sql`t`, input),
-    cursor &&
-      sql`(${key}) > (${sql.join(
-        cursor.map((part) => sql`${part}::text`),
-        sql`, `,
-      )})`,
+    sql`(${key}) > (${tenant}::text, ${target}::text, ${kind}::text, ${id}::text)`,
   );
   return selectPage(
     call,

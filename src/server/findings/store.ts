@@ -51,6 +51,11 @@ export function concernsFindings(result: ParsedResult): boolean {
   return lists.some((list) => list?.length) || result.sbom_file != null;
 }
 
+/** What a job's record keeps of any result, whether a runner or an import brought it. */
+export function keptOf({ exit_code, output, findings, dast_findings, sbom }: ParsedResult): object {
+  return { exit_code, output, findings: findings?.length, dast_findings: dast_findings?.length, sbom: sbom?.length };
+}
+
 function summaryOf(row: CompletionRow, result: ParsedResult, survey: Survey, added: string[]): string {
   const summary: unknown = JSON.parse(row.result ?? "{}");
   const warnings = added.length > 0 && { warnings: fewNotes([...(result.warnings ?? []), ...added]) };

@@ -1,4 +1,5 @@
 import { type SQL, sql, type SQLWrapper } from "drizzle-orm";
+import { z } from "zod";
 import { WerkbankError } from "../../contract/errors.js";
 import type { FindingRecord } from "../../contract/finding-records.js";
 import type { FindingKind } from "../../contract/findings.js";
@@ -61,6 +62,8 @@ export function findingJson(kind: FindingKind, row: SQLWrapper): SQL {
   return sql`(${rowJson(row, "first_seen_at", "last_seen_at", "triaged_at", "triage_until", "fixed_at", "unconfirmed_at")} - '{scan_status, fails_gate, reopened_at, overdue_announced}'::text[]
     || jsonb_build_object('kind', ${kind}::text, 'owner', ${ownerOf(row)}, 'due_at', ${isoTime(dueAt(row))}, 'sources', ${sources} ${locations}))`;
 }
+
+export const recordRow = z.object({ record: stored<FindingRecord>() });
 
 export function noSuchFinding(targetId: string): WerkbankError {
   return new WerkbankError("not_found", `fingerprint: target ${JSON.stringify(targetId)} has no such finding`);

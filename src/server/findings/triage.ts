@@ -5,11 +5,11 @@ import type { FindingRecord } from "../../contract/finding-records.js";
 import { bySeverity } from "../../contract/findings.js";
 import type { ParsedInputOf } from "../../contract/procedures.js";
 import { excuses } from "../../contract/verdicts.js";
-import { type Call, nowParam, selectEach, selectValue, stored } from "../db/call.js";
+import { type Call, nowParam, selectEach, selectValue } from "../db/call.js";
 import { asActor, eventStatement } from "../events/record.js";
 import { mergedAs } from "./preview-triage-match.js";
 import { reportedFinding, storedByPreview, triageInPreview, untriageInPreview } from "./preview-triage.js";
-import { findingJson, locateFinding, noSuchFinding } from "./tables.js";
+import { findingJson, locateFinding, noSuchFinding, recordRow } from "./tables.js";
 import { keepTriages } from "./undo-log.js";
 import { alertIfOpened, changedSince, checkVerdict, revokesColleague, timeOf, triageClauses } from "./verdict.js";
 
@@ -28,8 +28,6 @@ function notReported(jobId: string, targetId: string): WerkbankError {
     `job_id: no job ${job} is known that reported this finding on the target ${target}`,
   );
 }
-
-const answered = z.object({ record: stored<FindingRecord>() });
 
 /** Gives a verdict on a finding as a job's list shows it. It goes to the target at once if the target has the same. */
 async function triageInJob(call: Call, input: ParsedInputOf<"findings.triage">, jobId: string): Promise<FindingRecord> {
@@ -69,7 +67,7 @@ export async function triageFinding(call: Call, input: ParsedInputOf<"findings.t
   const data = { target_id, kind, title, status, until, justification: justification ?? undefined };
   const [row] = await selectEach(
     call,
-    answered,
+    recordRow,
     sql`with clock as (select ${timeOf(call)} as at), ${triageClauses(call, located, input, sql`(select at from clock)`, chosen)}
       select ${findingJson(kind, sql.identifier(kind))} as record,
         ${eventStatement(call, { tenant, type: "finding.triaged", subject: fingerprint, data })} as event,
@@ -119,7 +117,7 @@ export async function commentOnFinding(call: Call, input: ParsedInputOf<"finding
   // The lock keeps a target from being forgotten without this comment, which a later finding of the name would inherit.
   const [row] = await selectEach(
     call,
-    answered,
+    recordRow,
     sql`with f as (
         select * from ${table} where tenant = ${tenant} and target_id = ${target_id} and fingerprint = ${fingerprint} for key share
       ), kept as (

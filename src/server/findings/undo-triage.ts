@@ -8,7 +8,7 @@ import { allOf, type Call, selectEach } from "../db/call.js";
 import { asActor } from "../events/record.js";
 import { isInPackage, type KindTable, tablesOf, triageColumns } from "./tables.js";
 import { placeCount } from "./undo-log.js";
-import { alertIfOpened, fixedColumns, timeOf } from "./verdict.js";
+import { alertIfOpened, fixedColumns, historyClause, timeOf } from "./verdict.js";
 
 const columnsOf = (prefix: string): SQL => sql.raw(triageColumns.map((name) => prefix + name).join(", "));
 
@@ -27,13 +27,7 @@ function findingClauses(call: Call, entry: KindTable): SQL {
             and werkbank.triage_covers(p.triage_status, p.triage_severity, f.severity, ${isInPackage(kind, sql`f`)})
             and ${placeCount(entry, sql`f`)} <= (u.previous ->> 'place_count')::integer)) is true
       returning f.*
-    ), ${sql.identifier(`${kind}_history`)} as (
-      insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, reason, actor, status, severity, note, until,
-        justification)
-      select tenant, target_id, ${kind}::text, fingerprint, ${timeOf(call)}, case when triage_status is null then 'triage_ended' else 'triaged' end,
-        'undone', ${call.actor.name}::text, coalesce(triage_status, status), severity, note, triage_until, justification
-      from ${sql.identifier(kind)}
-    )`;
+    ), ${historyClause(call, kind, { reason: "undone" })}`;
 }
 
 /** Parts of a WITH clause. `in_previews` holds the changed rows. */

@@ -2,6 +2,7 @@
 import { type SQL, sql } from "drizzle-orm";
 import { WerkbankError } from "../../contract/errors.js";
 import type { FindingRecord } from "../../contract/finding-records.js";
+import type { FindingKind } from "../../contract/findings.js";
 import { excuses } from "../../contract/verdicts.js";
 import type { ParsedInputOf } from "../../contract/procedures.js";
 import { type Call, nowParam } from "../db/call.js";
@@ -45,6 +46,16 @@ export function fixedColumns(status: SQL, at: SQL): SQL {
     fixed_by_job_id = case when ${status} = 'fixed' then f.fixed_by_job_id end`;
 }
 
+/** A part of a WITH clause, which writes the history of the rows in the part that is named after the kind. */
+export function historyClause(call: Call, kind: FindingKind, entry: { at?: SQL; note?: SQL; reason?: "undone" }): SQL {
+  const { at = timeOf(call), note = sql`note`, reason = null } = entry;
+  return sql`${sql.identifier(`${kind}_history`)} as (
+    insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, reason, actor, status, severity, note, until, justification)
+    select tenant, target_id, ${kind}::text, fingerprint, ${at}, case when triage_status is null then 'triage_ended' else 'triaged' end,
+      ${reason}::text, ${call.actor.name}::text, coalesce(triage_status, status), severity, ${note}, triage_until, justification
+    from ${sql.identifier(kind)})`;
+}
+
 /**
  * Parts of a WITH clause, which triage the findings `f` that `chosen` selects and write their history.
  * The first is named after the kind, and holds the changed rows.
@@ -61,13 +72,7 @@ export function triageClauses(call: Call, entry: KindTable, verdict: Verdict, at
         triage_scopes = ${scopes},
         ${fixedColumns(status, at)}
       ${chosen} returning f.*
-    ), ${sql.identifier(`${kind}_history`)} as (
-      insert into werkbank.finding_changes (tenant, target_id, kind, fingerprint, at, change, actor, status, severity, note, until,
-        justification)
-      select tenant, target_id, ${kind}::text, fingerprint, triaged_at, 'triaged', triaged_by, triage_status, severity, note, triage_until,
-        justification
-      from ${sql.identifier(kind)}
-    ), ${sql.identifier(`${kind}_undo`)} as (${keepTriages(call, verdict.undo_id, entry, sql`${sql.identifier(kind)}`)})`;
+    ), ${historyClause(call, kind, { at })}, ${sql.identifier(`${kind}_undo`)} as (${keepTriages(call, verdict.undo_id, entry, sql`${sql.identifier(kind)}`)})`;
 }
 
 /** An expression for a statement with `triageClauses`. It alerts to the findings that a triage as `open` has opened. */

@@ -8,7 +8,7 @@ import { spawns } from "../../contract/spawn.js";
 import { hiderOf, mayHoldSecret } from "../access/url-secrets.js";
 import { arrayText, type Call, nowParam, selectValue } from "../db/call.js";
 import { type CompletionAnswer, type CompletionRow, leaseRefusal } from "../db/completion.js";
-import { completeWithFindings, concernsFindings } from "../findings/store.js";
+import { completeWithFindings, concernsFindings, keptOf } from "../findings/store.js";
 import { hideUrlSecrets } from "../findings/url-secrets.js";
 import { answerEach, askForTarget, askUntilFree, busyItem, checkItems, onlyReply } from "./answers.js";
 import { hideJobUrls } from "./job-urls.js";
@@ -55,11 +55,7 @@ function summaryOf({ result, still_running, progress }: Completion): string | un
     // `complete_batch` acts on these two, and does not keep them in the result.
     still_running: still_running || undefined,
     progress: progress ?? undefined,
-    exit_code: result.exit_code,
-    output: result.output,
-    findings: result.findings?.length,
-    dast_findings: result.dast_findings?.length,
-    sbom: result.sbom?.length,
+    ...keptOf(result),
     warnings: result.warnings?.length ? result.warnings : undefined,
     incomplete: result.incomplete?.length ? result.incomplete : undefined,
     revision: result.revision ?? undefined,

@@ -128,7 +128,9 @@ describe("a scan that leaves out the finding of its first half", () => {
     await world.queue.complete({ ...held(resumed), result: resultOf(["second"], fields) }, { now: at(3) });
     const statuses = await world.sql`select status from werkbank.findings order by fingerprint`.values();
     expect(statuses.flat()).toEqual([first, "open"]);
-    expect(await world.sql`select from werkbank.sbom_entries where name = 'first'`).toHaveLength(first === "open" ? 1 : 0);
+    expect(await world.sql`select from werkbank.sbom_entries where name = 'first'`).toHaveLength(
+      first === "open" ? 1 : 0,
+    );
     expect((await get("a")).result?.incomplete ?? undefined).toEqual(gaps);
   });
 });

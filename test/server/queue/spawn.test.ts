@@ -178,7 +178,10 @@ describe("the jobs of a family that share a target and a scope", () => {
     const { a, b } = await leaseById(1);
     await finish(a, { status: "succeeded", sbom: [{ name: "log4j" }] }, 2);
     await finish(b, { status: "succeeded", sbom: [{ name: "zlib" }] }, 3);
-    expect((await world.sql`select name from werkbank.sbom_entries order by 1`.values()).flat()).toEqual(["log4j", "zlib"]);
+    expect((await world.sql`select name from werkbank.sbom_entries order by 1`.values()).flat()).toEqual([
+      "log4j",
+      "zlib",
+    ]);
   });
 
   test("are spared across generations too", async () => {

@@ -33,10 +33,8 @@ function* namesOf(path: string): Generator<string> {
 }
 
 function inSparedFile(parts: readonly Part[], stored: readonly Stored[], reported: readonly Described[]): Test {
-  const [files, aliases] = [
-    parts.flatMap((part) => part.spared_files ?? []),
-    parts.flatMap((part) => part.spared_aliases ?? []),
-  ];
+  const files = parts.flatMap((part) => part.spared_files ?? []);
+  const aliases = parts.flatMap((part) => part.spared_aliases ?? []);
   const bare = (path: string): string => path.replace(/(?<=.)\/$/, "");
   const spared = new Set([...files, ...aliases].map(bare));
   if (spared.size === 0) return () => false;
@@ -56,7 +54,7 @@ function inSparedFile(parts: readonly Part[], stored: readonly Stored[], reporte
 
 /** The package of a finding, if an SBOM would list it. The image or application that an SBOM describes is no entry. */
 function listedPackageOf({ match, component }: Stored): string | undefined {
-  const evidence = match ? readEvidence(match) : undefined;
+  const evidence = readEvidence(match);
   if (evidence)
     return evidence.kind === "package" && evidence.listed ? packageKey(evidence.name, evidence.version) : undefined;
   const { name, version, type } = packageOf(component ?? "");
@@ -71,10 +69,8 @@ export function coverageOf(
   const whole = new Set(scan.scanned?.map(scannerFamily));
   const failed = new Set(scan.failed_scanners?.map(scannerFamily));
   const partial = groupBy(scan.partly_scanned ?? [], ({ scanner }) => scannerFamily(scanner));
-  const [storedBy, reportedBy] = [
-    groupBy(partial.size > 0 ? stored : [], familyOf),
-    groupBy(partial.size > 0 ? reported : [], familyOf),
-  ];
+  const storedBy = groupBy(partial.size > 0 ? stored : [], familyOf);
+  const reportedBy = groupBy(partial.size > 0 ? reported : [], familyOf);
   let installed: Map<string, number> | undefined;
   const isInstalled: Test = (row) => {
     const key = listedPackageOf(row);

@@ -69,19 +69,18 @@ export function matchFindings<Row extends Stored>(
     scan.suppressed?.length || scan.suppressed_results?.length ? undefined : matchRepeat(stored, reported, verdictOn);
   if (repeat) return repeat;
 
-  const evidenceOf = ({ match }: Described): Evidence | undefined => (match ? readEvidence(match) : undefined);
   const identities = new Map<string, Identity>();
   const olds = stored.map((item) => {
     const identity = identities.get(item.fingerprint) ?? { name: item.fingerprint, taken: false };
     identities.set(item.fingerprint, identity);
-    return { item, identity, evidence: evidenceOf(item) };
+    return { item, identity, evidence: readEvidence(item.match) };
   });
   olds.sort(byCloseness);
 
   const distinct = new Map<string, Current>();
   const toCurrent = (item: Described): Current => {
     const key = keyOf(item.fingerprint, item.scanner, item.match);
-    const current = distinct.get(key) ?? { item, evidence: evidenceOf(item) };
+    const current = distinct.get(key) ?? { item, evidence: readEvidence(item.match) };
     distinct.set(key, current);
     return current;
   };

@@ -3,16 +3,16 @@ import { scannerFamily } from "./names.js";
 import { type Current, type Earlier, groupBy, keyOf } from "./pairs.js";
 import { doubtsOn } from "./repairs.js";
 import type { Kept, Matching, Scan, Stored } from "./types.js";
-import { alertOf } from "./web.js";
+import { alertOf, isSample } from "./web.js";
 
 /** The alerts that the scan raises with only a sample of their endpoints. A result without evidence may be one. */
 function sampleTest(news: readonly Current[]): (earlier: Earlier) => boolean {
   const alerts = (test: (one: Current) => unknown): Set<string> =>
     new Set(news.filter(test).map(({ item }) => alertOf(item)));
-  const isSample = ({ evidence }: Earlier | Current): boolean => evidence?.kind === "web" && evidence.sample !== "";
-  const [sampled, unknown] = [alerts(isSample), alerts(({ item, evidence }) => item.endpoint && !evidence)];
-  return (one) =>
-    Boolean(one.item.endpoint) && (sampled.has(alertOf(one.item)) || (isSample(one) && unknown.has(alertOf(one.item))));
+  const sampled = alerts(({ evidence }) => isSample(evidence));
+  const unknown = alerts(({ item, evidence }) => item.endpoint && !evidence);
+  return ({ item, evidence }) =>
+    Boolean(item.endpoint) && (sampled.has(alertOf(item)) || (isSample(evidence) && unknown.has(alertOf(item))));
 }
 
 /** What a scan has said. */

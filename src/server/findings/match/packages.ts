@@ -50,10 +50,8 @@ function identify(known: readonly Word[], words: readonly Word[]): void {
   // A finding that this scan already reports is what the scan says of it, whatever was stored.
   const usable = known.filter(({ earlier, identity }) => !earlier || !identity?.taken);
   const pass = (candidates: readonly Word[], key: (word: Word) => string, takeFirst = false): void => {
-    const [left, right] = [
-      candidates.filter(({ identity }) => !used.has(identity)),
-      words.filter(({ identity }) => !identity),
-    ];
+    const left = candidates.filter(({ identity }) => !used.has(identity));
+    const right = words.filter(({ identity }) => !identity);
     for (const [olds, news] of sharedGroups(left, right, key)) {
       const [word, identity] = [only(news), olds[0]?.identity];
       if (!word || !identity || used.has(identity)) continue;
@@ -106,14 +104,12 @@ function matchFlaw(stored: readonly Word[], news: readonly New[]): void {
   for (const batch of [...batches.slice(0, maxScanners), batches.slice(maxScanners).flat()]) {
     if (!batch.some(isFree)) continue;
     // One scanner may list an installed package several times, as for each architecture or each binary.
-    const copies = [...groupBy(batch, (current) => exactly(toWord(current))).values()].flatMap((group) => {
-      const first = group.find((current) => !isFree(current)) ?? group[0];
-      return first ? [{ word: toWord(first), group }] : [];
-    });
-    identify(
-      known,
-      copies.map(({ word }) => word),
-    );
+    const copies = [...groupBy(batch, (current) => exactly(toWord(current))).values()].map((group) => ({
+      word: toWord(group.find((current) => !isFree(current)) ?? group[0]),
+      group,
+    }));
+    const words = copies.map(({ word }) => word);
+    identify(known, words);
     for (const { word, group } of copies) {
       const identity = word.identity ?? newIdentity();
       identity.taken = true;

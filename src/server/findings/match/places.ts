@@ -49,7 +49,7 @@ const assumedChecks = new Map([
 ]);
 
 function checkOf({ match, scanner, rule_id }: Stored): string {
-  const evidence = match ? readEvidence(match) : undefined;
+  const evidence = readEvidence(match);
   return (evidence?.kind === "web" ? evidence.check : assumedChecks.get(scanner ?? "")) || (rule_id ?? "");
 }
 

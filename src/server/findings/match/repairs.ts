@@ -90,8 +90,7 @@ function casesOf(lost: readonly Earlier[], news: readonly Current[], source: Sou
   const searched = cases.filter(({ file, basis }) => file === "changed" && basis.code);
   const reported = groupBy(searched.length > 0 ? news : [], (one) => lookAlikesOf(one));
   for (const [key, group] of groupBy(searched, ({ one, path }) => lookAlikesOf(one, path))) {
-    const [first] = group;
-    const outline = first && source.outlineOf(first.path);
+    const outline = source.outlineOf(group[0].path);
     if (!outline) continue;
     const others = (reported.get(key) ?? []).flatMap((one) => basisOf(one)?.code ?? []);
     const states = findCode(

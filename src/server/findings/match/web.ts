@@ -1,5 +1,5 @@
 // A result at an address is what was found and where. ZAP lists only a sample of the endpoints of a frequent alert.
-import type { WebEvidence } from "../../../contract/evidence.js";
+import type { Evidence, WebEvidence } from "../../../contract/evidence.js";
 import {
   type Current,
   type Earlier,
@@ -13,6 +13,8 @@ import {
   zip,
 } from "./pairs.js";
 import type { Described } from "./types.js";
+
+export const isSample = (evidence: Evidence | undefined): boolean => evidence?.kind === "web" && evidence.sample !== "";
 
 /** The alert on its site that a finding is an instance of. */
 export function alertOf({ scanner, rule_id, title, endpoint }: Described): string {
