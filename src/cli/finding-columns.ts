@@ -1,5 +1,5 @@
 import type { FindingCounts } from "../contract/finding-records.js";
-import { severities, type Severity } from "../contract/findings.js";
+import { severities, type Severity } from "../contract/verdicts.js";
 import { brief, type Columns } from "./table.js";
 import { counted } from "./terminal.js";
 

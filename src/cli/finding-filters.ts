@@ -1,17 +1,16 @@
 import type { Command } from "commander";
 import {
   type FindingKind,
-  findingKindSchema,
+  findingKinds,
   type FindingStatus,
   findingStatuses,
   severities,
   type Severity,
-} from "../contract/findings.js";
+} from "../contract/verdicts.js";
 import type { InputOf } from "../contract/procedures.js";
-import { listOf, oneOf } from "./options.js";
+import { listOf, oneOf, timeAgo } from "./options.js";
 import type { Remote, RemoteOptions } from "./remote.js";
 import { Failure } from "./terminal.js";
-import { timeAgo } from "./time-options.js";
 
 export interface OwnerOptions {
   owner?: string;
@@ -42,7 +41,7 @@ export interface Filters extends RemoteOptions, OwnerOptions {
 export const statusList = listOf(oneOf(findingStatuses));
 
 export function withKind(command: Command): Command {
-  return command.option("--kind <kind>", "finding or dast", oneOf(findingKindSchema.options));
+  return command.option("--kind <kind>", "finding or dast", oneOf(findingKinds));
 }
 
 export function withPreview(command: Command): Command {

@@ -2,7 +2,7 @@ import type { Command } from "commander";
 import { type Client, endpointOf } from "../client/endpoint.js";
 import { familyStatus } from "../contract/family.js";
 import type { FindingRecord } from "../contract/finding-records.js";
-import { bySeverity, severities, type Severity } from "../contract/findings.js";
+import { bySeverity, severities, type Severity } from "../contract/verdicts.js";
 import type { JobRecord } from "../contract/records.js";
 import { gateDoubts, type GateReason, lookedForFlaws } from "../lib/gate.js";
 import { countsText, findingColumns } from "./finding-columns.js";

@@ -42,3 +42,23 @@ export function oneOf<Word extends string>(words: readonly Word[]): (text: strin
 export function listOf<Value>(parse: (text: string) => Value): (text: string, earlier?: Value[]) => Value[] {
   return (text, earlier = []) => [...earlier, ...text.split(",").map((part) => parse(part.trim()))];
 }
+
+const unitMs: Record<string, number> = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000, w: 604_800_000 };
+
+/** The server sees to it that a date is on the calendar. */
+function readTime(given: string, direction: 1 | -1): string {
+  const text = given.trim();
+  const [, count, unit = ""] = /^(\d{1,5})([smhdw])$/.exec(text) ?? [];
+  if (count) return new Date(Date.now() + direction * Number(count) * (unitMs[unit] ?? 0)).toISOString();
+  if (/^\d{4}-\d\d-\d\d$/.test(text)) return `${text}T00:00:00Z`;
+  if (/^\d{4}-\d\d-\d\d[T ][\d:.]+(Z|[+-][\d:]+)$/.test(text)) return text;
+  throw new InvalidArgumentError(
+    "It must be a date such as 2027-01-04, a time such as 2027-01-04T02:00:00Z, or a span such as 12h, 7d or 2w.",
+  );
+}
+
+/** A time, a date at midnight UTC, or a span before now. */
+export const timeAgo = (text: string): string => readTime(text, -1);
+
+/** A time, a date at midnight UTC, or a span after now. */
+export const timeAhead = (text: string): string => readTime(text, 1);

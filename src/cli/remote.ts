@@ -5,7 +5,6 @@ import { connect } from "../client/connect.js";
 import type { Client, ClientOptions } from "../client/endpoint.js";
 import { toWerkbankError } from "../client/errors.js";
 import { WerkbankError } from "../contract/errors.js";
-import { findDevServer } from "../dev/state.js";
 import { readSecret } from "../lib/secret.js";
 import { type JsonOption, withExample, withJson, withTenant, withUrl } from "./options.js";
 import { Failure, reasonOf } from "./terminal.js";
@@ -93,6 +92,7 @@ export async function findServer(options: RemoteOptions, role: "admin" | "runner
   const token = readToken();
   if (url !== undefined && token) return { url, token, tenant };
 
+  const { findDevServer } = await import("../dev/state.js");
   const dev = await findDevServer();
   if (token) return { url: dev?.url ?? defaultUrl, token, tenant };
   // The dev tokens go to the dev server and nowhere else.

@@ -1,6 +1,6 @@
 import type { Client } from "../client/endpoint.js";
 import { isFamilyFinal } from "../contract/family.js";
-import { isFinal } from "../contract/job.js";
+import { isFinal } from "../contract/statuses.js";
 import type { JobRecord, LogRecord } from "../contract/records.js";
 import type { WatchEvent } from "../contract/watch.js";
 import { followJob, type JobDetails, type JobName, mapAtOnce } from "./follow.js";

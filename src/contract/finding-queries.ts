@@ -16,6 +16,7 @@ import { anyOf, pageInput } from "./lists.js";
 import { strictObject } from "./strict-object.js";
 import { ownerFilters } from "./targets.js";
 import { fitsBytes } from "./text.js";
+import { findingOrders } from "./verdicts.js";
 
 const tenant = tenantName.nullish();
 const searchText = storableText.trim().max(limits.titleBytes);
@@ -73,7 +74,6 @@ const findingFilters = {
 export const findingsWhere = strictObject(findingFilters);
 export type FindingFilters = z.output<typeof findingsWhere>;
 
-export const findingOrders = ["newest", "severity", "risk"] as const;
 export const findingsListInput = pageInput.extend({ ...findingFilters, order: z.enum(findingOrders).nullish() });
 
 const sbomFilters = {

@@ -2,26 +2,21 @@ import { z } from "zod";
 import { boundedList, longList, repairedText } from "./fields.js";
 import { limits } from "./limits.js";
 import { toStorable } from "./text.js";
-import { justifications } from "./verdicts.js";
+import { findingKinds, findingStatuses, justifications, severities } from "./verdicts.js";
 
-/** Highest first. */
-export const severities = ["critical", "high", "medium", "low", "info"] as const;
+export {
+  bySeverity,
+  type FindingKind,
+  type FindingStatus,
+  findingStatuses,
+  severities,
+  type Severity,
+} from "./verdicts.js";
+
 export const severitySchema = z.enum(severities);
-export type Severity = z.infer<typeof severitySchema>;
-
-/** Sorts the most severe first. */
-export function bySeverity(a: { severity: Severity }, b: { severity: Severity }): number {
-  return severities.indexOf(a.severity) - severities.indexOf(b.severity);
-}
-
-export const findingStatuses = ["open", "fixed", "suppressed", "false_positive", "accepted_risk"] as const;
 export const findingStatusSchema = z.enum(findingStatuses);
-export type FindingStatus = z.infer<typeof findingStatusSchema>;
-
+export const findingKindSchema = z.enum(findingKinds);
 export const justificationSchema = z.enum(justifications);
-
-export const findingKindSchema = z.enum(["finding", "dast"]);
-export type FindingKind = z.infer<typeof findingKindSchema>;
 
 const short = repairedText(limits.titleBytes);
 const long = repairedText(limits.textBytes);

@@ -3,17 +3,16 @@ import { bounded, boundedList, instant, key, storableText, tenantName } from "./
 import { collectSchema, inputSchema } from "./job-inputs.js";
 import { jsonProblem } from "./json.js";
 import { limits } from "./limits.js";
-import { jobStatuses } from "./statuses.js";
+import { executors, jobStatuses } from "./statuses.js";
 import { strictObject } from "./strict-object.js";
 
 export const builtInJobTypes = ["plc-provision", "qemu-boot", "dast", "pentest"] as const;
 // Taken from a tuple, so that the union has no name, and a compiler's error spells it out with its `x-`.
 export type JobType = [(typeof builtInJobTypes)[number] | `x-${string}`][0];
 
-export const executors = ["shell", "docker", "k8s"] as const;
 export type Executor = (typeof executors)[number];
 
-export { finalStatuses, isFinal, type JobStatus } from "./statuses.js";
+export { executors, finalStatuses, isFinal, type JobStatus } from "./statuses.js";
 export const jobStatusSchema = z.enum(jobStatuses);
 
 function keyword<Word extends string>(pattern: string, message: string): z.ZodType<Word, Word> {

@@ -1,4 +1,7 @@
-// The dashboard imports this, so it must not import zod: that tries `eval`, which the page's security policy forbids.
+// The words for a job, apart from the schemas so that they need no zod. That would slow the start of a command, and it
+// tries `eval`, which the dashboard's security policy forbids.
+
+export const executors = ["shell", "docker", "k8s"] as const;
 
 export const finalStatuses = ["succeeded", "failed", "expired", "cancelled"] as const;
 export const jobStatuses = ["queued", "leased", "running", ...finalStatuses] as const;

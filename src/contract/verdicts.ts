@@ -1,4 +1,21 @@
-// Kept apart from the schemas, since the dashboard needs these and must not load zod, which tries `eval`.
+// The words for judging a finding, apart from the schemas for the same reasons as those in statuses.ts.
+
+/** Highest first. */
+export const severities = ["critical", "high", "medium", "low", "info"] as const;
+export type Severity = (typeof severities)[number];
+
+/** Sorts the most severe first. */
+export function bySeverity(a: { severity: Severity }, b: { severity: Severity }): number {
+  return severities.indexOf(a.severity) - severities.indexOf(b.severity);
+}
+
+export const findingStatuses = ["open", "fixed", "suppressed", "false_positive", "accepted_risk"] as const;
+export type FindingStatus = (typeof findingStatuses)[number];
+
+export const findingKinds = ["finding", "dast"] as const;
+export type FindingKind = (typeof findingKinds)[number];
+
+export const findingOrders = ["newest", "severity", "risk"] as const;
 
 /** Why a flaw does no harm, as CycloneDX 1.6 words it. */
 export const justifications = [

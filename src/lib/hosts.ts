@@ -1,5 +1,3 @@
-import { z } from "zod";
-
 interface HostRule {
   subdomains: boolean;
   name: string;
@@ -20,13 +18,7 @@ function parseRule(text: string): HostRule | undefined {
   return { subdomains: star !== undefined, name, port: port === undefined ? undefined : Number(port) };
 }
 
-export const hostRuleSchema = z
-  .string()
-  .trim()
-  .refine(
-    (text) => text === "*" || parseRule(text) !== undefined,
-    'must be a host without scheme or path, such as "files.example", "*.plant.example" or "127.0.0.1:8080"',
-  );
+export const isHostRule = (text: string): boolean => text === "*" || parseRule(text) !== undefined;
 
 export function isAllowedHost(url: URL, rules: readonly string[]): boolean {
   const name = withoutRootDot(url.hostname);

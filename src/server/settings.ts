@@ -3,7 +3,7 @@ import { z } from "zod";
 import { WerkbankError } from "../contract/errors.js";
 import { httpUrl } from "../contract/fields.js";
 import { parse } from "../contract/parse.js";
-import { hostRuleSchema } from "../lib/hosts.js";
+import { hostRuleSchema } from "../lib/host-rule-schema.js";
 import { type Environment, readSecret } from "../lib/secret.js";
 import { mapValues } from "../lib/values.js";
 import { readOidcConfig } from "./access/oidc-config.js";

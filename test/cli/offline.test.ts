@@ -38,14 +38,23 @@ test("every setting that the command line or a server reads is in docs/cli.md", 
   expect([...names].filter((name) => !manual.includes(name.replace(/_FILE$/, "")))).toEqual([]);
 });
 
-test("help loads no server code", async () => {
+/** Settings under which a command fails as soon as it loads one of these packages. */
+function refusing(packages: RegExp) {
   const refuse = `export function resolve(name, context, next) {
-    if (/^(postgres|drizzle-orm|pino|jose|prom-client)/.test(name)) throw new Error("loaded " + name);
+    if (${String(packages)}.test(name)) throw new Error("loaded " + name);
     return next(name, context);
   }`;
   const hooks = pathToFileURL(tempFile("hooks.mjs", refuse));
   const register = tempFile("register.mjs", `import { register } from "node:module"; register("${hooks.href}");`);
-  const env = { NODE_OPTIONS: `--import=${pathToFileURL(register).href}` };
+  return { NODE_OPTIONS: `--import=${pathToFileURL(register).href}` };
+}
+
+test.each(["jobs", "findings"])("%s starts without the schemas", async (command) => {
+  expect(await runCli([command, "--help"], { env: refusing(/^zod/) })).toMatchObject({ code: 0, stderr: "" });
+});
+
+test("help loads no server code", async () => {
+  const env = refusing(/^(postgres|drizzle-orm|pino|jose|prom-client)/);
   expect((await runCli(["--help"], { env })).code).toBe(0);
   expect((await runCli(["serve", "--help"], { env })).code).toBe(0);
   expect((await runCli(["help", "dev"], { env })).stdout).toContain("--port");

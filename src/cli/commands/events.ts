@@ -5,11 +5,10 @@ import type { InputOf } from "../../contract/procedures.js";
 import { describeData } from "../../lib/event-text.js";
 import { patiently } from "../follow.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
-import { listOf, oneOf, withExample } from "../options.js";
+import { listOf, oneOf, timeAgo, withExample } from "../options.js";
 import { onServer, type Remote, tenantCommand } from "../remote.js";
 import { brief, type Columns, time } from "../table.js";
 import { jsonText, safeLine, say, write } from "../terminal.js";
-import { timeAgo } from "../time-options.js";
 
 interface EventOptions extends ListOptions {
   type?: EventType[];

@@ -5,13 +5,11 @@ import type { Result } from "../../contract/result.js";
 import type { FileHash } from "../../contract/source-hashes.js";
 import { foldersOf } from "../../lib/paths.js";
 import type { ReportFile } from "../../reports/index.js";
-import { whereBehind } from "../behind.js";
 import { type JobDetails, patiently } from "../follow.js";
 import { type GateOptions, judge, withGate } from "../gate.js";
 import { commitOf, missingFromCheckout, subfolderOf } from "../git.js";
 import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { Failure, printLines, safeLine, say } from "../terminal.js";
-import { uploadReports } from "../upload.js";
 import { resultText } from "../wait.js";
 import { readReport, type ReportFlags, withReportFlags } from "./report.js";
 
@@ -58,6 +56,7 @@ export async function storeImport(
 ): Promise<JobDetails> {
   const { client, connection, tenant } = remote;
   const { target, type, scope, source, revision, preview } = options;
+  const [{ whereBehind }, { uploadReports }] = await Promise.all([import("../behind.js"), import("../upload.js")]);
   const behind = preview && source !== undefined ? await whereBehind(remote, target, source, result) : undefined;
   const job = { tenant, target_id: target, type, scope, revision, preview, behind };
   // Emptying the list lets the files' memory go before the request takes as much again.

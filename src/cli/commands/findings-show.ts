@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import { allPages } from "../../client/endpoint.js";
 import type { FindingRecord, HistoryRecord } from "../../contract/finding-records.js";
-import type { FindingKind } from "../../contract/findings.js";
+import type { FindingKind } from "../../contract/verdicts.js";
 import { epssText } from "../../lib/exploits.js";
 import { placeOf } from "../finding-columns.js";
 import { findingRef, withKind } from "../finding-filters.js";

@@ -1,8 +1,13 @@
 import { randomBytes } from "node:crypto";
 import { createInterface } from "node:readline/promises";
 import type { Command } from "commander";
-import { type FindingKind, type FindingStatus, findingStatuses } from "../../contract/findings.js";
-import { type Justification, justifications } from "../../contract/verdicts.js";
+import {
+  type FindingKind,
+  type FindingStatus,
+  findingStatuses,
+  type Justification,
+  justifications,
+} from "../../contract/verdicts.js";
 import { countsText, findingColumns } from "../finding-columns.js";
 import {
   filterOf,
@@ -14,10 +19,9 @@ import {
   withPreview,
 } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
-import { oneOf, wholeNumber } from "../options.js";
+import { oneOf, timeAhead, wholeNumber } from "../options.js";
 import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { counted, Failure, printOutcome, say } from "../terminal.js";
-import { timeAhead } from "../time-options.js";
 
 interface Verdict {
   status: FindingStatus;

@@ -1,8 +1,7 @@
 import type { Command } from "commander";
 import { allPages } from "../../client/endpoint.js";
-import { findingOrders } from "../../contract/finding-queries.js";
 import type { FindingRecord } from "../../contract/finding-records.js";
-import { type FindingStatus, findingStatuses } from "../../contract/findings.js";
+import { findingOrders, type FindingStatus, findingStatuses } from "../../contract/verdicts.js";
 import { isFinal } from "../../contract/statuses.js";
 import { catalogueAges, epssText } from "../../lib/exploits.js";
 import { lookedForFlaws } from "../../lib/gate.js";

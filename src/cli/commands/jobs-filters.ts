@@ -1,8 +1,8 @@
 import type { Command } from "commander";
-import { type Executor, executors, type JobStatus, jobStatusSchema, type JobType } from "../../contract/job.js";
+import type { Executor, JobType } from "../../contract/job.js";
 import type { InputOf } from "../../contract/procedures.js";
-import { listOf, oneOf } from "../options.js";
-import { timeAgo } from "../time-options.js";
+import { executors, type JobStatus, jobStatuses } from "../../contract/statuses.js";
+import { listOf, oneOf, timeAgo } from "../options.js";
 
 export interface FilterOptions {
   id?: string[];
@@ -20,7 +20,7 @@ export interface FilterOptions {
 
 export function withFilters(command: Command): Command {
   return command
-    .option("--status <statuses>", jobStatusSchema.options.join(", "), listOf(oneOf(jobStatusSchema.options)))
+    .option("--status <statuses>", jobStatuses.join(", "), listOf(oneOf(jobStatuses)))
     .option("--type <type>", "only jobs of this type")
     .option("--target <id>", "only jobs on this target")
     .option("--executor <executor>", executors.join(", "), oneOf(executors))

@@ -1,6 +1,8 @@
 import type { Command } from "commander";
 import { allPages } from "../../client/endpoint.js";
 import type { JobRecord, LogRecord } from "../../contract/records.js";
+import { byteSize } from "../../lib/values.js";
+import type { DownloadOptions } from "../download.js";
 import { followLog } from "../follow.js";
 import { type ListOptions, printList, withPaging } from "../listing.js";
 import { oneOf, wholeNumber, withExample } from "../options.js";
@@ -8,7 +10,6 @@ import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../rem
 import { brief, printFields, printTable, time } from "../table.js";
 import { jsonText, printJson, printLines, safeLine, safeText, say, write } from "../terminal.js";
 import { progressText, resultText } from "../wait.js";
-import { addArtifactCommands } from "./jobs-artifacts.js";
 import { addChangeCommands } from "./jobs-change.js";
 import { type FilterOptions, filtersOf, withFilters } from "./jobs-filters.js";
 
@@ -120,6 +121,38 @@ async function explain({ client, tenant }: Remote, job_id: string, options: Remo
   const reply = await client.jobs.explain.query({ tenant, job_id });
   const line = reply.reason ? `${reply.reason}: ${reply.detail}` : reply.detail;
   await (options.json ? printJson(reply) : printLines([safeLine(line)]));
+}
+
+function listArtifacts(
+  { client, tenant }: Remote,
+  job_id: string,
+  options: ListOptions & { attempt?: number },
+): Promise<void> {
+  return printList(options, {
+    noun: "artifacts",
+    fetchPage: (page) => client.artifacts.list.query({ tenant, job_id, attempt: options.attempt, ...page }),
+    columns: { PATH: ({ path }) => path, SIZE: ({ size }) => byteSize(size), SHA256: ({ sha256 }) => sha256 },
+  });
+}
+
+function addArtifactCommands(jobs: Command): void {
+  const ofAttempt = (command: Command): Command =>
+    command.option("--attempt <number>", "those of this attempt (default: the latest)", wholeNumber(1));
+
+  const listExample = "werkbank jobs artifacts scan-7";
+  ofAttempt(withPaging(tenantCommand(jobs, "artifacts <id>", "List the files that a job left", listExample))).action(
+    onServer(listArtifacts),
+  );
+
+  const example = "werkbank jobs download scan-7 --to evidence";
+  ofAttempt(tenantCommand(jobs, "download <id>", "Write a job's artifacts under their paths", example))
+    .option("--to <folder>", "where out/ is written", ".")
+    .action(
+      onServer(async (remote, id: string, options: DownloadOptions) => {
+        const { download } = await import("../download.js");
+        await download(remote, id, options);
+      }),
+    );
 }
 
 export function define(jobs: Command): void {

@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { bySeverity } from "../../contract/findings.js";
+import { bySeverity } from "../../contract/verdicts.js";
 import { type ReportFormat, reportFormats } from "../../reports/format.js";
 import type { ReportFile } from "../../reports/index.js";
 import { findingColumns } from "../finding-columns.js";

@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { allPages } from "../../client/endpoint.js";
-import { finalStatuses } from "../../contract/job.js";
+import { finalStatuses } from "../../contract/statuses.js";
 import type { QueueStats, RunnerRecord } from "../../contract/records.js";
 import { withExample, withJson, withTenant, withUrl } from "../options.js";
 import { onServer, type Remote, type RemoteOptions } from "../remote.js";

@@ -1,14 +1,13 @@
 import type { Command } from "commander";
 import type { TargetRecord } from "../../contract/finding-records.js";
-import { severities } from "../../contract/findings.js";
+import { severities } from "../../contract/verdicts.js";
 import { stalenessOf } from "../../lib/freshness.js";
 import { type OwnerOptions, withOwner } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
-import { listOf, withExample } from "../options.js";
+import { listOf, timeAgo, withExample } from "../options.js";
 import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { brief, type Columns, printTable, time } from "../table.js";
 import { counted, Failure, printJson, printOutcome, say } from "../terminal.js";
-import { timeAgo } from "../time-options.js";
 
 interface ListFlags extends ListOptions, OwnerOptions {
   target?: string;

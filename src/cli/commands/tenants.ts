@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Deadlines } from "../../contract/admin.js";
-import { severities } from "../../contract/findings.js";
+import { severities } from "../../contract/verdicts.js";
 import type { InputOf } from "../../contract/procedures.js";
 import { type ListOptions, printList, withPaging } from "../listing.js";
 import { oneOf, wholeNumber, withExample } from "../options.js";

@@ -1,11 +1,10 @@
 import type { Command } from "commander";
 import { type Role, roles } from "../../contract/admin.js";
 import { type ListOptions, printList, withPaging } from "../listing.js";
-import { listOf, oneOf, withExample } from "../options.js";
+import { listOf, oneOf, timeAhead, withExample } from "../options.js";
 import { adminCommand, onServer, type Remote, type RemoteOptions } from "../remote.js";
 import { brief, printFields, time } from "../table.js";
 import { Failure, printJson, printLines, printOutcome, safeLine, say } from "../terminal.js";
-import { timeAhead } from "../time-options.js";
 
 interface CreateOptions extends RemoteOptions {
   role: Role;

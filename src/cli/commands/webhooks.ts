@@ -1,6 +1,6 @@
 import type { Command } from "commander";
 import { type EventType, eventTypes } from "../../contract/events.js";
-import { severities, type Severity } from "../../contract/findings.js";
+import { severities, type Severity } from "../../contract/verdicts.js";
 import type { WebhookRecord } from "../../contract/webhooks.js";
 import { type OwnerOptions, withOwner } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";

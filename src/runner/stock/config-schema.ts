@@ -6,7 +6,7 @@ import { isPlainObject } from "../../contract/json.js";
 import { limits } from "../../contract/limits.js";
 import { tryParse } from "../../contract/parse.js";
 import { strictObject } from "../../contract/strict-object.js";
-import { hostRuleSchema } from "../../lib/hosts.js";
+import { hostRuleSchema } from "../../lib/host-rule-schema.js";
 import { scannerNameSchema, typeOf } from "../../scanners/job.js";
 import { patternProblem } from "./out-folder.js";
 

@@ -6,7 +6,7 @@ import { httpUrl } from "../../../contract/fields.js";
 import { severities } from "../../../contract/findings.js";
 import { parse } from "../../../contract/parse.js";
 import type { DeliveryOutcome } from "../../../contract/webhooks.js";
-import { hostRuleSchema } from "../../../lib/hosts.js";
+import { hostRuleSchema } from "../../../lib/host-rule-schema.js";
 import { type Call, nowParam, selectValue, stored, textArrayParam } from "../../db/call.js";
 import { webhooks } from "../../db/schema/webhooks.js";
 import { publishEvents } from "../feed.js";

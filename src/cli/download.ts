@@ -3,21 +3,17 @@ import { createReadStream, createWriteStream } from "node:fs";
 import { lstat, mkdir, rename, rm, stat } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
-import type { Command } from "commander";
-import { digestAll, measured } from "../../client/blobs/content.js";
-import { createFileClient, type FileDownload, retryTransfer } from "../../client/blobs/index.js";
-import { allPages } from "../../client/endpoint.js";
-import type { ArtifactRecord } from "../../contract/blobs.js";
-import { messageOf, WerkbankError } from "../../contract/errors.js";
-import { artifactPath } from "../../contract/job-inputs.js";
-import { parse } from "../../contract/parse.js";
-import { byteSize } from "../../lib/values.js";
-import { type ListOptions, printList, withPaging } from "../listing.js";
-import { wholeNumber } from "../options.js";
-import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
-import { Failure, printJson, printLines, safeLine, withProgress } from "../terminal.js";
+import { digestAll, measured } from "../client/blobs/content.js";
+import { createFileClient, type FileDownload, retryTransfer } from "../client/blobs/index.js";
+import { allPages } from "../client/endpoint.js";
+import type { ArtifactRecord } from "../contract/blobs.js";
+import { messageOf, WerkbankError } from "../contract/errors.js";
+import { artifactPath } from "../contract/job-inputs.js";
+import { parse } from "../contract/parse.js";
+import type { Remote, RemoteOptions } from "./remote.js";
+import { Failure, printJson, printLines, safeLine, withProgress } from "./terminal.js";
 
-interface DownloadOptions extends RemoteOptions {
+export interface DownloadOptions extends RemoteOptions {
   to: string;
   attempt?: number;
 }
@@ -53,7 +49,7 @@ async function save({ chunks, size, close }: FileDownload, file: string): Promis
   }
 }
 
-async function download(
+export async function download(
   { client, connection, tenant }: Remote,
   job_id: string,
   options: DownloadOptions,
@@ -80,28 +76,4 @@ async function download(
   if (options.json) await printJson(written);
   const whose = options.attempt === undefined ? "job" : `attempt ${options.attempt} of job`;
   if (written.length === 0) throw new Failure(1, `${whose} ${job_id} has no artifacts`);
-}
-
-function list({ client, tenant }: Remote, job_id: string, options: ListOptions & { attempt?: number }): Promise<void> {
-  return printList<ArtifactRecord>(options, {
-    noun: "artifacts",
-    columns: { PATH: ({ path }) => path, SIZE: ({ size }) => byteSize(size), SHA256: ({ sha256 }) => sha256 },
-    fetchPage: (page) => client.artifacts.list.query({ tenant, job_id, attempt: options.attempt, ...page }),
-  });
-}
-
-/** Adds `artifacts` and `download` to `werkbank jobs`. */
-export function addArtifactCommands(jobs: Command): void {
-  const ofAttempt = (command: Command): Command =>
-    command.option("--attempt <number>", "those of this attempt (default: the latest)", wholeNumber(1));
-
-  const listExample = "werkbank jobs artifacts scan-7";
-  ofAttempt(withPaging(tenantCommand(jobs, "artifacts <id>", "List the files that a job left", listExample))).action(
-    onServer(list),
-  );
-
-  const example = "werkbank jobs download scan-7 --to evidence";
-  ofAttempt(tenantCommand(jobs, "download <id>", "Write a job's artifacts under their paths", example))
-    .option("--to <folder>", "where out/ is written", ".")
-    .action(onServer(download));
 }
