@@ -1,17 +1,15 @@
-import { allPages, type Client } from "../client/endpoint.js";
+import type { Client } from "../client/endpoint.js";
 import { isFamilyFinal } from "../contract/family.js";
 import type { JobRecord } from "../contract/records.js";
 import { fewNotes } from "../contract/result.js";
 import { waitUntilFinal } from "../contract/wait-for-job.js";
-import { patiently } from "./follow.js";
+import { allItems, patiently } from "./follow.js";
 import { counted, say } from "./terminal.js";
 
 /** The jobs that one result added, oldest first, each replaced by its newest retry. */
 async function membersOf(client: Client, { job }: JobRecord): Promise<JobRecord[]> {
   const filter = { tenant: job.tenant, spawned_by: job.id, limit: 1000 };
-  const newestFirst: JobRecord[] = [];
-  for await (const record of allPages((page) => patiently(() => client.jobs.list.query({ ...filter, ...page }))))
-    newestFirst.push(record);
+  const newestFirst = await allItems((page) => patiently(() => client.jobs.list.query({ ...filter, ...page })));
   const [firstOf, newest] = [new Map<string, string>(), new Map<string, JobRecord>()];
   for (const record of newestFirst.reverse()) {
     const first = firstOf.get(record.retry_of ?? "") ?? record.job.id;

@@ -44,10 +44,6 @@ export function withKind(command: Command): Command {
   return command.option("--kind <kind>", "finding or dast", oneOf(findingKinds));
 }
 
-export function withPreview(command: Command): Command {
-  return command.option("--job <id>", "the preview that reported it, for a finding that the target does not have yet");
-}
-
 export function withOwner(command: Command): Command {
   return command
     .option("--owner <owner>", "only for the targets of this owner")

@@ -15,6 +15,8 @@ interface Listing<Item> {
   noun: string;
   columns: Columns<Item>;
   fetchPage: (paging: { limit: number; cursor: string | null }) => Promise<Page<Item>>;
+  /** Says why the list may be empty. */
+  whenEmpty?: () => Promise<void>;
 }
 
 export function withPaging(command: Command): Command {
@@ -30,7 +32,7 @@ export function tenantColumn(tenant: string | undefined): Columns<{ tenant: stri
 
 export async function printList<Item>(
   options: ListOptions,
-  { noun, columns, fetchPage }: Listing<Item>,
+  { noun, columns, fetchPage, whenEmpty }: Listing<Item>,
 ): Promise<void> {
   const wanted = options.all ? Infinity : options.limit;
   const items: Item[] = [];
@@ -41,6 +43,7 @@ export async function printList<Item>(
     cursor = page.next_cursor;
   } while (cursor !== null && items.length < wanted);
 
+  if (items.length === 0) await whenEmpty?.();
   if (options.json) await printJson(items);
   else if (items.length > 0) await printTable(items, columns);
   else say(`No ${noun}.`);

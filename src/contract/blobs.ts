@@ -46,11 +46,7 @@ export type ArtifactQuery = z.input<typeof artifactQuery>;
 
 export const blobCheckInput = strictObject({ tenant, sha256, preview: z.boolean().nullish() });
 export const artifactKeepInput = heldLease.extend({ path: artifactPath, sha256 });
-export const artifactsListInput = strictObject({
-  ...pageInput.shape,
-  job_id: key,
-  attempt: z.int32().min(0).nullish(),
-});
+export const artifactsListInput = pageInput.extend({ job_id: key, attempt: z.int32().min(0).nullish() });
 
 /** `upload` is the id that an upload answered. Unlike a digest, it shows that the caller had the file. */
 export const uploadedArtifacts = boundedList(strictObject({ path: artifactPath, upload: z.uuid() }), maxArtifacts);

@@ -2,7 +2,6 @@ import { z } from "zod";
 import { eventData } from "./event-data.js";
 import { boundedList, instant, storableText, timestamp } from "./fields.js";
 import { pageInput } from "./lists.js";
-import { strictObject } from "./strict-object.js";
 
 export type EventType = keyof typeof eventData;
 export const eventTypes = Object.keys(eventData).filter((type): type is EventType => type in eventData);
@@ -36,8 +35,7 @@ export const listedEvent = z.custom<ListedEvent>((given) => {
   return event !== undefined && eventData[event.type].safeParse(event.data).success;
 });
 
-export const eventsListInput = strictObject({
-  ...pageInput.shape,
+export const eventsListInput = pageInput.extend({
   types: boundedList(eventTypeSchema, 100).nullish(),
   subject: storableText.max(1000).nullish(),
   /** The whole name of an event's subject, its actor, its token or one of its targets. */

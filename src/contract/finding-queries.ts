@@ -89,7 +89,7 @@ const sbomFilters = {
 export const sbomWhere = strictObject(sbomFilters);
 export type SbomFilters = z.output<typeof sbomWhere>;
 export const sbomListInput = pageInput.extend({ ...sbomFilters, with_findings: z.boolean().nullish() });
-export const sbomFilesInput = strictObject({ ...pageInput.shape, target_id: key.nullish(), scope: key.nullish() });
+export const sbomFilesInput = pageInput.extend({ target_id: key.nullish(), scope: key.nullish() });
 
 const findingRef = { tenant, target_id: key, fingerprint: fingerprintSchema, kind: findingKindSchema.nullish() };
 
@@ -119,8 +119,8 @@ export const commentInput = strictObject({
     .regex(/\S/, "must not be empty")
     .refine((text) => fitsBytes(text, limits.textBytes), `must be at most ${limits.textBytes} bytes`),
 });
-export const historyInput = strictObject({ ...pageInput.shape, ...findingRef });
-export const previewTriagesInput = strictObject({ ...pageInput.shape, target_id: key.nullish() });
+export const historyInput = pageInput.extend(findingRef);
+export const previewTriagesInput = pageInput.extend({ target_id: key.nullish() });
 
 export const triageManyInput = strictObject({
   tenant,
@@ -136,8 +136,7 @@ export const copyTriageInput = strictObject({ tenant, from: key, to: key }).refi
   message: "must be another target than from",
 });
 
-export const targetsListInput = strictObject({
-  ...pageInput.shape,
+export const targetsListInput = pageInput.extend({
   target_id: key.nullish(),
   ...ownerFilters,
   /** Only targets with a scanner that has had no good scan since this time, or with no scan at all. */

@@ -1,5 +1,5 @@
 import { limits } from "./limits.js";
-import { fitsBytes, isStorable, toStorable } from "./text.js";
+import { fitsBytes, isStorable } from "./text.js";
 
 export interface JsonProblem {
   path: (string | number)[];
@@ -47,11 +47,6 @@ export function mapTexts(value: unknown, change: (text: string) => string): unkn
   if (Array.isArray(value)) return value.map((item: unknown) => mapTexts(item, change));
   if (!isPlainObject(value)) return value;
   return Object.fromEntries(Object.entries(value).map(([key, child]) => [change(key), mapTexts(child, change)]));
-}
-
-/** A copy of JSON whose keys and strings Postgres can store. */
-export function toStorableJson(value: unknown): unknown {
-  return mapTexts(value, toStorable);
 }
 
 /** A field or item of a value whose shape has not been checked. Undefined if it has none. */

@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { ServerErrorCode } from "./errors.js";
 import { boundedList, key, repairedText, tenantName } from "./fields.js";
 import { executorSchema, finalStatuses, type Job, jobTypeSchema, traceSchema } from "./job.js";
+import { jsonProblem, roundingProblem } from "./json.js";
 import { limits } from "./limits.js";
 import { resultSchema } from "./result.js";
 import { toStorable } from "./text.js";
@@ -95,6 +96,14 @@ export const completeReply = z.union([
   z.object({ recorded: z.literal(true) }),
   z.object({ recorded: z.literal(false), reason: z.enum(["duplicate", "lease_lost"]) }),
 ]);
+
+/** It is stored as JSON text, which can hold any string. */
+const checkpointState = z.unknown().superRefine((state, context) => {
+  const problem = state === undefined ? { path: [], message: "is required" } : jsonProblem(state, "allow");
+  const message = problem?.message ?? roundingProblem(state);
+  if (message) context.addIssue({ code: "custom", path: problem?.path ?? [], message });
+});
+export const checkpointInput = heldLease.extend({ state: checkpointState });
 
 export const appendLogInput = heldLease.extend({
   seq: z.int32().min(0),

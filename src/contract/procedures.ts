@@ -3,7 +3,6 @@ import * as admin from "./admin.js";
 import { admins, operators, readers, type Role, runners, submitters } from "./admin.js";
 import { appliedChange, applyInput } from "./apply.js";
 import * as blobs from "./blobs.js";
-import { checkpointInput } from "./checkpoints.js";
 import { eventsListInput, listedEvent } from "./events.js";
 import { exploitsInput, exploitsStatus } from "./exploits.js";
 import { key, longList, tenantName, timestamp } from "./fields.js";
@@ -16,7 +15,7 @@ import * as lists from "./lists.js";
 import { anyPage, pageOf } from "./lists.js";
 import * as records from "./records.js";
 import { sbomFileRecord } from "./sbom-files.js";
-import { scheduleInput, scheduleRecord, scheduleRef, scheduleRunInput } from "./schedules.js";
+import { scheduleInput, scheduleRecord, scheduleRef } from "./schedules.js";
 import { fileHash } from "./source-hashes.js";
 import { strictObject } from "./strict-object.js";
 import * as targets from "./targets.js";
@@ -70,11 +69,7 @@ export const procedures = {
   /** `count` is there if the job was not retried alone, and includes it. */
   "jobs.retry": mutation(operators, lists.retryInput, z.object({ id: z.string(), count: z.int().optional() })),
   /** `skipped` is there if jobs were left out because of a need that did not succeed. */
-  "jobs.retryMany": mutation(
-    operators,
-    lists.retryManyInput,
-    z.object({ count: z.int(), skipped: z.int().optional() }),
-  ),
+  "jobs.retryMany": mutation(operators, lists.retryManyInput, count.extend({ skipped: z.int().optional() })),
   "jobs.confirmStopped": mutation(operators, lists.jobRef, z.object({ freed: z.boolean() })),
 
   "jobs.lease": mutation(runners, leases.leaseInput, leases.leaseSchema.nullable()),
@@ -94,7 +89,7 @@ export const procedures = {
   ),
   "jobs.release": mutation(runners, leases.releaseInput, z.object({ released: z.boolean() })),
   "jobs.appendLog": mutation(runners, leases.appendLogInput, leases.appendLogReply),
-  "jobs.checkpoint": mutation(runners, checkpointInput, z.object({ stored: z.literal(true) })),
+  "jobs.checkpoint": mutation(runners, leases.checkpointInput, z.object({ stored: z.literal(true) })),
   // A mutation, so that the lease token is not part of a URL.
   "jobs.needed": mutation(runners, leases.neededInput, z.array(leases.neededJob)),
 
@@ -139,8 +134,8 @@ export const procedures = {
   "exploits.status": query(readers, strictObject({}).prefault({}), exploitsStatus),
 
   "schedules.put": mutation(operators, scheduleInput, scheduleRecord.extend({ next_runs: z.array(timestamp) })),
-  "schedules.run": mutation(operators, scheduleRunInput, z.object({ job_ids: z.array(z.string()) })),
-  "schedules.delete": mutation(operators, scheduleRef, z.object({ deleted: z.boolean() })),
+  "schedules.run": mutation(operators, scheduleRef, z.object({ job_ids: z.array(z.string()) })),
+  "schedules.delete": mutation(operators, scheduleRef, deleted),
   "schedules.list": query(readers, anyPage, pageOf(scheduleRecord)),
 
   /** Asks whether an input must be uploaded. One that is there already is kept for another day. */
@@ -165,7 +160,7 @@ export const procedures = {
   "webhooks.delete": mutation(admins, webhooks.webhookRef, deleted),
   "webhooks.enable": mutation(admins, webhooks.webhookEnableInput, z.object({ was_disabled: z.boolean() })),
   "webhooks.test": mutation(admins, webhooks.webhookRef, webhooks.deliveryOutcome),
-  "webhooks.list": query(admins, webhooks.webhooksListInput.prefault({}), pageOf(webhooks.webhookRecord)),
+  "webhooks.list": query(admins, anyPage, pageOf(webhooks.webhookRecord)),
 };
 
 export type Procedures = typeof procedures;

@@ -15,17 +15,17 @@ import {
   suppressedResultSchema,
 } from "./findings.js";
 import type { JobInput } from "./job.js";
-import { jsonProblem, toStorableJson } from "./json.js";
+import { jsonProblem, mapTexts } from "./json.js";
 import { limits } from "./limits.js";
 import { sbomFileSchema } from "./sbom-files.js";
 import { sourceHashes } from "./source-hashes.js";
-import { cutText } from "./text.js";
+import { cutText, toStorable } from "./text.js";
 
 const resultStatusSchema = z.enum(["succeeded", "failed", "cancelled"]);
 
 const output = z.unknown().transform((value, context) => {
   const problem = jsonProblem(value, "allow");
-  if (!problem) return toStorableJson(value);
+  if (!problem) return mapTexts(value, toStorable);
   context.addIssue({ code: "custom", ...problem });
   return z.NEVER;
 });

@@ -9,8 +9,6 @@ export const maxChainJobs = 100;
 
 export const scheduleRef = strictObject({ tenant: tenantName.nullish(), name: key });
 
-export const scheduleRunInput = strictObject(scheduleRef.shape);
-
 export const scheduleInput = strictObject({
   ...scheduleRef.shape,
   cron: key,

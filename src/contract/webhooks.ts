@@ -2,7 +2,6 @@ import { z } from "zod";
 import { type EventType, eventTypeSchema } from "./events.js";
 import { boundedList, httpUrl, key, storableText, tenantName, timestamp } from "./fields.js";
 import { severitySchema } from "./findings.js";
-import { pageInput } from "./lists.js";
 import { strictObject } from "./strict-object.js";
 import { ownerFilters } from "./targets.js";
 
@@ -34,8 +33,6 @@ export const webhookRef = strictObject({ tenant: tenantName.nullish(), id: key }
 
 /** With `url`, the pending events and all later ones go there. */
 export const webhookEnableInput = webhookRef.extend({ url: address.nullish() });
-
-export const webhooksListInput = strictObject(pageInput.shape);
 
 export const deliveryOutcome = z.object({
   delivered: z.boolean(),

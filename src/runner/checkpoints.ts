@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { checkpointInput } from "../contract/checkpoints.js";
+import { checkpointInput } from "../contract/leases.js";
 import { WerkbankError } from "../contract/errors.js";
 import type { HeldLease } from "../contract/leases.js";
 import { parse } from "../contract/parse.js";

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import postgres from "postgres";
 import { expect, onTestFinished, test } from "vitest";
-import { findPostgres } from "../../src/dev/binaries.js";
+import { findPostgres } from "../../src/dev/programs.js";
 import { startCluster } from "../../src/dev/cluster.js";
 import { createDatabase } from "../support/database.js";
 

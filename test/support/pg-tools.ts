@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { onTestFinished } from "vitest";
-import { findPostgres } from "../../src/dev/binaries.js";
+import { findPostgres } from "../../src/dev/programs.js";
 import { createDatabase, type TestDatabase } from "./database.js";
 
 /** Runs one of Postgres's client programs, and gives what it printed. */

@@ -1,5 +1,7 @@
 // The commands that look after the database, and need no server.
 import { type Command, Option } from "commander";
+import { readSecret } from "../../lib/secret.js";
+import type { readDatabaseSettings } from "../../server/settings.js";
 import { type JsonOption, listOf, withExample, withJson } from "../options.js";
 import {
   colours,
@@ -16,9 +18,8 @@ import {
 
 function defineDoctor(command: Command): void {
   withJson(withExample(command, "DATABASE_URL=postgres://… werkbank doctor")).action(async ({ json }: JsonOption) => {
-    const { readDatabaseSettings } = await import("../../server/settings.js");
     const { runDoctor } = await import("../../server/checks/doctor.js");
-    const checks = await runDoctor(readDatabaseSettings(await databaseEnv()));
+    const checks = await runDoctor(await databaseSettings());
     const lines = checks.flatMap(({ name, ok, detail, advice }) => [
       `${ok ? colours.green("ok  ") : colours.red("FAIL")}  ${name}: ${safeLine(detail)}`,
       ...(advice ? [`      ${safeLine(advice)}`] : []),
@@ -51,8 +52,7 @@ function defineMigrate(command: Command): void {
       }
       if (options.from !== undefined)
         throw new Failure(2, "--from needs --sql; without it, all that is pending is applied");
-      const { readDatabaseSettings } = await import("../../server/settings.js");
-      const { databaseUrl } = readDatabaseSettings(await databaseEnv());
+      const { databaseUrl } = await databaseSettings();
       const reply = await migrate({ databaseUrl }).catch(failed);
       if (options.drizzleJournal) {
         const { writeDrizzleJournal } = await import("../../server/db/drizzle-journal.js");
@@ -66,12 +66,10 @@ function defineMigrate(command: Command): void {
 const serverUserHelp = "run the SQL, and create this user for servers, with the password in $WERKBANK_SERVER_PASSWORD";
 
 async function applyRoles(roles: string, name: string): Promise<void> {
-  const { readSecret } = await import("../../lib/secret.js");
   const { putServerUser } = await import("../../server/db/server-user.js");
-  const { readDatabaseSettings } = await import("../../server/settings.js");
   const password = readSecret(process.env, "WERKBANK_SERVER_PASSWORD");
   if (!password) throw new Failure(2, "--server-user needs the user's password in WERKBANK_SERVER_PASSWORD");
-  await putServerUser(readDatabaseSettings(await databaseEnv()).databaseUrl, roles, { name, password });
+  await putServerUser((await databaseSettings()).databaseUrl, roles, { name, password });
   say(`The roles are up to date, and servers can sign in as ${name}.`);
 }
 
@@ -89,15 +87,15 @@ function defineRoles(command: Command): void {
     });
 }
 
-/** The environment, or with no `DATABASE_URL` the database of the `werkbank dev` that runs in this folder. */
-async function databaseEnv(): Promise<NodeJS.ProcessEnv> {
-  const { readSecret } = await import("../../lib/secret.js");
+/** Those of the environment, or with no `DATABASE_URL` those of the `werkbank dev` that runs in this folder. */
+async function databaseSettings(): Promise<ReturnType<typeof readDatabaseSettings>> {
+  const settings = await import("../../server/settings.js");
   const { findDevServer } = await import("../../dev/state.js");
   const dev = readSecret(process.env, "DATABASE_URL") ? undefined : await findDevServer();
   if (dev?.database.kind === "pglite") {
     throw new Failure(2, "the dev server here runs on PGlite, which takes no second connection: set DATABASE_URL");
   }
-  return dev?.database.url ? { DATABASE_URL: dev.database.url } : process.env;
+  return settings.readDatabaseSettings(dev?.database.url ? { DATABASE_URL: dev.database.url } : process.env);
 }
 
 export const define = { migrate: defineMigrate, doctor: defineDoctor, roles: defineRoles };

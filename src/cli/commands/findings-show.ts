@@ -1,10 +1,10 @@
 import type { Command } from "commander";
-import { allPages } from "../../client/endpoint.js";
 import type { FindingRecord, HistoryRecord } from "../../contract/finding-records.js";
 import type { FindingKind } from "../../contract/verdicts.js";
 import { epssText } from "../../lib/exploits.js";
 import { placeOf } from "../finding-columns.js";
 import { findingRef, withKind } from "../finding-filters.js";
+import { allItems } from "../follow.js";
 import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { printFields, printTable, time } from "../table.js";
 import { Failure, printJson, printLines, safeText } from "../terminal.js";
@@ -81,9 +81,7 @@ async function printProse(heading: string, text: string | null): Promise<void> {
 async function show(remote: Remote, target_id: string, given: string, options: ShowOptions): Promise<void> {
   const { client } = remote;
   const ref = await findingRef(remote, target_id, given, options);
-  const history: HistoryRecord[] = [];
-  for await (const change of allPages((page) => client.findings.history.query({ ...ref, ...page })))
-    history.push(change);
+  const history = await allItems((page) => client.findings.history.query({ ...ref, ...page }));
   const [finding] = (await client.findings.list.query({ ...ref, kind: history[0]?.kind })).items;
   if (!finding) throw new Failure(1, `target ${target_id} has no such finding`);
   if (options.json) return printJson({ ...finding, history });

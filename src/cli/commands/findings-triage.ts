@@ -9,15 +9,7 @@ import {
   justifications,
 } from "../../contract/verdicts.js";
 import { countsText, findingColumns } from "../finding-columns.js";
-import {
-  filterOf,
-  type Filters,
-  findingRef,
-  statusList,
-  withFilters,
-  withKind,
-  withPreview,
-} from "../finding-filters.js";
+import { filterOf, type Filters, findingRef, statusList, withFilters, withKind } from "../finding-filters.js";
 import { type ListOptions, printList, tenantColumn, withPaging } from "../listing.js";
 import { oneOf, timeAhead, wholeNumber } from "../options.js";
 import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
@@ -67,13 +59,12 @@ function undoOf({ undoId }: Undoable): { undo_id?: string; hint: string } {
   return { undo_id, hint: ` (to undo: werkbank findings undo ${undo_id})` };
 }
 
-function withVersion(command: Command): Command {
+/** The options of a change to one finding. */
+function withOneFinding(command: Command): Command {
   const description = "change nothing unless the finding is still at this triage version";
-  return withUndo(withPreview(withKind(command))).option(
-    "--triage-version <number>",
-    description,
-    wholeNumber(0, 2 ** 31 - 1),
-  );
+  return withUndo(withKind(command))
+    .option("--job <id>", "the preview that reported it, for a finding that the target does not have yet")
+    .option("--triage-version <number>", description, wholeNumber(0, 2 ** 31 - 1));
 }
 
 async function confirm(): Promise<void> {
@@ -188,12 +179,12 @@ function listWaiting({ client, tenant }: Remote, options: ListOptions & Pick<Fil
 
 export function defineTriage(findings: Command): void {
   const example = 'werkbank findings triage plc-7 3f9a1c --status accepted_risk --until 90d --note "Not reachable"';
-  withVersion(
+  withOneFinding(
     withVerdict(tenantCommand(findings, "triage <target> <fingerprint>", "Give a verdict on a finding", example)),
   ).action(onServer(triage));
 
   const undoExample = "werkbank findings untriage plc-7 3f9a1c";
-  withVersion(
+  withOneFinding(
     tenantCommand(findings, "untriage <target> <fingerprint>", "Take back a finding's triage", undoExample),
   ).action(onServer(untriage));
 

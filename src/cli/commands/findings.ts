@@ -48,11 +48,8 @@ async function list(remote: Remote, options: ListFlags): Promise<void> {
   }
   return printList<FindingRecord>(options, {
     noun: "findings",
-    fetchPage: async (paging) => {
-      const page = await client.findings.list.query({ ...filter, order: options.order, ...paging });
-      if (page.items.length === 0 && paging.cursor === null) await noteUnknownNames(remote, options);
-      return page;
-    },
+    fetchPage: (page) => client.findings.list.query({ ...filter, order: options.order, ...page }),
+    whenEmpty: () => noteUnknownNames(remote, options),
     columns: {
       ...tenantColumn(tenant),
       TARGET: (finding) => finding.target_id,

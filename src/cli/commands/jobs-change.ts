@@ -1,5 +1,5 @@
 import { type Command, Option } from "commander";
-import { callServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
+import { callServer, onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { counted, Failure, printJson, printLines, printOutcome, safeLine, say } from "../terminal.js";
 import { type FilterOptions, filtersOf, withFilters } from "./jobs-filters.js";
 
@@ -83,6 +83,6 @@ export function addChangeCommands(jobs: Command): void {
 
   const summary = "Free the key of an ended attempt, once you are sure that its work has stopped";
   tenantCommand(jobs, "confirm-stopped <id>", summary, "werkbank jobs confirm-stopped scan-7").action(
-    (id: string, options: RemoteOptions) => callServer(options, (remote) => confirmStopped(remote, id, options)),
+    onServer(confirmStopped),
   );
 }

@@ -38,24 +38,17 @@ export function withFilters(command: Command): Command {
 }
 
 export function filtersOf(options: FilterOptions): InputOf<"jobs.cancelMany">["where"] {
-  const { status, type, executor, target: target_id, id: ids, runner: runner_id, chainOf: chain_of } = options;
-  const {
-    finishedAfter: finished_after,
-    finishedBefore: finished_before,
-    spawnedBy: spawned_by,
-    lostBy: lost_by,
-  } = options;
   return {
-    status,
-    type,
-    executor,
-    target_id,
-    ids,
-    chain_of,
-    spawned_by,
-    runner_id,
-    lost_by,
-    finished_after,
-    finished_before,
+    status: options.status,
+    type: options.type,
+    executor: options.executor,
+    target_id: options.target,
+    ids: options.id,
+    chain_of: options.chainOf,
+    spawned_by: options.spawnedBy,
+    runner_id: options.runner,
+    lost_by: options.lostBy,
+    finished_after: options.finishedAfter,
+    finished_before: options.finishedBefore,
   };
 }

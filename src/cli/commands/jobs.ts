@@ -1,9 +1,10 @@
 import type { Command } from "commander";
 import { allPages } from "../../client/endpoint.js";
+import type { Page, PageInput } from "../../contract/lists.js";
 import type { JobRecord, LogRecord } from "../../contract/records.js";
 import { byteSize } from "../../lib/values.js";
 import type { DownloadOptions } from "../download.js";
-import { followLog } from "../follow.js";
+import { allItems, followLog } from "../follow.js";
 import { type ListOptions, printList, withPaging } from "../listing.js";
 import { oneOf, wholeNumber, withExample } from "../options.js";
 import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
@@ -109,12 +110,9 @@ async function logs({ client, tenant }: Remote, job_id: string, options: LogsOpt
     await client.jobs.get.query({ tenant, job_id });
     return followLog(client, input, print);
   }
-  const entries: LogRecord[] = [];
-  for await (const entry of allPages((page) => client.jobs.logs.query({ ...input, ...page }))) {
-    if (options.json) entries.push(entry);
-    else if (!(await print(entry))) return;
-  }
-  if (options.json) await printJson(entries);
+  const fetchPage = (page: PageInput): Promise<Page<LogRecord>> => client.jobs.logs.query({ ...input, ...page });
+  if (options.json) return printJson(await allItems(fetchPage));
+  for await (const entry of allPages(fetchPage)) if (!(await print(entry))) return;
 }
 
 async function explain({ client, tenant }: Remote, job_id: string, options: RemoteOptions): Promise<void> {

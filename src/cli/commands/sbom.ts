@@ -57,11 +57,8 @@ async function list(remote: Remote, options: ListFlags): Promise<void> {
   }
   return printList(options, {
     noun: "packages",
-    fetchPage: async (paging) => {
-      const page = await client.sbom.list.query({ ...filterOf(tenant, options), with_findings: true, ...paging });
-      if (page.items.length === 0 && paging.cursor === null) await noteUnknownNames(remote, options);
-      return page;
-    },
+    fetchPage: (page) => client.sbom.list.query({ ...filterOf(tenant, options), with_findings: true, ...page }),
+    whenEmpty: () => noteUnknownNames(remote, options),
     columns: {
       ...tenantColumn(tenant),
       TARGET: (entry) => entry.target_id,

@@ -110,12 +110,8 @@ async function scan(remote: Remote, folder: Folder, options: ScanOptions): Promi
     if (!result.error) adviseRetiring(known, scanner, options);
   }
   const lacking = missing.filter(({ isExpected, scanner }) => isExpected && !scanner.listsPackages);
-  await judge(
-    remote,
-    records,
-    options,
-    lacking.map((one) => lackingReason(one, target)),
-  );
+  const reasons = lacking.map((one) => lackingReason(one, target));
+  await judge(remote, records, options, reasons);
 }
 
 export function define(command: Command): void {

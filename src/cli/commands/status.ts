@@ -1,7 +1,7 @@
 import type { Command } from "commander";
-import { allPages } from "../../client/endpoint.js";
 import { finalStatuses } from "../../contract/statuses.js";
 import type { QueueStats, RunnerRecord } from "../../contract/records.js";
+import { allItems } from "../follow.js";
 import { withExample, withJson, withTenant, withUrl } from "../options.js";
 import { onServer, type Remote, type RemoteOptions } from "../remote.js";
 import { brief, printTable, time } from "../table.js";
@@ -44,8 +44,7 @@ function printRunners(runners: RunnerRecord[]): Promise<void> {
 
 async function status({ client, tenant }: Remote, options: RemoteOptions): Promise<void> {
   const stats = await client.queue.stats.query({ tenant });
-  const runners: RunnerRecord[] = [];
-  for await (const runner of allPages((page) => client.runners.list.query({ tenant, ...page }))) runners.push(runner);
+  const runners = await allItems((page) => client.runners.list.query({ tenant, ...page }));
   if (options.json) return printJson({ ...stats, runners });
   await printQueue(stats);
   await printRunners(runners);

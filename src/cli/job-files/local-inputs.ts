@@ -67,9 +67,8 @@ export async function readyToSend(remote: Remote, jobs: FileJob[], tenantFlag: s
   const uploaded = new Map<string, Input>();
   async function upload({ tenant, preview }: FileJob, path: string): Promise<Input> {
     const key = JSON.stringify([tenant, preview, path]);
-    const input =
-      uploaded.get(key) ??
-      (await (await import("../upload.js")).uploadPath(remote.connection, { tenant, preview }, path));
+    const { uploadPath } = await import("../upload.js");
+    const input = uploaded.get(key) ?? (await uploadPath(remote.connection, { tenant, preview }, path));
     uploaded.set(key, input);
     return input;
   }
