@@ -5,7 +5,7 @@ import { limits } from "../contract/limits.js";
 import type { FileHash } from "../contract/source-hashes.js";
 import { declaredFormat, detectJson, detectXml } from "./detect.js";
 import { noteLockFiles } from "./evidence/lock-files.js";
-import { Sources } from "./evidence/sources.js";
+import { ScannedFiles } from "./evidence/scanned-files.js";
 import type { Reading, ReportFormat } from "./format.js";
 import { readJsonValues } from "./json.js";
 import { PathCleaner } from "./paths.js";
@@ -47,6 +47,37 @@ export interface ReviewedFile extends ReportFile {
   review?: (findings: Finding[], reading: Reading) => Finding[];
 }
 
+/** The reports of one job. Those that name the same source folder share what has been read of it. */
+class JobReports {
+  readonly collector = new Collector();
+  readonly #files: readonly ReportOptions[];
+  readonly #folders = new Map<string, ScannedFiles>();
+
+  constructor(files: readonly ReportOptions[]) {
+    this.#files = files;
+  }
+
+  /** Throws if the report's folder cannot be read, or has no files. */
+  sourceOf(file: ReportOptions): ScannedFiles | undefined {
+    if (!file.sourceDirectory) return undefined;
+    const path = resolve(file.sourceDirectory);
+    if (!this.#folders.has(path)) {
+      const names = this.#files.flatMap(({ fileName }) => fileName ?? []);
+      this.#folders.set(path, new ScannedFiles(path, file, names, (text) => this.collector.warn(text)));
+    }
+    return this.#folders.get(path);
+  }
+
+  lists(): ReportLists {
+    const isDeclared = this.#files.length > 0 && this.#files.every(({ vulnerabilityScan }) => vulnerabilityScan);
+    return {
+      ...this.collector.lists(),
+      ...(this.#folders.size > 0 && { source_hashes: Array.from(this.#folders.values(), (one) => one.hashes()) }),
+      ...(isDeclared && { vulnerability_scan: true }),
+    };
+  }
+}
+
 function read({ content, format: given, fileName }: ReportFile, reading: Reading): ReportFormat {
   if (typeof content !== "string" && !ArrayBuffer.isView(content)) refuse("must be given as a string or as bytes");
   if (Buffer.byteLength(content) > limits.largeBodyBytes) {
@@ -65,8 +96,8 @@ function read({ content, format: given, fileName }: ReportFile, reading: Reading
   return name;
 }
 
-function readInto(collector: Collector, sources: Sources, file: ReviewedFile): ReportFormat {
-  const scannedFiles = sources.of(file);
+function readInto(job: JobReports, file: ReviewedFile): ReportFormat {
+  const [{ collector }, scannedFiles] = [job, job.sourceOf(file)];
   const [start, firstPackage] = [collector.findings.length, collector.sbom.length];
   try {
     const folder = file.sourceDirectory ? resolve(file.sourceDirectory) : undefined;
@@ -90,11 +121,9 @@ function readInto(collector: Collector, sources: Sources, file: ReviewedFile): R
 
 /** Reads a scanner's report. One that cannot be read throws a `WerkbankError`, and never looks like a clean scan. */
 export function parseReport(text: string | Uint8Array, options?: ReportOptions): Report {
-  const collector = new Collector();
   const file = { ...options, content: text };
-  const sources = new Sources([file], (warning) => collector.warn(warning));
-  const format = readInto(collector, sources, file);
-  return { format, ...collector.lists(), ...sources.lists() };
+  const job = new JobReports([file]);
+  return { format: readInto(job, file), ...job.lists() };
 }
 
 /**
@@ -114,14 +143,14 @@ export function parseReadable(files: Iterable<ReviewedFile>, onUnreadable: (erro
     onUnreadable(new WerkbankError("too_large", `the reports hold ${size} ${what}; one job may report ${limit}`));
     return false;
   }
-  const collector = new Collector();
   const fromSarif = new Set<Finding>();
   const all = [...files];
-  const sources = new Sources(all, (warning) => collector.warn(warning));
+  const job = new JobReports(all);
+  const { collector } = job;
   for (const file of all) {
     const start = collector.findings.length;
     try {
-      if (readInto(collector, sources, file) === "sarif") {
+      if (readInto(job, file) === "sarif") {
         for (const finding of collector.findings.slice(start)) fromSarif.add(finding);
       }
     } catch (error) {
@@ -132,7 +161,7 @@ export function parseReadable(files: Iterable<ReviewedFile>, onUnreadable: (erro
     if (collector.findings.length + others <= limits.resultItems) continue;
     if (!checkSize("findings and SBOM entries", withoutCopies(collector.findings, fromSarif).length + others)) break;
   }
-  const lists = { ...collector.lists(), ...sources.lists(), findings: withoutCopies(collector.findings, fromSarif) };
+  const lists = { ...job.lists(), findings: withoutCopies(collector.findings, fromSarif) };
   checkSize("suppressed results", lists.suppressed_results?.length);
   checkSize("scanners", lists.scanned.length, limits.batchItems);
   checkSize("partial scans", lists.partly_scanned?.length, limits.batchItems);

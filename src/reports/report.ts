@@ -7,13 +7,13 @@ import {
   type SuppressedResult,
 } from "../contract/findings.js";
 import type { SbomFile } from "../contract/sbom-files.js";
+import type { SourceHashes } from "../contract/source-hashes.js";
 import { Coverage, type CoverageLists, type ReportFacts } from "./coverage.js";
-import type { SourceLists } from "./evidence/sources.js";
 import { chooseSbomFile, type SbomDocument } from "./sbom-file.js";
 import { longText, shortText } from "./text.js";
 
 /** The part of a job's result that reports give. Duplicates are kept: the server merges them. */
-export interface ReportLists extends CoverageLists, SourceLists {
+export interface ReportLists extends CoverageLists {
   findings: Finding[];
   dast_findings: DastFinding[];
   sbom: SbomEntry[];
@@ -23,6 +23,10 @@ export interface ReportLists extends CoverageLists, SourceLists {
   suppressed: string[];
   /** Left out when it is empty. */
   suppressed_results?: SuppressedResult[];
+  /** What tells a repair from a scanner's silence, for each source folder. Left out if there is none. */
+  source_hashes?: SourceHashes[];
+  /** All the reports are declared to be scans for vulnerabilities. */
+  vulnerability_scan?: true;
 }
 
 /** A package as a report lists it. */

@@ -1,6 +1,7 @@
 import { basename, join, relative, resolve } from "node:path";
 import type { Basis, FlaggedCode } from "../../contract/evidence.js";
 import type { FileHash, SourceHashes } from "../../contract/source-hashes.js";
+import { isAbsolute } from "../../lib/paths.js";
 import { Modules } from "./modules.js";
 import type { SourceFile } from "./source-file.js";
 import { childOf, maxFileBytes, maxTotalBytes, SourceFolder } from "./source-folder.js";
@@ -24,23 +25,21 @@ export interface FoundFile extends FileHash {
   content: SourceFile | undefined;
 }
 
+/** What a report's options say of its folder. */
+type Known = { flaggedFiles?: readonly FileHash[]; subfolder?: string };
+
 /** Finds the files that reports name in the folder that was scanned. */
 export class ScannedFiles {
   readonly #source: Source;
   readonly #warn: (text: string) => void;
   readonly #byName = new Map<string, FoundFile | undefined>();
   readonly #holdsSource: boolean;
-  readonly #subfolder: string | undefined;
+  readonly #known: Known;
   #folders: string[] | undefined;
   #failedSearches = 0;
 
   /** The reports, whose file names are given, may have been written into the folder, and are no source. */
-  constructor(
-    path: string,
-    subfolder: string | undefined,
-    reportNames: readonly string[],
-    warn: (text: string) => void,
-  ) {
+  constructor(path: string, known: Known, reportNames: readonly string[], warn: (text: string) => void) {
     const folder = new SourceFolder(path);
     const reports = new Set(
       reportNames.flatMap((name) => [name, relative(folder.root, resolve(name))]).map((name) => folder.resolve(name)),
@@ -48,7 +47,7 @@ export class ScannedFiles {
     const isReport = (file: string): boolean => reports.has(file);
     this.#source = { folder, isReport, modules: new Modules(folder, isReport) };
     this.#holdsSource = holdsSource(this.#source);
-    this.#subfolder = subfolder;
+    this.#known = known;
     this.#warn = warn;
   }
 
@@ -62,7 +61,7 @@ export class ScannedFiles {
   }
 
   basisOf(own: FoundFile, others: readonly Named[], code: FlaggedCode | undefined): Basis {
-    return { files: this.#restingOn(own, others), code, subfolder: this.#subfolder };
+    return { files: this.#restingOn(own, others), code, subfolder: this.#known.subfolder };
   }
 
   /** The files in which a change could repair a result: its own first, then the others that it names, each with its module. */
@@ -87,11 +86,12 @@ export class ScannedFiles {
     return Array.from(hashes, ([path, hash]) => ({ path, hash }));
   }
 
-  /** What the server needs to know of the folder. `flagged` are the files that it has asked for, if it has. */
-  hashes(flagged: readonly FileHash[] | undefined): SourceHashes {
+  /** What the server needs to know of the folder. */
+  hashes(): SourceHashes {
+    const { flaggedFiles, subfolder } = this.#known;
     if (!this.#holdsSource) return { files: [], left_out: ["."], gone: [] };
-    const hashes = flagged ? hashFlagged(this.#source, flagged) : hashFolder(this.#source);
-    return this.#subfolder ? { ...hashes, subfolder: this.#subfolder } : hashes;
+    const hashes = flaggedFiles ? hashFlagged(this.#source, flaggedFiles) : hashFolder(this.#source);
+    return subfolder ? { ...hashes, subfolder } : hashes;
   }
 
   #read(path: string): FoundFile | undefined {
@@ -109,9 +109,7 @@ export class ScannedFiles {
     const own = `${basename(folder.root)}/`;
     const direct = folder.resolve(path) ?? (path.startsWith(own) ? folder.resolve(path.slice(own.length)) : undefined);
     if (direct !== undefined || this.#failedSearches >= maxFailedSearches) return direct;
-    const found = /^(?:[a-z]:)?\//i.test(path)
-      ? (this.#byEnding(path) ?? this.#inSubfolder(path))
-      : this.#inSubfolder(path);
+    const found = (isAbsolute(path) ? this.#byEnding(path) : undefined) ?? this.#inSubfolder(path);
     if (found === undefined) this.#failedSearches += 1;
     return found;
   }

@@ -3,6 +3,7 @@ import { hash } from "node:crypto";
 import type { FlaggedCode } from "../../contract/evidence.js";
 import { decodeText } from "../../lib/decode.js";
 import { type Code, joinCode, type Line, neighbourOf, Outline, packOutline } from "../../lib/outline.js";
+import { orNothing } from "../../lib/values.js";
 import { hasSilencer, readLine, readMarkedLines } from "./lines.js";
 
 const maxFlaggedLines = 200;
@@ -11,13 +12,10 @@ const maxMarks = 32;
 const maxSteps = 20_000_000;
 
 function textOf(bytes: Buffer): string | undefined {
-  try {
-    const text = decodeText(bytes, "replace");
-    // A checkout on Windows has other line ends, and is no change.
-    return text.includes("\0") ? undefined : text.includes("\r") ? text.replaceAll(/\r\n?/g, "\n") : text;
-  } catch {
-    return undefined;
-  }
+  const text = orNothing(() => decodeText(bytes, "replace"));
+  if (text === undefined || text.includes("\0")) return undefined;
+  // A checkout on Windows has other line ends, and is no change.
+  return text.includes("\r") ? text.replaceAll(/\r\n?/g, "\n") : text;
 }
 
 /** One of the scanned files. Most are needed only for their hash, so the rest is worked out when it is asked for. */

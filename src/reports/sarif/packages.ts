@@ -94,8 +94,6 @@ function osvScanner({ message, id, path }: Given): PackageResult | undefined {
 
 /** The package that a result is about. The words are enough to go by, and also serve tools that wrap these scanners. */
 export function packageIn(given: Given): PackageResult | undefined {
-  // Most results are about code, and can be told by their first words.
-  if (!/^(?:Package|A \w+ vulnerability in|The path|This file introduces)/.test(given.message)) return undefined;
   const short = { ...given, message: given.message.slice(0, 2000) };
   return trivy(short) ?? grype(short) ?? snyk(short) ?? osvScanner(short);
 }
