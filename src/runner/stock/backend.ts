@@ -1,9 +1,9 @@
 import type { FileClient } from "../../client/blobs/index.js";
+import type { Connection } from "../../client/connect.js";
 import type { HeldLease } from "../../contract/leases.js";
 import type { HandlerContext, Logger } from "../index.js";
 import type { Collectors } from "./collectors.js";
 import type { Config } from "./config-schema.js";
-import type { AskFlaggedFiles } from "./flagged-files.js";
 import type { Hold, Stopping } from "./hold.js";
 import type { InputCache } from "./inputs/cache.js";
 import type { Channel } from "./output.js";
@@ -23,7 +23,7 @@ export interface SharedParts {
   cache: InputCache;
   collectors: Collectors;
   files: FileClient;
-  askFlaggedFiles: AskFlaggedFiles;
+  server: Connection;
   shutdown: ShutdownWatch;
   watchdog: Watchdog;
   logger: Logger;

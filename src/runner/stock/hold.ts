@@ -12,11 +12,6 @@ export interface Stopping {
   outlivesRunner?: true;
 }
 
-/** A job's timeout is counted from the arrival of its lease, which the server may have granted up to one TTL earlier. */
-function clockLagSecs({ lease_ttl_secs }: Config, { outlivesRunner }: Stopping): number {
-  return outlivesRunner ? Math.min(lease_ttl_secs, limits.leaseTtlSecs) : 0;
-}
-
 /** How long it can take to end a command, and then to run and end the longest cleanup. */
 export function windUpSecs({ profiles }: Config, { endSecs }: Stopping): number {
   const cleanups = [...profiles.values()].map((one) => (one.cleanup ? one.cleanup_timeout_secs + endSecs : 0));
@@ -24,7 +19,9 @@ export function windUpSecs({ profiles }: Config, { endSecs }: Stopping): number 
 }
 
 export function stopSecs(config: Config, executor: Stopping): number {
-  return windUpSecs(config, executor) + clockLagSecs(config, executor);
+  // A job's timeout is counted from the arrival of its lease, which the server may have granted up to one TTL earlier.
+  const lagSecs = executor.outlivesRunner ? Math.min(config.lease_ttl_secs, limits.leaseTtlSecs) : 0;
+  return windUpSecs(config, executor) + lagSecs;
 }
 
 /** One attempt's deadlines, in the time of `performance.now()`. Each heartbeat may move them. */

@@ -1,5 +1,6 @@
 import assert from "node:assert";
 import { createFileClient } from "../../client/blobs/index.js";
+import { connect } from "../../client/connect.js";
 import { messageOf, WerkbankError } from "../../contract/errors.js";
 import { MachineLock } from "../../lib/lock.js";
 import { createRunner, type Handlers, type Logger, type RunnerOptions } from "../index.js";
@@ -10,7 +11,6 @@ import { Collectors } from "./collectors.js";
 import type { Config } from "./config-schema.js";
 import { readConfig } from "./config.js";
 import { dockerBackend } from "./docker.js";
-import { flaggedFilesAsker } from "./flagged-files.js";
 import { stopSecs, windUpSecs } from "./hold.js";
 import { InputCache } from "./inputs/cache.js";
 import { s3Credentials } from "./inputs/locate.js";
@@ -68,7 +68,7 @@ async function setUp(config: Config, options: StockRunnerOptions): Promise<Share
     cache,
     collectors: new Collectors(),
     files: createFileClient(options),
-    askFlaggedFiles: flaggedFilesAsker(options),
+    server: connect(options),
     shutdown: new ShutdownWatch(signal),
     watchdog: new Watchdog(config.lease_ttl_secs, logger),
   };
@@ -117,8 +117,9 @@ export async function runStockRunner(options: StockRunnerOptions): Promise<void>
   try {
     const shared = await setUp(config, options);
     try {
-      await serve(shared, { ...options, tenant: await servedTenant(config, options, shared.logger) });
+      await serve(shared, { ...options, tenant: await servedTenant(shared, options) });
     } finally {
+      shared.server.close();
       shared.shutdown.close();
       shared.collectors.close();
       shared.watchdog.close();

@@ -1,6 +1,9 @@
 import { errorCode, messageOf } from "../../contract/errors.js";
 import type { Result } from "../../contract/result.js";
+import type { FileHash } from "../../contract/source-hashes.js";
+import { withDeadline } from "../../lib/backoff.js";
 import { scanners } from "../../scanners/index.js";
+import { lateMs } from "../late.js";
 import { keepArtifacts } from "./artifacts.js";
 import type { Exit, SharedParts, Task } from "./backend.js";
 import { runScanner } from "./built-in.js";
@@ -70,6 +73,13 @@ async function foundBeforeTimeout(task: Task, { backend, collectors }: SharedPar
     : undefined;
 }
 
+/** Undefined if the server does not say. The source is then hashed as far as the limit. */
+function flaggedFiles(task: Task, { server: { client } }: SharedParts): Promise<FileHash[] | undefined> {
+  const ask = (signal: AbortSignal): Promise<FileHash[]> =>
+    client.findings.flaggedFilesOfJob.mutate(task.lease, { signal });
+  return withDeadline(lateMs, [task.signal], ask).catch(() => undefined);
+}
+
 /** Takes one attempt from its inputs to its artifacts. The caller removes the workspace. */
 export async function perform(task: Task, shared: SharedParts): Promise<Ending> {
   const { plan, workspace, secrets, signal } = task;
@@ -95,7 +105,7 @@ export async function perform(task: Task, shared: SharedParts): Promise<Ending> 
   const cleanupProblem = await runCleanup(task, shared, interrupted ? "shutdown" : failed ? "failed" : "succeeded");
   // The signal may also have come during the cleanup.
   if (interrupted || (cleanupProblem && (await shared.shutdown.interrupted(exit)))) return { is: "interrupted" };
-  const flagged = hasOutput && plan.reports.length > 0 ? await shared.askFlaggedFiles(task.lease, signal) : undefined;
+  const flagged = hasOutput && plan.reports.length > 0 ? await flaggedFiles(task, shared) : undefined;
   const collected = hasOutput
     ? await collectors.collect(
         { args: [workspace.dir, backend.workspacePath, plan, flagged, builtIn], secrets },

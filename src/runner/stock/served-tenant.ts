@@ -1,13 +1,11 @@
 import pRetry from "p-retry";
-import { connect } from "../../client/connect.js";
-import type { ClientOptions } from "../../client/endpoint.js";
 import { mayPass, toWerkbankError } from "../../client/errors.js";
 import { WerkbankError } from "../../contract/errors.js";
 import type { OutputOf } from "../../contract/procedures.js";
-import type { Logger } from "../index.js";
+import type { SharedParts } from "./backend.js";
 import type { Config } from "./config-schema.js";
 
-interface Asking extends ClientOptions {
+interface Asking {
   tenant?: string;
   configPath: string;
   signal: AbortSignal;
@@ -23,12 +21,12 @@ function mixesTenants({ blobs }: Config): boolean {
  * The one tenant that the runner must keep to, if any. With a store that mixes tenants it is the token's only one, so
  * that a token which is renewed with more cannot open the store to them. Waits out an outage of the server.
  */
-export async function servedTenant(config: Config, options: Asking, logger: Logger): Promise<string | undefined> {
+export async function servedTenant(shared: SharedParts, options: Asking): Promise<string | undefined> {
+  const { config, server, logger } = shared;
   const { tenant, configPath, signal } = options;
   if (tenant !== undefined || !mixesTenants(config)) return tenant;
-  const { client, close } = connect(options);
   const ask = (): Promise<OutputOf<"tokens.whoami">> =>
-    client.tokens.whoami.query({}, { signal }).catch((error: unknown) => Promise.reject(toWerkbankError(error)));
+    server.client.tokens.whoami.query({}, { signal }).catch((error: unknown) => Promise.reject(toWerkbankError(error)));
   const { tenants } = await pRetry(ask, {
     retries: Infinity,
     maxTimeout: 5000,
@@ -37,7 +35,7 @@ export async function servedTenant(config: Config, options: Asking, logger: Logg
     onFailedAttempt({ error, attemptNumber }) {
       if (attemptNumber === 1) logger.warn({ reason: error.message }, "asking for the token's tenants failed");
     },
-  }).finally(close);
+  });
   if (tenants !== "*" && tenants.length === 1) return tenants[0];
   const ways = "put {tenant} in it, set WERKBANK_TENANT, or write shared = true if every tenant may read all of it";
   throw new WerkbankError(

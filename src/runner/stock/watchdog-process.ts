@@ -6,7 +6,7 @@ import pRetry from "p-retry";
 import { messageOf } from "../../contract/errors.js";
 import { named, removeAll } from "./docker-cli.js";
 import { endFamily, killGraceSecs } from "./processes.js";
-import { machineNow, type Message, type Order } from "./watchdog-orders.js";
+import { machineNow, type Message, type Order } from "./watchdog.js";
 
 const checkMs = 50;
 

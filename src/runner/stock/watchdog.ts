@@ -3,8 +3,26 @@ import type { Writable } from "node:stream";
 import { fileURLToPath } from "node:url";
 import type { Logger } from "../index.js";
 import { cliEnvironment } from "./docker-cli.js";
-import { killGraceSecs } from "./processes.js";
-import { machineNow, type Message, type Order, type Watched } from "./watchdog-orders.js";
+import { type Family, killGraceSecs } from "./processes.js";
+
+/** A command's processes with the link through which it starts, or its container. */
+export type Watched = { family: Family; door: string } | { container: string; program: string };
+
+/** Replaces any earlier order with its id. Times are those of `machineNow`. */
+export interface Order {
+  watched: Watched;
+  /** When to begin ending it, with SIGTERM. */
+  termAt: number;
+  killAt: number;
+}
+
+/** What a runner tells its watchdog, as a line of JSON. With no order, it calls the earlier one off. */
+export type Message = { id: number; order?: Order };
+
+/** Milliseconds on a clock that all processes of the machine share, and that nobody sets. */
+export function machineNow(): number {
+  return Number(process.hrtime.bigint()) / 1e6;
+}
 
 /** By way of the package's root, so that it is also found from the sources. */
 const program = fileURLToPath(new URL("../../../dist/runner/stock/watchdog-process.js", import.meta.url));
