@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { startProxy } from "../../support/proxy.js";
-import { sarif, sh, useQueue, write } from "./harness.js";
+import { startProxy } from "../support/proxy.js";
+import { sarif, sh, useQueue, write } from "../runner/stock/harness.js";
 
 const queue = useQueue();
 
