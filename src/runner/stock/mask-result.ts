@@ -52,6 +52,9 @@ export function maskResult(result: Result, secrets: readonly string[]): Result {
   /** Findings are stored under their masked endpoints, and would close unless those were spared too. */
   const withMasked = (endpoints?: readonly string[] | null): string[] | null | undefined =>
     endpoints && [...new Set([...endpoints, ...endpoints.map(mask)])];
+  /** A secret such as a site's URL takes the whole host out of an endpoint, which then may be any host's. */
+  const withHidden = (hosts?: readonly string[] | null): string[] | null | undefined =>
+    withMasked(hosts?.length ? [...hosts, "***"] : hosts);
 
   return {
     ...maskFields(result, ["error"]),
@@ -61,7 +64,11 @@ export function maskResult(result: Result, secrets: readonly string[]): Result {
     partly_scanned: result.partly_scanned?.map((part) => ({
       ...part,
       spared_endpoints: withMasked(part.spared_endpoints),
-      spared_places: part.spared_places?.map((place) => ({ ...place, endpoints: withMasked(place.endpoints) })),
+      spared_places: part.spared_places?.map((place) => ({
+        ...place,
+        hosts: withHidden(place.hosts),
+        endpoints: withMasked(place.endpoints),
+      })),
     })),
     findings: result.findings?.map((finding) => maskFields(finding, findingTexts)),
     dast_findings: result.dast_findings?.map((finding) => ({

@@ -78,7 +78,9 @@ export function inSparedPlace(places: readonly SparedPlaces[]): Test {
   const byPlace = groupBy(entries, ({ at }) => at);
   return (row) => {
     const endpoint = row.endpoint ?? "";
-    const here = [endpoint, keyOf("host", hostAndPort(endpoint).host)].flatMap((at) => byPlace.get(at) ?? []);
+    // The stock runner masks a URL that is among its secrets, and then names the host so.
+    const host = endpoint.startsWith("***") ? "***" : hostAndPort(endpoint).host;
+    const here = [endpoint, keyOf("host", host)].flatMap((at) => byPlace.get(at) ?? []);
     const check = here.length > 0 ? checkOf(row) : "";
     return here.some(({ spares }) => spares(check));
   };

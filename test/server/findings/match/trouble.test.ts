@@ -1,6 +1,7 @@
 // Each case stores findings, and then a report that leaves them out and shows some trouble, or none.
 import { describe, expect, test } from "vitest";
 import { Collector } from "../../../../src/reports/report.js";
+import { maskResult } from "../../../../src/runner/stock/mask-result.js";
 import {
   gitlab,
   nessus,
@@ -293,3 +294,15 @@ test("with --open, Nmap closes the last port of a host that it found up", () => 
   expect(after(first, nmap([hint], { args: "nmap --open" }))).toBe("fixed");
   expect(after(first, nmap([hint]))).toBe("unconfirmed incomplete");
 });
+
+test.each(["a.example", "https://a.example", "a.example:8443", "example"])(
+  "a finding on a host that had trouble stays when the runner masks %s",
+  (secret) => {
+    const record = { "template-id": "one", host: "a.example", "matched-at": "https://a.example:8443/login" };
+    const missed = { ...record, "matcher-status": false, error: "timeout" };
+    const other = { "template-id": "one", host: "b.test", "matcher-status": false };
+    const ledger = new Ledger();
+    for (const report of [[record], [missed, other]]) ledger.store(maskResult(resultOf([report]), [secret]));
+    expect(ledger.show("endpoint")).toEqual([expect.stringMatching(/^open .*\*\*\*/)]);
+  },
+);
