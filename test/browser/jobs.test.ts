@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { createFileClient } from "../../src/client/blobs/index.js";
-import { enqueue, finding } from "./data.js";
+import { enqueue, finding, runJob } from "./data.js";
 import { button, download, link, notice, region, rowNames, rows, textOf, useDashboard } from "./harness.js";
 
 const dashboard = useDashboard();
@@ -245,6 +245,15 @@ describe("jobs", () => {
     await page.go(`/jobs/acme/${id}`);
     await textOf(page, "Gate").toContain("fails a gate at high");
     await rows(page).toEqual(["Injection", "Typo"]);
+  });
+
+  test("a job still fails its gate after a later scan has rated its finding lower", async () => {
+    const job = { target_id: "rerated" };
+    await runJob(dashboard.admin, { ...job, id: "rated-high" }, { findings: [finding("Injection")] });
+    await runJob(dashboard.admin, { ...job, id: "rated-low" }, { findings: [finding("Injection", { severity: "low" })] });
+    const page = await dashboard.open("/jobs/acme/rated-high?fail_on=high");
+    await rows(page).toEqual(["Injection"]);
+    await textOf(page, "Gate").toMatch(/fails the gate at high\s+1 open finding/);
   });
 
   test("jobs are filtered by their runner, and by when they ended in the reader's zone", async () => {

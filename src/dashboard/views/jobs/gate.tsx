@@ -1,4 +1,5 @@
 import type { ReactNode } from "react";
+import { familyStatus } from "../../../contract/family.js";
 import type { Severity } from "../../../contract/index.js";
 import { gateDoubts } from "../../../lib/gate.js";
 import { useRoute } from "../../app/route.js";
@@ -35,12 +36,14 @@ export function Gate({ jobRef, record }: { jobRef: JobRef; record: JobDetail }):
       {([blocking, leftOut]) => {
         const unconfirmed = allowsIncomplete || !record.result?.scanners ? undefined : leftOut;
         const level = asked ?? severities.find((one) => blocking.severities[one] || unconfirmed?.severities[one]);
-        const atLevel = severities.slice(0, level ? severities.indexOf(level) + 1 : 0);
+        // `severities` goes by how the target rates a finding now, and a gate by how the job did. So only `count` may pass one.
         const [count = 0, missing = 0] = [blocking, unconfirmed].map((counts) =>
-          atLevel.reduce((sum, one) => sum + (counts?.severities[one] ?? 0), 0),
+          asked ? counts?.count : level && counts?.severities[level],
         );
         const doubts = allowsIncomplete ? [] : gateDoubts([record]).map(({ problem }) => problem);
-        if (record.status !== "succeeded") doubts.unshift(`job ${record.job.id} ended as ${record.status}`);
+        // The jobs that it spawned are judged on their own pages. If none could be stored, that is this job's failure.
+        const status = record.spawned?.count ? record.status : familyStatus(record);
+        if (status !== "succeeded") doubts.unshift(`job ${record.job.id} ended as ${status}`);
         const problems = [
           count > 0 &&
             `${plural(count, record.job.preview ? "new finding" : "open finding")} of severity ${level} or above`,
