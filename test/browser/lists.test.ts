@@ -53,6 +53,21 @@ test.each([
   await rows(page).toEqual(names[1]);
 });
 
+test("a last page that has run empty does not say that nothing matches", async () => {
+  const target = { tenant: "initech", target_id: "one-over" };
+  const findings = Array.from({ length: 51 }, (_, index) => finding(`f${index}`));
+  await dashboard.admin.findings.import.mutate({ ...target, result: { findings } });
+  const page = await dashboard.open("/findings?tenant=initech&status=open");
+  await button(page, "Next").click();
+  await rows(page).toHaveLength(1);
+  await page.getByLabel("Select this page").check();
+  await page.getByRole("combobox", { name: "Verdict" }).selectOption("suppressed");
+  await button(page, "Triage 1 selected").click();
+  await page.getByText("Nothing is left on this page").waitFor();
+  await button(page, "Previous").click();
+  await rows(page).toHaveLength(50);
+});
+
 test("an address from a token with one tenant shows a colleague with more tenants the same rows", async () => {
   const mine = await dashboard.open("/findings?severity=critical", await dashboard.issue("viewer", ["globex"]));
   await rows(mine).toEqual(["Theirs"]);

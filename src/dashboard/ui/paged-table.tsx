@@ -5,7 +5,7 @@ import { useKeys } from "../app/keyboard.js";
 import { tabMemory } from "../app/memory.js";
 import { href, hrefWith, navigate, parse, useRoute } from "../app/route.js";
 import { type CallOf, refreshMs, useReply } from "../app/session.js";
-import { Loaded } from "./states.js";
+import { Empty, Loaded } from "./states.js";
 import { Table, type TableProps } from "./table.js";
 
 export const pageSize = 50;
@@ -73,13 +73,19 @@ function Paged({ next, children }: { next: string | null | undefined; children: 
   );
 }
 
+/** A later page may run empty, as after a triage of its last rows. That says nothing of the pages before it. */
+function PageOfRows<Row>({ empty, ...table }: TableProps<Row> & { rows: Row[] }): ReactNode {
+  const { cursor } = useRoute().params;
+  return <Table {...table} empty={cursor ? <Empty title="Nothing is left on this page" /> : empty} />;
+}
+
 export function PagedTable<Row>({
   query,
   ...table
 }: TableProps<Row> & { query: UseQueryResult<Page<Row>> }): ReactNode {
   return (
     <Paged next={query.data?.next_cursor}>
-      <Loaded query={query}>{({ items }) => <Table {...table} rows={items} />}</Loaded>
+      <Loaded query={query}>{({ items }) => <PageOfRows {...table} rows={items} />}</Loaded>
     </Paged>
   );
 }
@@ -97,7 +103,7 @@ export function WholeTable<Row>({ query, choose, ...table }: WholeProps<Row>): R
   const end = start + pageSize;
   return (
     <Paged next={end < all.length ? String(end) : null}>
-      <Loaded query={query}>{() => <Table {...table} rows={all.slice(start, end)} />}</Loaded>
+      <Loaded query={query}>{() => <PageOfRows {...table} rows={all.slice(start, end)} />}</Loaded>
     </Paged>
   );
 }
