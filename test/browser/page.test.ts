@@ -113,6 +113,13 @@ test.each([320, 900, 1100])("no view scrolls sideways on a screen %i pixels wide
   }
 });
 
+test.each([590, 640])("the last section can be clicked on a screen %i pixels high", async (height) => {
+  const page = await dashboard.open("/runners", { viewport: { width: 1280, height } });
+  const last = (await page.getByRole("navigation", { name: "Sections" }).getByRole("link").last().boundingBox())!;
+  const account = (await page.locator(".account").boundingBox())!;
+  expect(last.y + last.height).toBeLessThanOrEqual(account.y);
+});
+
 test.each(["light", "dark"] as const)("axe finds no WCAG AA fault in the %s theme", async (colorScheme) => {
   const page = await dashboard.open("/", { colorScheme });
   await page.evaluate(axe.source);
