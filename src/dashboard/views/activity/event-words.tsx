@@ -68,7 +68,7 @@ function exceptionFor({ type, subject, data }: EventRecord): string | false {
       if (data.scanner) return `Scanner {scanner}${data.scope ? " in scope {scope}" : ""} of {subjectTarget} forgotten`;
       return data.scope !== null && "Scope {scope} of {subjectTarget} forgotten";
     case "schedule.failing":
-      return data.reason.startsWith("a run ") && "A run of schedule {subject} failed";
+      return data.job_ids !== undefined && "A run of schedule {subject} failed";
     case "webhook.enabled":
       return data.new_address && "Webhook {subject} given a new address";
     default:

@@ -51,8 +51,7 @@ export async function saveVerdicts(
       await (verdict ? client.findings.triage.mutate({ ...ref, ...verdict }) : client.findings.untriage.mutate(ref));
       saved.push(seen);
     } catch (error) {
-      const { code, message } = toWerkbankError(error);
-      if (code === "conflict" && message.startsWith("triage_version")) lost.push(seen);
+      if (toWerkbankError(error).code === "conflict") lost.push(seen);
       else errors.push(error);
     }
   }
