@@ -41,7 +41,7 @@ export function Gate({ jobRef, record }: { jobRef: JobRef; record: JobDetail }):
           asked ? counts?.count : level && counts?.severities[level],
         );
         const doubts = allowsIncomplete ? [] : gateDoubts([record]).map(({ problem }) => problem);
-        // The jobs that it spawned are judged on their own pages. If none could be stored, that is this job's failure.
+        // The jobs that it spawned are judged on their own pages. A cancel may have kept it from spawning any.
         const status = record.spawned?.count ? record.status : familyStatus(record);
         if (status !== "succeeded") doubts.unshift(`job ${record.job.id} ended as ${status}`);
         const problems = [
