@@ -1,5 +1,6 @@
 import { type ReactNode, useEffect, useRef, useState } from "react";
 import { allPages, type Endpoint } from "../../client/endpoint.js";
+import type { blobRoutes } from "../../contract/blobs.js";
 import { WerkbankError } from "../../contract/errors.js";
 import type { Page } from "../../contract/lists.js";
 import { ask, reasonOf } from "../app/server.js";
@@ -19,8 +20,11 @@ interface DownloadProps<Item> {
   list: (paging: { limit: number; cursor: string | null }, options: { signal: AbortSignal }) => Promise<Page<Item>>;
 }
 
+/** Importing the routes would bring zod into the page. This type keeps their copies right. */
+type Route = (typeof blobRoutes)["artifact" | "sbom"];
+
 /** A plain link could not carry the token, so a stored file passes through the browser's memory. */
-export async function fetchFile(endpoint: Endpoint, route: string, query: Record<string, string>): Promise<Blob> {
+export async function fetchFile(endpoint: Endpoint, route: Route, query: Record<string, string>): Promise<Blob> {
   const response = await ask(`${endpoint.root}${route}?${new URLSearchParams(query)}`, {
     headers: await endpoint.headers(),
   });

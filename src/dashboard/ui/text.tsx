@@ -27,6 +27,14 @@ export function Text({ children }: { children: string }): ReactNode {
   return /^[\s\p{Default_Ignorable_Code_Point}]*$/u.test(text) ? <i>(blank)</i> : <bdi>{text}</bdi>;
 }
 
+export function Strong({ children }: { children: string }): ReactNode {
+  return (
+    <strong>
+      <Text>{children}</Text>
+    </strong>
+  );
+}
+
 export function asText(node: ReactNode): ReactNode {
   return typeof node === "string" && node !== "" ? <Text>{node}</Text> : node;
 }

@@ -3,7 +3,7 @@ import type { FindingRecord } from "../../contract/index.js";
 import { type href, useHref, useRoute } from "../app/route.js";
 import { useSession } from "../app/session.js";
 import type { Column } from "../ui/table.js";
-import { shorten, Text } from "../ui/text.js";
+import { asText, shorten, Text } from "../ui/text.js";
 
 export type FindingRef = Pick<FindingRecord, "tenant" | "target_id" | "kind" | "fingerprint">;
 
@@ -30,8 +30,8 @@ export function Link({ to, children }: { to: string; children: string }): ReactN
   );
 }
 
-export function JobLink({ tenant, id, children }: { tenant: string; id: string; children?: ReactNode }): ReactNode {
-  return <a href={useHref()(["jobs", tenant, id])}>{children ?? <Text>{id}</Text>}</a>;
+export function JobLink({ tenant, id, label = id }: { tenant: string; id: string; label?: ReactNode }): ReactNode {
+  return <a href={useHref()(["jobs", tenant, id])}>{asText(label)}</a>;
 }
 
 export function FindingLink({

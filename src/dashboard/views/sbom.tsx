@@ -1,6 +1,5 @@
 import { type ReactNode, useState } from "react";
 import { allPages } from "../../client/endpoint.js";
-import type { blobRoutes } from "../../contract/blobs.js";
 import type { FindingRecord, SbomRecord } from "../../contract/index.js";
 import { flawsOf, isTriaged, type PackageFlaw } from "../../lib/package-flaws.js";
 import { exportSbom, exportStoredSbom, fileToExport } from "../../reports/exports/index.js";
@@ -15,15 +14,12 @@ import { Page } from "../ui/layout.js";
 import { PagedTable, usePage } from "../ui/paged-table.js";
 import { Empty } from "../ui/states.js";
 import { type Column, Note } from "../ui/table.js";
-import { shorten, Text } from "../ui/text.js";
+import { shorten, Strong } from "../ui/text.js";
 import { ExploitedBadge } from "./findings/risk.js";
 import { findingHref, Link, TargetLink, useTenant, useTenantColumn } from "./links.js";
 import { useScopeNames, useTargetNames } from "./whole-lists.js";
 
 const shownAtFirst = 3;
-
-/** Importing the value would bring zod into the page. The type keeps this copy right. */
-const fileRoute: typeof blobRoutes.sbom = "/api/v1/werkbank/sboms";
 
 const nameOf = ({ group, name }: SbomRecord): string => (group ? `${group}/${name}` : name);
 
@@ -96,9 +92,7 @@ export function SbomPage(): ReactNode {
       kind: "main",
       cell: (entry) => (
         <>
-          <strong>
-            <Text>{nameOf(entry)}</Text>
-          </strong>
+          <Strong>{nameOf(entry)}</Strong>
           <Note>{entry.purl}</Note>
         </>
       ),
@@ -134,7 +128,8 @@ export function SbomPage(): ReactNode {
     const file =
       isWhole && fileToExport((await client.sbom.files.query({ tenant, target_id, scope, limit: 1000 })).items);
     if (file) {
-      const stored = await fetchFile(endpoint, fileRoute, { tenant: file.tenant, target_id, scope: file.scope });
+      const named = { tenant: file.tenant, target_id, scope: file.scope };
+      const stored = await fetchFile(endpoint, "/api/v1/werkbank/sboms", named);
       yield* exportStoredSbom({ ...file, content: new Uint8Array(await stored.arrayBuffer()) }, entries, findingsOf());
     } else yield* exportSbom(entries, { target: target_id, findings: findingsOf(scope) });
   }

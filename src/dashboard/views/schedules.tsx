@@ -12,7 +12,7 @@ import { useAction } from "../ui/notices.js";
 import { WholeTable } from "../ui/paged-table.js";
 import { Empty } from "../ui/states.js";
 import { type Column, Note } from "../ui/table.js";
-import { Text } from "../ui/text.js";
+import { Strong, Text } from "../ui/text.js";
 import { Time, TimeAndDistance } from "../ui/time.js";
 import { JobLink, useTenantColumn } from "./links.js";
 import { useSchedules } from "./whole-lists.js";
@@ -36,9 +36,7 @@ function Name({ schedule }: { schedule: ScheduleRecord }): ReactNode {
   const trouble = troubleOf(schedule);
   return (
     <>
-      <strong>
-        <Text>{name}</Text>
-      </strong>
+      <Strong>{name}</Strong>
       <Note>{`${jobs.length > 1 ? `A chain of ${jobs.length} jobs` : job.type} on ${job.target_id}`}</Note>
       {trouble && (
         <span className="note whole bad">
@@ -62,9 +60,11 @@ function LastRun({ schedule }: { schedule: ScheduleRecord }): ReactNode {
   return (
     <>
       {last_status && (
-        <JobLink tenant={tenant} id={cause ?? last_job_id}>
-          <Status word={last_status} tone={jobTones[last_status]} />
-        </JobLink>
+        <JobLink
+          tenant={tenant}
+          id={cause ?? last_job_id}
+          label={<Status word={last_status} tone={jobTones[last_status]} />}
+        />
       )}
       <Note>{last_run_at && <Time at={last_run_at} />}</Note>
     </>

@@ -139,9 +139,7 @@ export function TargetsPage(): ReactNode {
       kind: "number",
       cell: ({ tenant, last_good_scan_at: at, last_good_job_id: id }) =>
         at && id ? (
-          <JobLink tenant={tenant} id={id}>
-            <TimeAndDistance at={at} />
-          </JobLink>
+          <JobLink tenant={tenant} id={id} label={<TimeAndDistance at={at} />} />
         ) : (
           <span className="muted">Never</span>
         ),

@@ -9,17 +9,22 @@ import { FindingLink, JobLink } from "../links.js";
 
 const itemsShown = 3;
 
+function joined(items: ReactNode[], separator: string): ReactNode {
+  return items.map((item, index) => (
+    <Fragment key={index}>
+      {index > 0 && separator}
+      {asText(item)}
+    </Fragment>
+  ));
+}
+
 /** The first few of `count` things, of which an event may hold only some. */
-export function Some({ items, count = items.length }: { items: ReactNode[]; count?: number }): ReactNode {
+export function someOf(items: ReactNode[], count = items.length): ReactNode {
   const shown = items.slice(0, itemsShown);
+  if (shown.length === 0) return null;
   return (
     <>
-      {shown.map((item, index) => (
-        <Fragment key={index}>
-          {index > 0 && ", "}
-          {asText(item)}
-        </Fragment>
-      ))}
+      {joined(shown, ", ")}
       {count > shown.length && ` and ${formatCount(count - shown.length)} more`}
     </>
   );
@@ -34,7 +39,7 @@ function titlesOf(tenant: string, { findings = [], count }: Listing): ReactNode 
       {reasonText(finding.reason)}
     </>
   ));
-  return items.length > 0 && <Some items={items} count={count} />;
+  return someOf(items, count);
 }
 
 const bySeverity = (figures: Partial<Record<string, number>>, say: (figure: number, word: string) => string): string =>
@@ -59,13 +64,7 @@ function detailsOf(event: EventRecord): ReactNode[] {
   const { type, data } = event;
   const tenant = event.tenant ?? "";
   const jobsOf = (ids: string[] = []): ReactNode =>
-    ids.length > 0 && (
-      <Some
-        items={ids.map((id) => (
-          <JobLink key={id} tenant={tenant} id={id} />
-        ))}
-      />
-    );
+    someOf(ids.map((id) => <JobLink key={id} tenant={tenant} id={id} />));
   switch (type) {
     case "findings.found":
     case "findings.fixed":
@@ -108,11 +107,9 @@ function detailsOf(event: EventRecord): ReactNode[] {
       return [jobsOf(data.job_ids)];
     case "schedule.failing": {
       const failures = data.failures?.map((failure) => (
-        <JobLink key={failure.job_id} tenant={tenant} id={failure.job_id}>
-          {asText(failureText(failure))}
-        </JobLink>
+        <JobLink key={failure.job_id} tenant={tenant} id={failure.job_id} label={failureText(failure)} />
       ));
-      return failures?.length ? [<Some key="failures" items={failures} />] : [data.reason, jobsOf(data.job_ids)];
+      return failures?.length ? [someOf(failures)] : [data.reason, jobsOf(data.job_ids)];
     }
     case "tenant.created":
       return [
@@ -155,15 +152,6 @@ function detailsOf(event: EventRecord): ReactNode[] {
 
 export function EventDetails({ event }: { event: EventRecord }): ReactNode {
   const details = detailsOf(event).filter(Boolean);
-  if (details.length === 0) return null;
-  return (
-    <span className="note whole">
-      {details.map((detail, index) => (
-        <Fragment key={index}>
-          {index > 0 && " · "}
-          {asText(typeof detail === "string" ? shorten(detail, 300) : detail)}
-        </Fragment>
-      ))}
-    </span>
-  );
+  const brief = details.map((detail) => (typeof detail === "string" ? shorten(detail, 300) : detail));
+  return brief.length > 0 && <span className="note whole">{joined(brief, " · ")}</span>;
 }

@@ -3,10 +3,10 @@ import type { EventRecord, EventType } from "../../../contract/events.js";
 import { type href, useHref } from "../../app/route.js";
 import { type Tone } from "../../ui/badge.js";
 import { plural, toLabel } from "../../ui/format.js";
-import { Text } from "../../ui/text.js";
+import { Strong } from "../../ui/text.js";
 import { Until } from "../../ui/time.js";
 import { FindingLink, JobLink, TargetLink } from "../links.js";
-import { EventDetails, Some } from "./event-details.js";
+import { EventDetails, someOf } from "./event-details.js";
 
 /** Each type in words. `{name}` stands for one of the parts that `EventWords` makes of the event. */
 const sentences: Record<EventType, string> = {
@@ -117,20 +117,15 @@ export function EventWords({ event }: { event: EventRecord }): ReactNode {
   const kind = data.kind === "dast" ? "dast" : "finding";
   const findings = plural(Number(data.count), "finding");
   const list = listOf(link, event);
-  const strong = (name: string): ReactNode => (
-    <strong>
-      <Text>{name}</Text>
-    </strong>
-  );
   const target = (id: string): ReactNode => <TargetLink key={id} tenant={tenant} target_id={id} />;
   const job = (id: string): ReactNode => <JobLink tenant={tenant} id={id} />;
   const targetIds = (type === "findings.triaged" && data.target_ids) || (subject ? [subject] : []);
   const preview = text("job_id") || undefined;
   const parts: Partial<Record<string, ReactNode>> = {
-    subject: strong(subject),
-    name: strong(text("name") || subject),
-    scope: strong(text("scope")),
-    scanner: strong(text("scanner")),
+    subject: <Strong>{subject}</Strong>,
+    name: <Strong>{text("name") || subject}</Strong>,
+    scope: <Strong>{text("scope")}</Strong>,
+    scanner: <Strong>{text("scanner")}</Strong>,
     priority: String(data.priority),
     job: job(subject),
     newJob: job(text("new_job_id")),
@@ -139,12 +134,7 @@ export function EventWords({ event }: { event: EventRecord }): ReactNode {
     target: target(target_id),
     subjectTarget: target(subject),
     from: target(text("from")),
-    onTargets: targetIds.length > 0 && (
-      <>
-        {" "}
-        on <Some items={targetIds.map(target)} />
-      </>
-    ),
+    onTargets: targetIds.length > 0 && <> on {someOf(targetIds.map(target))}</>,
     finding: (
       <FindingLink
         finding={{ tenant, target_id, kind, fingerprint: subject, title: text("title") }}

@@ -1,16 +1,17 @@
 import { useInfiniteQuery } from "@tanstack/react-query";
-import type { ReactNode } from "react";
+import { type ReactNode, useState } from "react";
 import type { HistoryRecord } from "../../../contract/finding-records.js";
+import { tabMemory } from "../../app/memory.js";
 import { useSession } from "../../app/session.js";
 import { findingTones, type Tone } from "../../ui/badge.js";
 import { toLabel } from "../../ui/format.js";
 import { Card } from "../../ui/layout.js";
+import { useAction } from "../../ui/notices.js";
 import { Prose } from "../../ui/prose.js";
 import { Empty, Loaded } from "../../ui/states.js";
 import { Text } from "../../ui/text.js";
 import { Step, Until } from "../../ui/time.js";
-import { type FindingRef, JobLink } from "../links.js";
-import { CommentForm } from "./comment.js";
+import { type FindingRef, idOfFinding, JobLink } from "../links.js";
 import { statusWords } from "./verdict.js";
 
 const endings: Record<NonNullable<HistoryRecord["reason"]>, string> = {
@@ -68,6 +69,42 @@ function Change({ tenant, record }: { tenant: string; record: HistoryRecord }): 
       </p>
       {note && <Prose className="quoted" text={note} />}
     </Step>
+  );
+}
+
+/** What is typed outlives a reload, as a triage's draft does. */
+const drafts = tabMemory<string>("comments", 20);
+
+function CommentForm({ findingRef }: { findingRef: FindingRef }): ReactNode {
+  const { client } = useSession();
+  const key = idOfFinding(findingRef);
+  const [text, setText] = useState(() => drafts.get(key) ?? "");
+  const keep = (next: string): void => {
+    drafts.set(key, next || undefined);
+    setText(next);
+  };
+  const save = useAction("Not saved", async () => {
+    await client.findings.comment.mutate({ ...findingRef, text });
+    keep("");
+    return { text: "The comment was added." };
+  });
+  const isBlank = text.trim() === "";
+  return (
+    <form
+      className="stack padded"
+      onSubmit={(event) => {
+        event.preventDefault();
+        if (!isBlank) save.run();
+      }}
+    >
+      <label className="field">
+        <span>Comment</span>
+        <textarea dir="auto" value={text} onChange={({ target }) => keep(target.value)} />
+      </label>
+      <div className="actions">
+        <button aria-disabled={save.isPending || isBlank}>Add comment</button>
+      </div>
+    </form>
   );
 }
 

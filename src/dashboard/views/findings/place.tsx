@@ -1,6 +1,6 @@
 import type { ReactNode } from "react";
 import type { FindingRecord } from "../../../contract/index.js";
-import { orNothing } from "../../../lib/values.js";
+import { percentDecoded } from "../../../lib/values.js";
 import { Path, shorten } from "../../ui/text.js";
 
 export function fileAndLine(place: { file_path?: string | null; line_number?: number | null }): string {
@@ -10,7 +10,7 @@ export function fileAndLine(place: { file_path?: string | null; line_number?: nu
 /** `pkg:npm/%40acme/ui@1.2.0?arch=x` as `@acme/ui@1.2.0`. */
 function packageName(component: string): string {
   const [, name] = /^pkg:[^/]+\/([^?#]+)/.exec(component) ?? [];
-  return (name && orNothing(() => decodeURIComponent(name))) ?? component;
+  return name ? percentDecoded(name) : component;
 }
 
 /** Where a finding is, in brief. A long path loses its middle, so the file and the line stay. */

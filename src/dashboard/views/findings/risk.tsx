@@ -1,10 +1,10 @@
 import type { ReactNode } from "react";
+import type { ExploitsStatus } from "../../../contract/exploits.js";
 import type { FindingRecord } from "../../../contract/index.js";
 import { catalogueAges } from "../../../lib/exploits.js";
 import { refreshMs, useReply } from "../../app/session.js";
 import { formatDuration, secondsBetween } from "../../ui/format.js";
 import { useNow } from "../../ui/time.js";
-import type { ExploitsStatus } from "../../../contract/exploits.js";
 
 export function useCatalogues(): ExploitsStatus | undefined {
   return useReply("exploits", ({ exploits }) => exploits.status.query, {}, { refetchInterval: refreshMs.slow }).data;

@@ -1,7 +1,7 @@
 import type { ReactNode } from "react";
 import type { Endpoint } from "../../../client/endpoint.js";
 import { toWerkbankError } from "../../../client/errors.js";
-import type { ArtifactRecord, blobRoutes } from "../../../contract/blobs.js";
+import type { ArtifactRecord } from "../../../contract/blobs.js";
 import { refreshMs, useReply, useSession } from "../../app/session.js";
 import { fetchFile, saveFile } from "../../ui/download.js";
 import { formatBytes } from "../../ui/format.js";
@@ -12,11 +12,8 @@ import { Note } from "../../ui/table.js";
 import { Path, reveal } from "../../ui/text.js";
 import type { JobRef } from "./records.js";
 
-/** Importing the value would bring zod into the page. The type keeps this copy right. */
-const route: typeof blobRoutes.artifact = "/api/v1/werkbank/artifacts";
-
 async function download(endpoint: Endpoint, jobRef: JobRef, { path, attempt }: ArtifactRecord): Promise<void> {
-  const file = await fetchFile(endpoint, route, { ...jobRef, path, attempt: String(attempt) });
+  const file = await fetchFile(endpoint, "/api/v1/werkbank/artifacts", { ...jobRef, path, attempt: String(attempt) });
   saveFile(reveal(path.slice(path.lastIndexOf("/") + 1)), [file]);
 }
 

@@ -4,7 +4,7 @@ import { useReply } from "../../app/session.js";
 import { Card } from "../../ui/layout.js";
 import { Loaded } from "../../ui/states.js";
 import { Note } from "../../ui/table.js";
-import { Text } from "../../ui/text.js";
+import { Strong } from "../../ui/text.js";
 import { JobLink } from "../links.js";
 import { Standing } from "./family.js";
 import type { JobRef } from "./records.js";
@@ -30,16 +30,10 @@ function Steps({ records, jobRef }: { records: JobRecord[]; jobRef: JobRef }): R
       {inOrder(records, byId).map((record) => {
         const { job } = record;
         const isThis = job.id === jobRef.job_id;
-        const name = <Text>{job.step ?? job.id}</Text>;
+        const name = job.step ?? job.id;
         return (
           <li key={job.id} aria-current={isThis ? "step" : undefined}>
-            {isThis ? (
-              <strong>{name}</strong>
-            ) : (
-              <JobLink tenant={job.tenant} id={job.id}>
-                {name}
-              </JobLink>
-            )}
+            {isThis ? <Strong>{name}</Strong> : <JobLink tenant={job.tenant} id={job.id} label={name} />}
             <Standing record={record} />
             <Note>{[waits("needs", job.needs), waits("after", job.after)].filter(Boolean).join("; ")}</Note>
           </li>

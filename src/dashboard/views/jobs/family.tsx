@@ -8,8 +8,9 @@ import { formatCount, plural } from "../../ui/format.js";
 import { Card } from "../../ui/layout.js";
 import { Loaded } from "../../ui/states.js";
 import { Note } from "../../ui/table.js";
-import { Text } from "../../ui/text.js";
 import { JobLink } from "../links.js";
+
+type Spawned = NonNullable<JobRecord["spawned"]>;
 
 const membersShown = 10;
 
@@ -43,14 +44,10 @@ const firstMembers: CallOf<{ tenant: string; spawned_by: string }, JobRecord[]> 
     return [...members.values()].sort((a, b) => rankOf(a) - rankOf(b)).slice(0, membersShown);
   };
 
+const nameOf = ({ job }: JobRecord): string => job.step ?? job.scope ?? job.type;
+
 /** The jobs that a job's result added, with those that failed or still run first. */
-export function Family({
-  record: { job },
-  spawned,
-}: {
-  record: JobRecord;
-  spawned: NonNullable<JobRecord["spawned"]>;
-}): ReactNode {
+export function Family({ job, spawned }: { job: JobRecord["job"]; spawned: Spawned }): ReactNode {
   const parent = { tenant: job.tenant, spawned_by: job.id };
   const query = useReply(`family, ${spawned.status}`, firstMembers, parent);
   const all = (
@@ -65,9 +62,7 @@ export function Family({
           <ul className="steps">
             {members.map((member) => (
               <li key={member.job.id}>
-                <JobLink tenant={job.tenant} id={member.job.id}>
-                  <Text>{member.job.step ?? member.job.scope ?? member.job.type}</Text>
-                </JobLink>
+                <JobLink tenant={job.tenant} id={member.job.id} label={nameOf(member)} />
                 <Standing record={member} />
                 <Note>{member.error ?? `${member.job.type} on ${member.job.target_id}`}</Note>
               </li>

@@ -11,13 +11,12 @@ import { Loaded } from "../../ui/states.js";
 import { Text } from "../../ui/text.js";
 import { Artifacts } from "./artifacts.js";
 import { Chain } from "./chain.js";
-import { JobFacts } from "./facts.js";
 import { Family } from "./family.js";
 import { Gate, useFailOn } from "./gate.js";
 import { Log } from "./log.js";
 import { isImport, type JobDetail, type JobRef } from "./records.js";
 import { Reported } from "./reported.js";
-import { JobState } from "./state.js";
+import { JobFacts, JobState } from "./state.js";
 import { Timeline } from "./timeline.js";
 import { useWatchedJob, type WatchedJob } from "./watch.js";
 
@@ -94,7 +93,7 @@ function Body({ jobRef, record, chosen, tail }: JobProps & Omit<WatchedJob, "que
       <JobState jobRef={jobRef} record={record} />
       <Warnings result={result} />
       <Chain jobRef={jobRef} />
-      {record.spawned && <Family record={record} spawned={record.spawned} />}
+      {record.spawned && <Family job={job} spawned={record.spawned} />}
       {isGated && reported}
       <div className="split">
         <div className="stack">

@@ -69,7 +69,7 @@ export function JobsPage(): ReactNode {
     type: values.type as JobType | undefined,
   };
   const byEnd = isByEnd(filter);
-  const query = usePage("jobs", (client) => (input, options) => listJobs(client, input, options), filter);
+  const query = usePage("jobs", listJobs, filter);
   const columns: Column<JobRecord>[] = [
     { name: "Job", kind: "main", cell: (record) => <Name record={record} /> },
     { name: "Status", kind: "tight", cell: (record) => <Standing record={record} /> },

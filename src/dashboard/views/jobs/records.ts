@@ -1,7 +1,7 @@
-import type { Client } from "../../../client/endpoint.js";
 import type { InputOf, JobRecord, JobStatus, OutputOf } from "../../../contract/index.js";
 import type { Page } from "../../../contract/lists.js";
 import { isFinal } from "../../../contract/statuses.js";
+import type { CallOf } from "../../app/session.js";
 
 type Input = Omit<NonNullable<InputOf<"jobs.list">>, "status" | "order"> & { status?: JobStatus[] };
 
@@ -20,11 +20,7 @@ export function isByEnd({ status, runner_id, finished_after, finished_before }: 
 const lostShown = 50;
 
 /** A list by end has only jobs that have ended, so those that a runner still holds, or has lost, come before its first page. */
-export async function listJobs(
-  client: Client,
-  input: Input,
-  options: { signal: AbortSignal },
-): Promise<Page<JobRecord>> {
+export const listJobs: CallOf<Input, Page<JobRecord>> = (client) => async (input, options) => {
   if (!isByEnd(input)) return client.jobs.list.query(input, options);
   const { runner_id: lost_by, ...others } = input;
   const held = activeStatuses.filter((status) => input.status?.includes(status) ?? true);
@@ -38,7 +34,7 @@ export async function listJobs(
   // A job may be in several replies, as one is that ends between two calls. The last stands.
   const all = [active, lost, ended].flatMap((page) => page?.items ?? []);
   return { ...ended, items: [...new Map(all.map((one) => [`${one.job.tenant} ${one.job.id}`, one])).values()] };
-}
+};
 
 export type JobDetail = OutputOf<"jobs.get">;
 
@@ -49,10 +45,6 @@ export interface JobRef {
 
 export function isActive({ status }: JobRecord): boolean {
   return activeStatuses.includes(status);
-}
-
-export function hasEnded({ status }: JobRecord): boolean {
-  return isFinal(status);
 }
 
 /** An import leaves a runner nothing to repeat. A runner may have its name, but ends later than it began. */

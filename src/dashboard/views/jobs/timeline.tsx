@@ -1,11 +1,12 @@
 import type { ReactNode } from "react";
 import type { AttemptRecord } from "../../../contract/index.js";
+import { isFinal } from "../../../contract/statuses.js";
 import { jobTones, outcomeTones } from "../../ui/badge.js";
 import { formatDuration, secondsBetween, toLabel } from "../../ui/format.js";
 import { Verbatim } from "../../ui/layout.js";
 import { Distance, Step, useNow } from "../../ui/time.js";
 import { RunnerLink } from "../links.js";
-import { hasEnded, isActive, type JobDetail } from "./records.js";
+import { isActive, type JobDetail } from "./records.js";
 
 /** What each outcome says of the runner. */
 const outcomeWords: Record<AttemptRecord["outcome"], string> = {
@@ -46,7 +47,7 @@ function CurrentAttempt({ record, since }: { record: JobDetail; since: string })
 export function Timeline({ record }: { record: JobDetail }): ReactNode {
   const { history, status, leased_at } = record;
   // A job can end between attempts, or as something other than its last attempt did.
-  const endedApart = hasEnded(record) && history.at(-1)?.outcome !== status;
+  const endedApart = isFinal(status) && history.at(-1)?.outcome !== status;
   const ending = status === "expired" ? "Expired, with no attempts left" : toLabel(status);
   return (
     <ol className="timeline">

@@ -25,8 +25,7 @@ function PausedTenants(): ReactNode {
 export function Attention(): ReactNode {
   const link = useHref();
   const now = useNow(60_000);
-  const counts = useCounts({ tenant: useTenant(), status: "open", severity: ["critical", "high"] });
-  const open = counts.isPlaceholderData ? undefined : counts.data?.severities;
+  const open = useCounts({ tenant: useTenant(), status: "open", severity: ["critical", "high"] }).data?.severities;
   const urgent = useUrgentTiles();
   const stale = useTargets().data?.filter((target) => isStale(target, now)).length;
   const troubled = useSchedules().data?.filter(troubleOf).length;

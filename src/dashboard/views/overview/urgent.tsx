@@ -41,8 +41,7 @@ function useIsSetUp(): Record<Kind, boolean | undefined> {
 const listOf = (only: Kind): Record<string, string> => ({ status: "open", only, order: "risk" });
 
 function useTile(kind: Kind): Tile {
-  const { data, isPlaceholderData } = useCounts({ tenant: useTenant(), ...kinds[kind].where });
-  const figure = isPlaceholderData ? undefined : data?.count;
+  const figure = useCounts({ tenant: useTenant(), ...kinds[kind].where }).data?.count;
   const to = useHref()(["findings"], listOf(kind));
   return { name: toLabel(kind), figure, meaning: "open findings", to, tone: Boolean(figure) && "bad" };
 }
