@@ -250,7 +250,11 @@ describe("jobs", () => {
   test("a job still fails its gate after a later scan has rated its finding lower", async () => {
     const job = { target_id: "rerated" };
     await runJob(dashboard.admin, { ...job, id: "rated-high" }, { findings: [finding("Injection")] });
-    await runJob(dashboard.admin, { ...job, id: "rated-low" }, { findings: [finding("Injection", { severity: "low" })] });
+    await runJob(
+      dashboard.admin,
+      { ...job, id: "rated-low" },
+      { findings: [finding("Injection", { severity: "low" })] },
+    );
     const page = await dashboard.open("/jobs/acme/rated-high?fail_on=high");
     await rows(page).toEqual(["Injection"]);
     await textOf(page, "Gate").toMatch(/fails the gate at high\s+1 open finding/);
