@@ -1085,7 +1085,7 @@ begin
       and (select (j.target_id, j.scope) = (p_target_id, p_scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_last.job_id)
     -- A triage as fixed since then may have ended what the warnings are about.
     having count(*) > 0 and (count(r.warnings) = 0 or not exists(
-      select from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
+      select from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
       where f.tenant = p_tenant and f.target_id = p_target_id and f.triage_status = 'fixed' and f.triaged_at >= v_last.began_at)));
 end $$;
 
@@ -1561,9 +1561,9 @@ create or replace function werkbank.has_triages_to_review(p_scan werkbank.scan) 
 set plan_cache_mode = force_generic_plan as $$
 begin
   return exists(
-    select from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_status = 'fixed'
+    select from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_status = 'fixed'
     union all
-    select from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_severity <> f.severity);
+    select from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id) = (p_scan.tenant, p_scan.target_id) and f.triage_severity <> f.severity);
 end $$;
 comment on function werkbank.has_triages_to_review is
   'Internal. Whether a scan could end a triage by merely reporting its finding again. Planning the statements that do so costs far more.';
@@ -1621,15 +1621,15 @@ begin
     select jsonb_build_object(
       'open', jsonb_object_agg(severity, counted.findings) filter (where status = 'open'),
       'unconfirmed', (
-        select count(*) from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
+        select count(*) from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
         where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.unconfirmed_at is not null),
       -- These count what the filters found_since and fixed_since list.
       'trend', jsonb_build_object(
         'found', sum(counted.recent) + (
-          select count(*) from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
+          select count(*) from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
           where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.reopened_at >= p_since and (f.first_seen_at < p_since) is true),
         'fixed', (
-          select count(*) from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
+          select count(*) from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
           where (f.tenant, f.target_id) = (p_tenant, p_target_id) and f.fixed_at >= p_since and (f.status = 'fixed') is true),
         'since', to_char(p_since at time zone 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')))
     from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
@@ -1637,7 +1637,7 @@ begin
       lateral (
         select count(*) as findings, count(*) filter (where f.first_seen_at >= p_since) as recent
         from (
-          select f.first_seen_at from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
+          select f.first_seen_at from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
           where (f.tenant, f.target_id, f.status) = (p_tenant, p_target_id, statuses.status)
             and f.severity between severities.severity and severities.severity
             and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else p_since end
@@ -1820,7 +1820,7 @@ begin
     from unnest('{open, fixed, suppressed, false_positive, accepted_risk}'::text[]) statuses (status),
       unnest('{critical, high, medium, low, info}'::text[]) severities (severity),
       lateral (
-        select f.first_seen_at, count(*) as findings from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
+        select f.first_seen_at, count(*) as findings from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f
         where (f.tenant, f.target_id, f.status) = (p_tenant, p_target_id, statuses.status)
           and f.severity between severities.severity and severities.severity
           and f.first_seen_at >= case when statuses.status = 'open' then '-infinity' else v_first end
@@ -1830,7 +1830,7 @@ begin
     union all
     -- What was fixed after the first of these weeks was open until then.
     select span.at, span.opened, 0, 0 from changes c,
-      lateral (select * from (select 'finding' collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast' collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id, f.kind, f.fingerprint) = (p_tenant, p_target_id, c.kind, c.fingerprint) offset 0) was,
+      lateral (select * from (select 'finding'::text collate "C" as kind, tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.findings union all select 'dast'::text collate "C", tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at from werkbank.dast_findings) f where (f.tenant, f.target_id, f.kind, f.fingerprint) = (p_tenant, p_target_id, c.kind, c.fingerprint) offset 0) was,
       lateral (values (was.first_seen_at, 1), (was.fixed_at, -1)) span (at, opened)
     where c.change = 'fixed' and c.at >= v_first + c_week and was.fixed_at = c.at and coalesce(was.triage_status, 'open') = 'open'
     union all

@@ -2,8 +2,9 @@
 -- triage_status is what a person said. The column status holds what follows from them.
 
 -- The findings of both kinds, for a query to select from. sql/plans.sql explains these names.
+-- Without the casts Postgres would not merge it into that query, nor take an order from an index.
 \set of_both_kinds 'tenant, target_id, fingerprint, status, severity, first_seen_at, reopened_at, fixed_at, unconfirmed_at, triage_status, triage_severity, triaged_at'
-\set all_findings '(select ''finding'' collate "C" as kind, :of_both_kinds from werkbank.findings union all select ''dast'' collate "C", :of_both_kinds from werkbank.dast_findings)'
+\set all_findings '(select ''finding''::text collate "C" as kind, :of_both_kinds from werkbank.findings union all select ''dast''::text collate "C", :of_both_kinds from werkbank.dast_findings)'
 
 create function werkbank.finding_status(p_scan_status text, p_triage_status text) returns text language sql immutable as $$
   select case when p_scan_status is null then 'fixed' else coalesce(nullif(p_triage_status, 'open'), p_scan_status) end
