@@ -34,9 +34,25 @@ export async function subfolderOf(folder: string): Promise<string | undefined> {
   return (await git(folder, "rev-parse", "--show-prefix", "HEAD:./"))?.split("\n")[0];
 }
 
+/** The submodules that `.gitmodules` names, and whose folders are empty. */
+async function emptySubmodules(folder: string): Promise<string[]> {
+  const file = join(folder, ".gitmodules");
+  const stats = await lstat(file).catch(() => undefined);
+  const text = stats?.isFile() && stats.size <= maxFileBytes ? await readFile(file, "utf8") : "";
+  const empty: string[] = [];
+  for (const [, written = ""] of text.matchAll(/^[ \t]*path[ \t]*=(.+)/gm)) {
+    const path = written.trim().replace(/^"(.*)"$/, "$1");
+    if (path.split("/").includes("..")) continue;
+    if ((await readdir(join(folder, path)).catch(() => undefined))?.length === 0) empty.push(path);
+  }
+  return empty;
+}
+
 /** The submodules and Git LFS files that were not fetched, and the files that a sparse checkout leaves out. */
 export async function missingFromCheckout(folder: string): Promise<string[]> {
-  const index = (await git(folder, "ls-files", "-z", "-t", "--stage")) ?? "";
+  const index = await git(folder, "ls-files", "-z", "-t", "--stage");
+  // A pipeline's image may have no git, or run it as another user than the checkout's.
+  if (index === undefined) return emptySubmodules(folder);
   const missing = new Set(await unfetchedAmong(folder, (await git(folder, ...listLfsFiles))?.split("\0") ?? []));
   for (const [, sparse, path = ""] of index.matchAll(/(?<![^\0])(?:(S) \d+|\w 160000) [^\t]+\t([^\0]+)/g)) {
     const at = join(folder, path);

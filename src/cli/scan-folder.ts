@@ -38,8 +38,7 @@ export async function readFolder(given: string): Promise<Folder> {
   if (!(await stat(given).catch(() => undefined))?.isDirectory()) throw new Failure(2, `${given} is not a folder`);
   try {
     const path = await realpath(given);
-    if (!(await repositoryOf(path))) return { path, files: await filesAmong(allButDevServer(path)), missing: [] };
-    const files = await filesAmong(entriesToUpload(path));
+    const files = await filesAmong((await repositoryOf(path)) ? entriesToUpload(path) : allButDevServer(path));
     return { path, files, missing: await missingFromCheckout(path) };
   } catch (error) {
     throw new Failure(2, `${given}: ${messageOf(error)}`);
@@ -119,7 +118,7 @@ async function scanIn(dir: string, scan: LocalScan, signal: AbortSignal): Promis
   const reports = parseReadable(files, (error) => problems.push(messageOf(error)));
   const result = buildResult(ended, exitCodesOf(scanner), { written: {}, reports, problems });
   return {
-    result: spareMissing(result, new Map([["source", { commit: "", missing: folder.missing }]])),
+    result: spareMissing(result, new Map([["source", { missing: folder.missing }]])),
     reports: files,
   };
 }

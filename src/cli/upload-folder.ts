@@ -1,8 +1,9 @@
 import { constants } from "node:fs";
 import { open, readlink, realpath } from "node:fs/promises";
 import { Header, type HeaderData, Pax } from "tar";
-import type { FolderEntry } from "../lib/folders.js";
+import { type FolderEntry, missingComment } from "../lib/folders.js";
 import { entriesToUpload, pathAsText } from "./folder-entries.js";
+import { missingFromCheckout } from "./git.js";
 
 const blockBytes = 512;
 
@@ -38,6 +39,8 @@ export async function* packFolder(given: string, scratch: string): AsyncIterable
   const folder = await realpath(given);
   // The archive's own folder may lie inside the one that is packed.
   const ownPath = await realpath(scratch);
+  // The runner would take such a file for deleted, and its findings for fixed.
+  for (const path of await missingFromCheckout(folder)) yield new Pax({ comment: missingComment(path) }, true).encode();
   let hasFile = false;
   for await (const entry of entriesToUpload(folder)) {
     const { name: path, is } = entry;

@@ -2,6 +2,7 @@ import { isUtf8 } from "node:buffer";
 import type { Dirent } from "node:fs";
 import { opendir } from "node:fs/promises";
 import { percentEncoded } from "../contract/job-inputs.js";
+import { percentDecoded } from "./values.js";
 
 export interface FolderEntry {
   /** As text, for patterns and messages. */
@@ -34,4 +35,12 @@ export async function* allBelow(root: string): AsyncIterable<FolderEntry> {
       yield { ...entry, name };
     }
   }
+}
+
+// The archive of an uploaded checkout has a pax comment for each path that was not fetched. Other readers pass over these.
+export const missingComment = (path: string): string => `werkbank-missing:${encodeURIComponent(path)}`;
+
+export function missingIn(paxRecords: string): string | undefined {
+  const path = /^\d+ comment=werkbank-missing:(.+)$/m.exec(paxRecords)?.[1];
+  return path && percentDecoded(path);
 }

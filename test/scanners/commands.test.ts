@@ -203,3 +203,29 @@ test("a runner refuses a host that it does not allow and a job with nothing to s
   expect(await bandit({ "a.go": "" })).toMatchObject({ status: "succeeded", result: { scanners: ["Bandit"] } });
   expect(await bandit(python)).toMatchObject(failedWith('cannot start "bandit"'));
 });
+
+test.each(["from a repository", "of which git knows nothing"])(
+  "an upload %s closes nothing in a submodule that was not fetched",
+  async (how) => {
+    const { id, start, states } = newTarget();
+    const job = { type: "x-lint", target_id: id, executor: "shell" };
+    const folder = folderOf({
+      "job.json": JSON.stringify(job),
+      ".gitmodules": '[submodule "lib"]\r\n\tpath = lib ü\r\n',
+      "lib ü/b.py": "eval(y)\n",
+      report: sarif(["B307"], { uri: "lib ü/b.py" }),
+    });
+    const command = ["cp", "inputs/source/report", "out/lint.sarif"];
+    queue.startRunner({ profiles: { "x-lint": { command, reports: ["out/*.sarif"] } } });
+    const submit = () => start(["submit", "job.json", "--input", "source=.", "--wait"], folder).exited;
+    await submit();
+    rmSync(join(folder, "lib ü/b.py"));
+    write(join(folder, "report"), sarif([]));
+    if (how === "from a repository") {
+      git(folder, "init");
+      git(folder, "update-index", "--add", "--cacheinfo", `160000,${"1".repeat(40)},lib ü`);
+    }
+    expect(await submit()).toMatchObject(ends(0, "no finding in them closes: lib ü"));
+    expect(await states()).toEqual(["open?"]);
+  },
+);

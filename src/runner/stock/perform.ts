@@ -115,7 +115,7 @@ export async function perform(task: Task, shared: SharedParts): Promise<Ending> 
   collected.problems.push(...[cleanupProblem, unfitDisk].filter((problem) => problem !== undefined));
   if (hasOutput) await keepArtifacts(task, files);
   const result = spareMissing(buildResult(exit, plan.successExitCodes, collected), checkouts);
-  result.revision ??= [...checkouts.values()][0]?.commit;
+  result.revision ??= [...checkouts.values()].find(({ commit }) => commit)?.commit;
   // The job is not at fault, and without this it would be tried again only if it had `retry_delay_secs`.
   if (thrown instanceof Error && thrown.cause instanceof ServerOutage) result.retry = true;
   return { is: unfitDisk ? "disk" : exit.executorBroke ? "executor" : "done", result };

@@ -43,7 +43,7 @@ async function fetchInput(name: string, input: Input, task: Task, parts: SharedP
     const archive = join(task.workspace.privateDir, "archive");
     await fetchFile(name, input, archive, task, parts);
     const { unpack } = await import("./unpack.js");
-    await unpack(archive, path, parts.config, task.signal);
+    checkout = { missing: await unpack(archive, path, parts.config, task.signal) };
     await rm(archive);
   } else {
     await fetchFile(name, input, path, task, parts);

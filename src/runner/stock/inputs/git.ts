@@ -16,7 +16,8 @@ import { submoduleUrls } from "./submodules.js";
 const submoduleBytes = 64 * entryBytes;
 
 export interface Checkout {
-  commit: string;
+  /** An upload has none. */
+  commit?: string;
   /** The paths of submodules and Git LFS files whose content is not there. */
   missing: string[];
 }

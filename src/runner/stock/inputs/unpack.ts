@@ -11,6 +11,7 @@ import {
 import { dirname, join } from "node:path";
 import { Parser, type ReadEntry } from "tar";
 import { messageOf, WerkbankError } from "../../../contract/errors.js";
+import { missingIn } from "../../../lib/folders.js";
 import type { Config } from "../config-schema.js";
 import { assertFits, entryBytes } from "./limits.js";
 
@@ -36,9 +37,11 @@ function placeOf(root: string, path: string): string {
 /**
  * Unpacks a tar archive, plain or compressed with gzip, into the new folder `root`. Owners and times are not kept, and
  * of a mode only whether the file may be run. Symbolic links are made last, so that nothing is written through one.
+ * Resolves to the paths that the archive says its checkout lacked.
  */
-export async function unpack(archive: string, root: string, config: Config, signal: AbortSignal): Promise<void> {
+export async function unpack(archive: string, root: string, config: Config, signal: AbortSignal): Promise<string[]> {
   const links = new Map<string, string>();
+  const missing: string[] = [];
   let size = 0;
   let openFile: number | undefined;
 
@@ -77,6 +80,12 @@ export async function unpack(archive: string, root: string, config: Config, sign
   parser.on("meta", (records: string) => {
     if (/^\d+ (GNU\.sparse\.|SUN\.holesdata=)/m.test(records)) refuse(sparseProblem);
   });
+  parser.on("meta", (records: string) => {
+    const path = missingIn(records);
+    if (path === undefined) return;
+    assertFits((size += records.length + entryBytes), config);
+    missing.push(path);
+  });
   try {
     // Small reads, since gzip can unpack a thousandfold in one step.
     for await (const chunk of createReadStream(archive, { signal, highWaterMark: 16 * 1024 })) {
@@ -87,4 +96,5 @@ export async function unpack(archive: string, root: string, config: Config, sign
     closeFile();
   }
   for (const [path, destination] of links) symlinkSync(destination, path);
+  return missing;
 }
