@@ -63,6 +63,14 @@ test("lists and exports go past the first page, and findings can be triaged", as
   expect(JSON.parse((await cli("sbom", "export", "--target", "big")).stdout).bomFormat).toBe("CycloneDX");
 });
 
+test("a time may have a space and an offset, and one that is not on the calendar is refused", async () => {
+  const before = (time: string) => cli("jobs", "list", "--finished-before", time);
+  expect(await Promise.all([before("2001-01-04 02:00:00+0100"), before("2027-02-30")])).toMatchObject([
+    { code: 0, stderr: "No jobs.\n" },
+    { code: 2, stderr: expect.stringContaining("finished_before: must be an ISO 8601 time") },
+  ]);
+});
+
 test("a tenant's settings change one at a time", async () => {
   expect((await cli("tenants", "create", "initech", "--max-active", "2", "--retention-days", "9")).code).toBe(0);
   await cli("tenants", "update", "initech", "--paused");

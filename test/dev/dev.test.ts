@@ -32,7 +32,9 @@ test.each([
   expect((await runCli(["jobs", "list"], { cwd, env })).stderr).toContain("start `werkbank dev`");
 
   // What holds the data is used again, whatever is installed by now.
-  const second = await startDev({ cwd, env: { TMPDIR } });
+  // And what the environment asks of another database's TLS does not concern it.
+  const otherTls = name === "Postgres" && { PGSSLMODE: "verify-full", PGSSLROOTCERT: join(cwd, "other.crt") };
+  const second = await startDev({ cwd, env: { TMPDIR, ...otherTls } });
   expect(second.token).toBe(first.token);
   expect((await runCli(["jobs", "list"], { cwd, env })).stdout).toMatch(/^kept +dast +shop +queued/m);
   expect(await second.stop("SIGINT")).toMatchObject({ code: 0, stderr: "" });
@@ -48,14 +50,6 @@ test("dev works in a folder that no other user can enter, and doctor finds its d
   await dev.stop();
   expect(readdirSync(dataDir)).toContain("PG_VERSION");
   rmSync(dataDir, { recursive: true });
-});
-
-test("dev reaches its own cluster whatever the environment asks of another database's TLS", async () => {
-  const cwd = tempFolder();
-  chmodSync(cwd, 0o755);
-  const dev = await startDev({ cwd, env: { PGSSLMODE: "verify-full", PGSSLROOTCERT: join(cwd, "other.crt") } });
-  expect((await dev.admin.jobs.list.query({ tenant: "dev" })).items).toEqual([]);
-  await dev.stop();
 });
 
 test("commands in dev's folder need no settings, and its tokens go nowhere else", async () => {
