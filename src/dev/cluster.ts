@@ -69,7 +69,8 @@ async function isLeftRunning(dataDir: string, urlAt: (port: number) => string): 
   const lines = await readFile(join(dataDir, "postmaster.pid"), "utf8").catch(() => "");
   const port = Number(lines.split("\n")[3]);
   if (!port) return false;
-  const sql = postgres(urlAt(port), { max: 1, connect_timeout: 5, require_auth: "scram-sha-256" });
+  // The environment may ask for TLS, which is meant for another database.
+  const sql = postgres(`${urlAt(port)}?sslmode=disable`, { max: 1, connect_timeout: 5, require_auth: "scram-sha-256" });
   try {
     await sql`select 1`;
     return true;
