@@ -1,6 +1,5 @@
+import { getBOMEncoding } from "@exodus/bytes/encoding-lite.js";
 import { WerkbankError } from "../contract/errors.js";
-
-const byteOrderMarks = { "utf-8": [0xef, 0xbb, 0xbf], "utf-16le": [0xff, 0xfe], "utf-16be": [0xfe, 0xff] };
 
 /** A byte-order mark says how these bytes are encoded. Without one, `declared` does. */
 export function encodingOf(bytes: Uint8Array, declared = "utf-8"): string {
@@ -8,8 +7,7 @@ export function encodingOf(bytes: Uint8Array, declared = "utf-8"): string {
   if (bytes.subarray(0, 2).includes(0)) {
     throw new WerkbankError("invalid", "is not text, or is UTF-16 without a byte-order mark: save it as UTF-8");
   }
-  const marked = Object.entries(byteOrderMarks).find(([, mark]) => mark.every((byte, at) => bytes[at] === byte));
-  return marked?.[0] ?? declared;
+  return getBOMEncoding(bytes) ?? declared;
 }
 
 /** The text of a file, without its byte-order mark. */
