@@ -103,11 +103,14 @@ describe("the reports of one job", () => {
   test("give one valid result", () => {
     const result = resultSchema.parse(parseReports(files(...Object.values(samples))));
     expect([result.findings.length, result.dast_findings.length, result.sbom.length]).toEqual([5, 3, 3]);
-    expect(result.scanned).toEqual(["lint", "depscan", "zap", "nuclei"]);
+    expect(result.scanned).toEqual(["lint", "depscan", "nuclei"]);
   });
 
   test("name a scanner as finished only if all of its reports are complete", () => {
-    expect(parseReports(files(sarif([]), sarif(null), sarif([]), zap([]))).scanned).toEqual(["zap"]);
+    expect(parseReports(files(sarif([]), sarif(null), sarif([]), zap([])))).toMatchObject({
+      scanned: [],
+      partly_scanned: [{ scanner: "zap" }],
+    });
   });
 
   test("are refused when they hold more than a result may", () => {

@@ -78,11 +78,11 @@ test("HTML becomes text, keeping the tags that the text talks about", () => {
   });
 });
 
-test("a report is complete if it has a site and was not stopped", () => {
-  expect(read(zap([])).scanned).toEqual(["zap"]);
-  for (const site of [[], null, {}]) expect(read({ site }).scanned).toEqual([]);
+test("a report covers the hosts of its sites, unless it was stopped", () => {
+  expect(read(zap([]))).toMatchObject({ scanned: [], partly_scanned: [{ scanner: "zap", hosts: ["shop.example"] }] });
+  for (const site of [[], null, {}]) expect(read({ site }).failed_scanners).toEqual(["zap"]);
   expect(read({ ...samples.zap, stoppingInsight: { key: "auth" } })).toMatchObject({
-    scanned: [],
+    failed_scanners: ["zap"],
     dast_findings: { length: 1 },
   });
 });

@@ -1,6 +1,6 @@
 // Each instance of an alert is a finding. Risk codes 0 to 3 are `info` to `high`, and confidence 0 is a false positive.
 import type { Severity } from "../../contract/findings.js";
-import { fingerprintOf, normaliseEndpoint } from "../../lib/fingerprint.js";
+import { fingerprintOf, hostAndPort, normaliseEndpoint } from "../../lib/fingerprint.js";
 import { cweOfIds, defaultSeverity, idFields, idsIn } from "../classify.js";
 import { webEvidence, withoutBuildHashes } from "../evidence/web.js";
 import type { JsonFile, JsonFormat, Reading } from "../format.js";
@@ -68,16 +68,23 @@ function readAlert(alert: Fields, siteName: string | undefined, collector: Colle
 
 function read({ document }: JsonFile, { collector }: Reading): void {
   const sites = oneOrMany(document.site, "site");
-  collector.ranIfReadable(scanner, sites.every(isFields));
+  if (!sites.every(isFields)) collector.ranIfReadable(scanner, false);
   if (sites.length === 0) collector.silent(scanner, "its report has no site");
   if (document.stoppingInsight != null) collector.failed(scanner, "its report says that the scan was stopped early");
+  const known = collector.dastFindings.length;
+  const reached: string[] = [];
   for (const site of sites.filter(isFields)) {
     const siteName = textOf(site["@name"]) ?? textOf(site["@host"]);
+    reached.push(siteName ?? "unknown");
     for (const alert of oneOrMany(site.alerts, "alerts")) {
       if (isFields(alert)) readAlert(alert, siteName, collector);
       else collector.ranIfReadable(scanner, false);
     }
   }
+  // A site that was down is missing from the report, whereas a clean one is there with no alerts.
+  const places = [...reached, ...collector.dastFindings.slice(known).map(({ endpoint }) => endpoint)];
+  const hosts = new Set(places.map((place) => shortText(hostAndPort(place).host)));
+  if (hosts.size > 0) collector.ran(scanner, { hosts: [...hosts] });
 }
 
 export const zap: JsonFormat = {

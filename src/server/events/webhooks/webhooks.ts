@@ -99,9 +99,10 @@ export async function listWebhooks(
   const ofTenants = inTenants(webhookStatus.tenant, await someTenants(call, input.tenant));
   const listing = { time: webhookStatus.created_at, name: webhookStatus.id, where: ofTenants };
   // The view has no address, since SQL readers see it.
-  const item = { ...getViewSelectedFields(webhookStatus), url: webhooks.url };
-  const page = await newestPage(input, listing, (key) =>
-    call.db.orm.select({ item, key }).from(webhookStatus).innerJoin(webhooks, eq(webhooks.id, webhookStatus.id)),
-  );
+  const item = {
+    ...getViewSelectedFields(webhookStatus),
+    url: sql<string>`(select w.url from werkbank.webhooks w where w.id = werkbank.webhook_status.id)`,
+  };
+  const page = await newestPage(input, listing, (key) => call.db.orm.select({ item, key }).from(webhookStatus));
   return { ...page, items: page.items.map(({ url, ...webhook }) => ({ ...webhook, origin: new URL(url).origin })) };
 }

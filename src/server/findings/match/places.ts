@@ -33,7 +33,9 @@ export function wasNotReached(parts: readonly PartialScan[]): Test {
     return (hosts ?? []).map((host) => ({ host: host.toLowerCase(), hasPort }));
   });
   const byHost = groupBy(visits, ({ host }) => host);
-  return ({ endpoint }) => {
+  return ({ endpoint, scanner }) => {
+    // The stock runner has masked the site's URL, so ZAP's list of hosts could never show it.
+    if (scanner === "zap" && endpoint?.startsWith("***")) return false;
     const { host, port, protocol } = hostAndPort(endpoint ?? "");
     const isOfHost = host === endpoint;
     return !byHost

@@ -13,6 +13,13 @@ const alert = (paths, fields = {}) => ({
 const pages = (from, count) => Array.from({ length: count }, (_, index) => `/${from + index}`);
 const sample = (paths, fields = {}) => zap([alert(paths, { systemic: true, ...fields })]);
 
+test("a report closes nothing on a site that it lacks, but does on one whose URL the runner masks", () => {
+  const alertAt = (uri) => alert([], { instances: [{ uri }] });
+  const others = { "@name": "https://api.example", alerts: [alertAt("https://api.example/a"), alertAt("***/b")] };
+  const ledger = new Ledger().scan({ site: [...zap([alert(["/c"])]).site, others] }).scan(zap([]));
+  expect(ledger.show("endpoint").sort()).toEqual(["fixed ***/b", `fixed ${site}/c`, "open https://api.example/a"]);
+});
+
 describe("a sampled alert", () => {
   test.each([
     ["is systemic", 2, { systemic: true }],
