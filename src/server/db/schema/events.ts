@@ -2,21 +2,26 @@ import { sql } from "drizzle-orm";
 import { bigint, index, text, uniqueIndex } from "drizzle-orm/pg-core";
 import { json, keyText, time, werkbank } from "./columns.js";
 
+/** What the view `events` shows too. */
+export const shownOfEvent = {
+  id: bigint({ mode: "bigint" }).generatedAlwaysAsIdentity().primaryKey(),
+  tenant: keyText(),
+  at: time()
+    .notNull()
+    .default(sql`clock_timestamp()`),
+  type: text().notNull(),
+  actor: text().notNull(),
+  actor_id: text().notNull(),
+  subject: text(),
+  data: json().$type<Record<string, unknown>>().notNull(),
+};
+
 export const eventLog = werkbank.table(
   "event_log",
   {
-    id: bigint({ mode: "bigint" }).generatedAlwaysAsIdentity().primaryKey(),
+    ...shownOfEvent,
     /** Null until `publish_events` has seen the event committed. */
     place: bigint({ mode: "bigint" }),
-    tenant: keyText(),
-    at: time()
-      .notNull()
-      .default(sql`clock_timestamp()`),
-    type: text().notNull(),
-    actor: text().notNull(),
-    actor_id: text().notNull(),
-    subject: text(),
-    data: json().$type<Record<string, unknown>>().notNull(),
   },
   (table) => [
     // `id > 0` keeps a list of one tenant off this index, on which it would read every other tenant's events.

@@ -4,29 +4,34 @@ import { overlaps } from "../../../contract/schedules.js";
 import { createdAt, json, keyText, oneOf, time, werkbank } from "./columns.js";
 import { tenants } from "./tenants.js";
 
+/** What the view `schedule_status` shows as it is. */
+export const shownOfSchedule = {
+  name: keyText().notNull(),
+  cron: text().notNull(),
+  timezone: text().notNull(),
+  overlap: text({ enum: overlaps }).notNull(),
+  paused: boolean().notNull(),
+  next_run_at: time(),
+  created_at: createdAt,
+  last_job_ids: text().array().notNull().default([]),
+  last_run_at: time(),
+  last_status: text({ enum: finalStatuses }),
+  last_success_at: time(),
+  failed_runs: integer().notNull().default(0),
+  skipped_slots: integer().notNull().default(0),
+  error: text(),
+};
+
 export const schedules = werkbank.table(
   "schedules",
   {
+    ...shownOfSchedule,
     tenant: keyText()
       .notNull()
       .references(() => tenants.tenant),
-    name: keyText().notNull(),
-    cron: text().notNull(),
-    timezone: text().notNull(),
-    overlap: text({ enum: overlaps }).notNull(),
-    paused: boolean().notNull(),
     jobs: json().$type<JobSpec[]>().notNull(),
-    next_run_at: time(),
     last_job_id: text(),
-    created_at: createdAt,
-    last_job_ids: text().array().notNull().default([]),
-    last_run_at: time(),
-    last_status: text({ enum: finalStatuses }),
-    last_success_at: time(),
-    failed_runs: integer().notNull().default(0),
-    skipped_slots: integer().notNull().default(0),
     last_skipped_at: time(),
-    error: text(),
     waits_for: keyText().notNull().default(""),
     applied: boolean().notNull().default(false),
   },

@@ -3,19 +3,21 @@ import { boolean, check, index, integer, text, uuid } from "drizzle-orm/pg-core"
 import { type Deadlines, roles } from "../../../contract/admin.js";
 import { createdAt, json, keyText, oneOf, time, werkbank } from "./columns.js";
 
+/** What the view `tenant_status` shows too. */
+export const shownOfTenant = {
+  tenant: keyText().primaryKey(),
+  paused: boolean().notNull().default(false),
+  max_active: integer(),
+  retention_days: integer(),
+  created_at: createdAt,
+  max_queued: integer(),
+  max_storage_mb: integer().default(10_240),
+  deadlines: json().$type<Deadlines>(),
+};
+
 export const tenants = werkbank.table(
   "tenants",
-  {
-    tenant: keyText().primaryKey(),
-    paused: boolean().notNull().default(false),
-    max_active: integer(),
-    retention_days: integer(),
-    created_at: createdAt,
-    max_queued: integer(),
-    max_storage_mb: integer().default(10_240),
-    has_reader: boolean().notNull().default(false),
-    deadlines: json().$type<Deadlines>(),
-  },
+  { ...shownOfTenant, has_reader: boolean().notNull().default(false) },
   (table) => [
     index("tenants_with_deadlines")
       .on(table.tenant)

@@ -2,8 +2,7 @@ import { bigint, text } from "drizzle-orm/pg-core";
 import { findingChanges, scanOutcomes, triageEndReasons } from "../../../contract/finding-records.js";
 import { type FindingKind, findingStatuses, severities } from "../../../contract/findings.js";
 import { justifications } from "../../../contract/verdicts.js";
-import { time, werkbank } from "../schema/columns.js";
-import { ofAttempt } from "./jobs.js";
+import { ofAttempt, time, werkbank } from "../schema/columns.js";
 
 /** What each attempt reported, whatever later jobs found. */
 export const jobFindings = werkbank

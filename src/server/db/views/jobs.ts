@@ -1,9 +1,8 @@
 import { boolean, integer, smallint, text } from "drizzle-orm/pg-core";
 import { executors, type JobStatus, type JobType } from "../../../contract/job.js";
 import { outcomes } from "../../../contract/records.js";
-import { json, time, werkbank } from "../schema/columns.js";
+import { json, ofAttempt, time, werkbank } from "../schema/columns.js";
 
-export const ofAttempt = { tenant: text().notNull(), job_id: text().notNull(), attempt: integer().notNull() };
 export const progress = json().$type<{ percent?: number; message?: string }>();
 
 /** Every job, with where it stands now. */

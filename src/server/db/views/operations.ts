@@ -1,23 +1,12 @@
-import { bigint, boolean, integer, text } from "drizzle-orm/pg-core";
-import type { Deadlines } from "../../../contract/admin.js";
-import { finalStatuses } from "../../../contract/job.js";
-import { overlaps } from "../../../contract/schedules.js";
+import { bigint, integer, text } from "drizzle-orm/pg-core";
 import { json, time, werkbank } from "../schema/columns.js";
+import { shownOfEvent } from "../schema/events.js";
+import { shownOfSchedule } from "../schema/schedules.js";
+import { shownOfTenant } from "../schema/tenants.js";
 import { shownOfWebhook } from "../schema/webhooks.js";
 
 /** Every tenant, with its limits. */
-export const tenantStatus = werkbank
-  .view("tenant_status", {
-    tenant: text().notNull(),
-    paused: boolean().notNull(),
-    max_active: integer(),
-    max_queued: integer(),
-    retention_days: integer(),
-    created_at: time().notNull(),
-    max_storage_mb: integer(),
-    deadlines: json().$type<Deadlines>(),
-  })
-  .existing();
+export const tenantStatus = werkbank.view("tenant_status", shownOfTenant).existing();
 
 /** What each tenant uses of its `max_storage_mb`. */
 export const storage = werkbank
@@ -33,38 +22,14 @@ export const storage = werkbank
 /** Every schedule, without the secrets of its jobs. */
 export const scheduleStatus = werkbank
   .view("schedule_status", {
+    ...shownOfSchedule,
     tenant: text().notNull(),
-    name: text().notNull(),
-    cron: text().notNull(),
-    timezone: text().notNull(),
-    overlap: text({ enum: overlaps }).notNull(),
-    paused: boolean().notNull(),
-    next_run_at: time(),
-    last_run_at: time(),
-    last_job_ids: text().array().notNull(),
-    last_status: text({ enum: finalStatuses }),
-    last_success_at: time(),
-    failed_runs: integer().notNull(),
-    skipped_slots: integer().notNull(),
-    error: text(),
-    created_at: time().notNull(),
     jobs: json().$type<Record<string, unknown>[]>().notNull(),
   })
   .existing();
 
 /** Who did what, and what scans found. */
-export const events = werkbank
-  .view("events", {
-    tenant: text(),
-    at: time().notNull(),
-    type: text().notNull(),
-    actor: text().notNull(),
-    subject: text(),
-    data: json().$type<Record<string, unknown>>().notNull(),
-    id: bigint({ mode: "bigint" }).notNull(),
-    actor_id: text().notNull(),
-  })
-  .existing();
+export const events = werkbank.view("events", shownOfEvent).existing();
 
 /** Every webhook, without its address and secret. */
 export const webhookStatus = werkbank

@@ -1,7 +1,7 @@
 import { boolean, integer, smallint, text } from "drizzle-orm/pg-core";
 import { executors, type JobType } from "../../../contract/job.js";
 import { waitReasons } from "../../../contract/records.js";
-import { time, werkbank } from "../schema/columns.js";
+import { ofAttempt, time, werkbank } from "../schema/columns.js";
 import { progress } from "./jobs.js";
 
 /** Counts of unfinished jobs, by tenant and executor. */
@@ -20,14 +20,12 @@ export const queueDepth = werkbank
 /** The jobs that runners hold now. */
 export const activeLeases = werkbank
   .view("active_leases", {
-    tenant: text().notNull(),
-    job_id: text().notNull(),
+    ...ofAttempt,
     runner_id: text().notNull(),
     heartbeat_at: time(),
     lease_expires_at: time().notNull(),
     cancel_requested: boolean().notNull(),
     executor: text({ enum: executors }).notNull(),
-    attempt: integer().notNull(),
     started_at: time().notNull(),
     concurrency_key: text(),
     progress,
@@ -64,10 +62,8 @@ export const heldChains = werkbank
 /** The attempts that have ended and still hold a concurrency key, since their work may not have. */
 export const stoppingAttempts = werkbank
   .view("stopping_attempts", {
-    tenant: text().notNull(),
+    ...ofAttempt,
     concurrency_key: text().notNull(),
-    job_id: text().notNull(),
-    attempt: integer().notNull(),
     runner_id: text().notNull(),
     held_since: time().notNull(),
     held_until: time().notNull(),
