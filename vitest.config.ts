@@ -16,7 +16,8 @@ const mocksModules = (file: string) =>
 
 function project(name: string, include: string[], { isolate }: { isolate: boolean }): TestProjectInlineConfiguration {
   // Tests call only loopback, and every new Node process would read these certificates first.
-  const env = { NODE_EXTRA_CA_CERTS: "" };
+  // The programs that quick tests start end before optimising their code would pay: it is a fifth of their CPU time.
+  const env = { NODE_EXTRA_CA_CERTS: "", ...(!slow.includes(name) && { TEST_NODE_FLAGS: "--no-opt" }) };
   return { test: { name, include, isolate, env, unstubEnvs: true, testTimeout: 150_000, hookTimeout: 60_000 } };
 }
 

@@ -39,7 +39,7 @@ function cleanEnv() {
 }
 
 /** V8 would spend more time on optimising PGlite's WebAssembly than a test spends running it. */
-const nodeFlags = ["--liftoff-only"];
+const nodeFlags = ["--liftoff-only", ...(process.env.TEST_NODE_FLAGS?.split(" ") ?? [])];
 
 export function spawnNode(args: string[], { env, cwd = tmpdir() }: ProcessOptions = {}): RunningProcess {
   const child = spawn(process.execPath, [...nodeFlags, ...args], { cwd, env: { ...cleanEnv(), ...env } });
