@@ -87,39 +87,64 @@ function openPool(
   return new ProxyAgent({ uri: proxy.origin, token, proxyTunnel: false, proxyTls: connect });
 }
 
+/**
+ * Reads one reply. As an object literal, V8 would learn that these live long and put them in the old heap, where each
+ * kept its whole request alive: that cost a fleet's runners a tenth more CPU.
+ */
+class TextReader implements undici.Dispatcher.DispatchHandler {
+  readonly #resolve: (reply: TextReply) => void;
+  readonly #reject: (error: Error) => void;
+  readonly #cancel: () => void;
+  #chunks: Buffer[] | undefined;
+  #status = 0;
+  #underWay: undici.Dispatcher.DispatchController | undefined;
+  isAborted = false;
+
+  constructor(resolve: (reply: TextReply) => void, reject: (error: Error) => void, deadline: Deadline) {
+    this.#resolve = resolve;
+    this.#reject = reject;
+    this.#cancel = atDeadline(deadline, () => this.#abort());
+  }
+
+  #abort(): void {
+    this.isAborted = true;
+    this.#reject(aborted());
+    this.#underWay?.abort(aborted());
+  }
+
+  onRequestStart(controller: undici.Dispatcher.DispatchController): void {
+    this.#underWay = controller;
+    if (this.isAborted) this.#abort();
+  }
+
+  onResponseStart(_: unknown, status: number): void {
+    this.#status = status;
+  }
+
+  onResponseData(_: unknown, chunk: Buffer): void {
+    (this.#chunks ??= []).push(chunk);
+  }
+
+  onResponseEnd(): void {
+    const chunks = this.#chunks ?? [];
+    this.#cancel();
+    this.#resolve({ status: this.#status, text: String(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)) });
+  }
+
+  onResponseError(_: unknown, error: Error): void {
+    this.#cancel();
+    this.#reject(error);
+  }
+}
+
 function readText(
   pool: undici.Dispatcher,
   request: undici.Dispatcher.DispatchOptions,
   deadline: Deadline,
 ): Promise<TextReply> {
   return new Promise((resolve, reject) => {
-    const chunks: Buffer[] = [];
-    let status = 0;
-    let isAborted = false;
-    let underWay: undici.Dispatcher.DispatchController | undefined;
-    const abort = (): void => {
-      isAborted = true;
-      reject(aborted());
-      underWay?.abort(aborted());
-    };
-    const cancel = atDeadline(deadline, abort);
-    if (isAborted) return;
-    pool.dispatch(request, {
-      onRequestStart(controller) {
-        underWay = controller;
-        if (isAborted) abort();
-      },
-      onResponseStart: (_, given) => void (status = given),
-      onResponseData: (_, chunk) => void chunks.push(chunk),
-      onResponseEnd() {
-        cancel();
-        resolve({ status, text: String(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks)) });
-      },
-      onResponseError(_, error) {
-        cancel();
-        reject(error);
-      },
-    });
+    const reader = new TextReader(resolve, reject, deadline);
+    if (!reader.isAborted) pool.dispatch(request, reader);
   });
 }
 
@@ -127,7 +152,7 @@ function readText(
 export function createHttpClient(options: HttpOptions): HttpClient {
   const closing = new AbortController();
   setMaxListeners(0, closing.signal);
-  /** By origin. undici's `Agent` would keep these too, and cost a busy runner a fifth more CPU. */
+  /** By origin. undici's `Agent` would keep these too, but adds a third to the CPU time of a bare request. */
   const pools = new Map<string, undici.Dispatcher>();
 
   async function poolFor(origin: string): Promise<undici.Dispatcher> {

@@ -68,7 +68,7 @@ export function keepJournal(file, ports, turn = 0) {
     const chunks = [];
     let status;
     const noting = {
-      ...handler,
+      onRequestStart: (...given) => handler.onRequestStart(...given),
       onResponseStart(controller, given, ...rest) {
         status = given;
         if (status >= 500) moveOn();

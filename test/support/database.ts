@@ -56,7 +56,7 @@ export async function createDatabase({ migrated = true } = {}): Promise<TestData
   const name = `werkbank_test_${randomBytes(8).toString("hex")}`;
   await asSuperuser(async (sql) => {
     const template = migrated ? await migratedTemplate(sql) : "template0";
-    await sql`create database ${sql(name)} template ${sql(template)}`;
+    await sql`create database ${sql(name)} template ${sql(template)} strategy file_copy`;
   });
   const url = urlOf(name);
   const sql = postgres(url, { onnotice: () => {} });
