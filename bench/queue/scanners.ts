@@ -9,13 +9,15 @@ import { now, sampleFindings } from "./tools.mjs";
 
 export const findingsPerScan = 20;
 const linesPerScan = 3;
+/** A piece of the log is a heartbeat too. */
+const renews = /heartbeat|appendLog/;
 
 /** Fills the returned list with the milliseconds that each heartbeat of this process waits for its reply. */
 function timeHeartbeats(): number[] {
   const times: number[] = [];
   subscribe("http.client.request.created", (message) => {
     const { request } = message as { request: ClientRequest }; // Node documents the channel, but does not type it.
-    if (!request.path.includes("heartbeat")) return;
+    if (!renews.test(request.path)) return;
     const sentAt = now();
     request.once("response", () => times.push(now() - sentAt));
   });
@@ -23,7 +25,7 @@ function timeHeartbeats(): number[] {
   const sent = new WeakMap<object, number>();
   const requestOf = (message: unknown) => (message as { request: { path: string } }).request; // As undici documents it.
   subscribe("undici:request:create", (message) => {
-    if (requestOf(message).path.includes("heartbeat")) sent.set(requestOf(message), now());
+    if (renews.test(requestOf(message).path)) sent.set(requestOf(message), now());
   });
   subscribe("undici:request:headers", (message) => {
     const sentAt = sent.get(requestOf(message));
