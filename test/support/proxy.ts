@@ -75,7 +75,9 @@ export async function startProxy(target: string, { remember = true } = {}): Prom
   let opened = 0;
 
   function reset({ client, server }: Link): void {
-    if (!client.destroyed) client.resetAndDestroy();
+    // Node cannot reset a socket that is shutting down. It then never closes it, and spins for ever at its exit.
+    if (client.writableEnded) client.destroy();
+    else if (!client.destroyed) client.resetAndDestroy();
     server.destroy();
   }
 
