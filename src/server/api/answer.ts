@@ -39,7 +39,7 @@ async function callThroughAdapter(ctx: ApiCall, req: Request): Promise<Answer> {
   return { status: response.status, body: await response.text() };
 }
 
-/** Each field is named, since V8 is slow to add fields to a copy of an object. That took a twentieth of a server's CPU. */
+/** Each field is named, since V8 is slow to add fields to a copy of an object. */
 function contextOf(services: Services, actor: Credential, signal?: AbortSignal, largeIntegers?: JsonPath[]): ApiCall {
   const { db, queue, logger, faults, blobs, webhooks, matchOnThread } = services;
   const { allowedTenants } = actor;
