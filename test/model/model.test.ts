@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import postgres from "postgres";
 import { expect, onTestFinished, test } from "vitest";
-import { useJobs } from "../server/queue/harness.js";
+import { runner, useJobs } from "../server/queue/harness.js";
 import { expectSameState } from "./compare.js";
 import { hasEnded, isFinal } from "./state.js";
 import { sequences, type Step } from "./steps.js";
@@ -52,6 +52,8 @@ const waitsForFamily = ({ model }: Trial) =>
 test(`the queue does what the model does, in ${numRuns} sequences from seed ${seed}`, { timeout: 0 }, async () => {
   const { world } = jobs;
   const replicas = [world.queue, jobs.replica()];
+  // A queue's first leases each check the isolation level, and so would not share a statement.
+  for (const replica of replicas) await replica.lease(runner);
   const reader = postgres(world.url, { max: 1, connection: { jit: "off", plan_cache_mode: "force_generic_plan" } });
   onTestFinished(() => reader.end());
   const tables = await world.sql`

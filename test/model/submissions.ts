@@ -59,7 +59,7 @@ export class Submissions {
   }
 
   enqueue(given: Spec[]) {
-    const before = { jobs: this.jobs.map((job) => ({ ...job })), newest: new Map(this.#newest) };
+    const before = { jobs: this.jobs.map((job) => ({ familyCancelled: false, ...job })), newest: new Map(this.#newest) };
     const { standIns, replaced, follows } = this.#dedupe(given);
     const answers: object[] = [];
     const [chain, submission]: Job[][] = [[], []];

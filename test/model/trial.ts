@@ -63,7 +63,9 @@ export class Trial {
         return job && expect([await call("enqueue", toInput(job.spec))]).toEqual(model.enqueue([job.spec]));
       }
       case "lease": {
-        const sizes = step.apart && !step.request.request_id ? range(step.max).map(() => 1) : [step.max];
+        // A call that names its tenant may look it up first, and would then race the others in a statement of its own.
+        const apart = step.apart && !step.request.request_id && !step.request.tenant;
+        const sizes = apart ? range(step.max).map(() => 1) : [step.max];
         const leases = await Promise.all(sizes.map((max) => call("leaseMany", { ...step.request, max })));
         return this.#expectLeases(step, leases.flat());
       }
