@@ -41,10 +41,12 @@ export function fewNotes(texts: Iterable<string>): string[] {
 const notes = longList(repairedText(limits.titleBytes), limits.resultItems).transform(fewNotes);
 const places = longList(repairedText(limits.textBytes), limits.resultItems);
 
-/** Hosts and endpoints at which a scanner had trouble. With `only` or `except`, the trouble concerns some kinds of check. */
+/** Hosts, endpoints and files at which a scanner had trouble. With `only` or `except`, the trouble concerns some kinds of check. */
 export const sparedPlacesSchema = z.object({
   hosts: places.nullish(),
   endpoints: places.nullish(),
+  /** Each stands for all files of its name, since the checkout folder may have changed. `.` stands for any place. */
+  files: places.nullish(),
   /** The kinds that failed there. In both lists, one that ends in `*` stands for all that begin so. */
   only: places.nullish(),
   /** The kinds that are shown to have run there. */

@@ -1,7 +1,8 @@
 import type { Finding } from "../../contract/findings.js";
+import { addTo } from "../../lib/values.js";
 import { CodeEvidenceWriter } from "../evidence/code.js";
 import type { JsonFile, JsonFormat, Reading } from "../format.js";
-import { quote, shortText } from "../text.js";
+import { longText, quote, shortText } from "../text.js";
 import { type Fields, fieldsOf, isFields, itemsOf, listOf, refuse, textOf, wordOf } from "../values.js";
 import { type Base, basesOf } from "./bases.js";
 import { noteCoverage } from "./coverage.js";
@@ -13,8 +14,21 @@ import { overrideFinder, ruleFinder } from "./rules.js";
 /** A rule's help and description are copied into each of its findings. Each may add this many characters in all. */
 const ruleTextChars = 16_000_000;
 
-function isProblem(result: Fields): boolean {
-  return (wordOf(result.kind) ?? "fail") === "fail" && wordOf(result.baselineState) !== "absent";
+/** The kinds of result that deny a flaw. `fail` asserts one, and the others, such as `open` and `review`, leave it undecided. */
+const harmlessKinds = new Set(["pass", "informational", "notapplicable"]);
+
+function spareUndecided(results: readonly Fields[], { scanner, findRule, findPlace, reading }: SarifRun): void {
+  const byRule = new Map<string | undefined, string[]>();
+  for (const result of results) {
+    const [{ id }, { path }] = [findRule(fieldsOf(result.rule), result), findPlace(listOf(result.locations)[0])];
+    reading.collector.count(id, path);
+    addTo(byRule, id, longText(path ?? "."));
+  }
+  const spared_places = [...byRule].map(([id, files]) => ({
+    files: [...new Set(files)],
+    only: [shortText(id ?? "*")],
+  }));
+  if (results.length > 0) reading.collector.ran(scanner, { spared_places });
 }
 
 function isSuppressed(result: Fields): boolean {
@@ -77,10 +91,14 @@ function read({ document }: JsonFile, reading: Reading): void {
     };
     collector.ranIfReadable(run.scanner, allReadable);
     noteCoverage(fields, run.scanner, run.findPlace, reading);
-    for (const result of results) {
-      if (!isFields(result) || !isProblem(result)) continue;
-      (isSuppressed(result) ? suppressed : collector.findings).push(readResult(result, run));
+    const undecided: Fields[] = [];
+    for (const result of results.filter(isFields)) {
+      const kind = wordOf(result.kind) ?? "fail";
+      if (harmlessKinds.has(kind) || wordOf(result.baselineState) === "absent") continue;
+      if (kind !== "fail") undecided.push(result);
+      else (isSuppressed(result) ? suppressed : collector.findings).push(readResult(result, run));
     }
+    spareUndecided(undecided, run);
   }
   occurrences.number();
   for (const finding of suppressed) collector.suppress(finding);

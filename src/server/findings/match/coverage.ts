@@ -89,7 +89,7 @@ export function coverageOf(
       ],
       [inSparedPlace(byKind.get(false) ?? []), blind("on hosts or at endpoints where it had trouble")],
       [wasNotReached(parts), outside("on hosts or ports that it did not reach")],
-      [inSparedPlace(byKind.get(true) ?? []), blind("from checks that failed or did not run")],
+      [inSparedPlace(byKind.get(true) ?? []), blind("from checks that failed, did not run or could not decide")],
       // A scanner that was given the wrong folder writes an empty SBOM, which does not show that any package has left.
       [() => isSbomOnly && !scan.sbom?.length, blind("of packages, because its SBOM is empty")],
       [(row) => isSbomOnly && isInstalled(row), blind("in packages that its SBOM still lists")],

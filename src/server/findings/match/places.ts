@@ -1,7 +1,8 @@
-// Which hosts, ports and kinds of check a scan of a network or a site covered.
+// Which hosts and ports a scan covered, and where some kinds of its checks gave no answer.
 import { readEvidence } from "../../../contract/evidence.js";
 import type { PartialScan, SparedPlaces } from "../../../contract/result.js";
 import { hostAndPort } from "../../../lib/fingerprint.js";
+import { baseName } from "../../../lib/paths.js";
 import { groupBy, keyOf } from "./pairs.js";
 import type { Stored } from "./types.js";
 
@@ -74,7 +75,8 @@ export function inSparedPlace(places: readonly SparedPlaces[]): Test {
   const entries = places.flatMap((place) => {
     const spares = checkTest(place);
     const hosts = (place.hosts ?? []).map((host) => keyOf("host", host.toLowerCase()));
-    return [...hosts, ...(place.endpoints ?? [])].map((at) => ({ at, spares }));
+    const files = (place.files ?? []).map((file) => keyOf("file", baseName(file)));
+    return [...hosts, ...files, ...(place.endpoints ?? [])].map((at) => ({ at, spares }));
   });
   if (entries.length === 0) return () => false;
   const byPlace = groupBy(entries, ({ at }) => at);
@@ -82,7 +84,8 @@ export function inSparedPlace(places: readonly SparedPlaces[]): Test {
     const endpoint = row.endpoint ?? "";
     // The stock runner masks a URL that is among its secrets, and then names the host so.
     const host = endpoint.startsWith("***") ? "***" : hostAndPort(endpoint).host;
-    const here = [endpoint, keyOf("host", host)].flatMap((at) => byPlace.get(at) ?? []);
+    const files = [".", baseName(row.file_path ?? ".")].map((name) => keyOf("file", name));
+    const here = [endpoint, keyOf("host", host), ...files].flatMap((at) => byPlace.get(at) ?? []);
     const check = here.length > 0 ? checkOf(row) : "";
     return here.some(({ spares }) => spares(check));
   };

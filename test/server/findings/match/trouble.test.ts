@@ -306,3 +306,22 @@ test.each(["a.example", "https://a.example", "a.example:8443", "example"])(
     expect(ledger.show("endpoint")).toEqual([expect.stringMatching(/^open .*\*\*\*/)]);
   },
 );
+
+describe.each(["open", "review", "maybe"])("a SARIF result of the kind %s", (kind) => {
+  const result = (ruleId, path, fields = {}) => ({ ruleId, ...(path && at(path, { startLine: 1 })), ...fields });
+  const first = sarif([result("A", "/ci/1/a.py"), result("B", "/ci/1/a.py"), result("A", "/ci/1/b.py")]);
+
+  test.each([
+    ["A", "/ci/1/a.py", "unconfirmed fixed fixed"],
+    ["A", "/ci/2/a.py", "unconfirmed fixed fixed"],
+    ["A", undefined, "unconfirmed fixed unconfirmed"],
+    [undefined, "/ci/1/a.py", "unconfirmed unconfirmed fixed"],
+  ])("for the rule %s in %s leaves %s", (rule, path, states) => {
+    expect(after(first, sarif([result(rule, path, { kind, level: "none" })]))).toBe(states);
+  });
+
+  test("spares nothing once it is absent, or passes", () => {
+    const second = [result("A", "/ci/1/a.py", { kind, baselineState: "absent" }), result("B", "", { kind: "pass" })];
+    expect(after(first, sarif(second))).toBe("fixed fixed fixed");
+  });
+});
