@@ -80,6 +80,8 @@ export interface WebEvidence {
   sample: "" | "capped" | "open";
   /** The kind of check that found it, if that is not its rule. A later scan must show that this kind ran. */
   check: string;
+  /** If a runner has masked the endpoint's host or port: its `siteOf`, with a hash for the host. */
+  site?: string;
 }
 
 export type Evidence = CodeEvidence | PackageEvidence | WebEvidence;
@@ -94,7 +96,13 @@ function writeBasis(basis: Basis | undefined): unknown[] {
 
 // Evidence is stored with each finding, so it is written as a list without names. A new field goes at the end.
 export function writeEvidence(it: Evidence): string {
-  if (it.kind === "web") return JSON.stringify([it.kind, it.key, it.sample, ...(it.check ? [it.check] : [])]);
+  if (it.kind === "web")
+    return JSON.stringify([
+      it.kind,
+      it.key,
+      it.sample,
+      ...(it.site ? [it.check, it.site] : it.check ? [it.check] : []),
+    ]);
   if (it.kind === "package")
     return JSON.stringify([
       it.kind,
@@ -123,7 +131,7 @@ const written = z.compile(
       [z.literal("package"), z.array(text).min(1), text, text, text, text, z.boolean(), writtenBasis.optional()],
       later,
     ),
-    z.tuple([z.literal("web"), text, z.enum(["", "capped", "open"]), text.optional()], later),
+    z.tuple([z.literal("web"), text, z.enum(["", "capped", "open"]), text.optional(), text.optional()], later),
   ]),
 );
 
@@ -147,7 +155,7 @@ function readBasis(list: z.infer<typeof writtenBasis> | undefined): Basis | unde
 export function readEvidence(match: string | null | undefined): Evidence | undefined {
   const list = match ? written.safeParse(parseJson(match)).data : undefined;
   if (list === undefined) return undefined;
-  if (list[0] === "web") return { kind: "web", key: list[1], sample: list[2], check: list[3] ?? "" };
+  if (list[0] === "web") return { kind: "web", key: list[1], sample: list[2], check: list[3] ?? "", site: list[4] };
   if (list[0] === "package") {
     const [kind, ids, type, name, version, lockFile, listed, basis] = list;
     return { kind, ids, type, name, version, lockFile, listed, basis: readBasis(basis) };

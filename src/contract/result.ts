@@ -68,7 +68,7 @@ export const partialScanSchema = z.object({
   /** Endpoints at which it did not repeat every check. */
   spared_endpoints: places.nullish(),
   spared_places: longList(sparedPlacesSchema, limits.resultItems).nullish(),
-  /** If any entry names hosts, a finding closes only on a host and port that one of them reached. */
+  /** If any entry names hosts, a finding closes only where one of them reached. `db:22/tcp` is only that port of `db`. */
   hosts: places.nullish(),
   /** The ports that it tried on those hosts, such as `22/tcp` or `1-1024/udp`. The default is all. */
   ports: places.nullish(),

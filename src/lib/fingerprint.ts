@@ -31,10 +31,22 @@ export function portEndpoint(host: string, port: number, protocol: string): stri
   return `${host.includes(":") ? `[${host}]` : host}:${port}/${protocol}`;
 }
 
+const usualPorts: Record<string, number> = { "http:": 80, "ws:": 80, "https:": 443, "wss:": 443 };
+
 /** The parts of a URL, of what `portEndpoint` writes, or of a bare host. */
 export function hostAndPort(endpoint: string): { host: string; port: number | undefined; protocol: string } {
-  const url = endpoint.includes("://") ? URL.parse(endpoint) : null;
-  const [, name, port, protocol] = (url ? null : /^(\[.*\]|[^:]*):(\d+)(?:\/(\w+))?$/.exec(endpoint)) ?? [];
+  // Nessus may give a URL as the name of a host.
+  const url = endpoint.includes("://") ? URL.parse(endpoint.replace(/^\[(.*)\]:\d+\/\w+$/, "$1")) : null;
+  const [, name, given, protocol] = (url ? null : /^(\[.*\]|[^:]*):(\d+)(?:\/(\w+))?$/.exec(endpoint)) ?? [];
+  const port = url ? url.port || (usualPorts[url.protocol] ?? 0) : given;
   const host = (url?.hostname ?? name ?? endpoint).replace(/^\[(.*)\]$/, "$1").toLowerCase();
   return { host, port: port === undefined ? undefined : Number(port), protocol: protocol ?? "tcp" };
 }
+
+/** An endpoint's host, with its port if it has one, such as `shop.example:443/tcp`. */
+export function siteOf(endpoint: string, rename = (host: string): string => host): string {
+  const { host, port, protocol } = hostAndPort(endpoint);
+  return port === undefined ? rename(host) : portEndpoint(rename(host), port, protocol);
+}
+
+export const hashOfHost = (host: string): string => fingerprintOf([host]).slice(0, 24);

@@ -79,7 +79,10 @@ test("HTML becomes text, keeping the tags that the text talks about", () => {
 });
 
 test("a report covers the hosts of its sites, unless it was stopped", () => {
-  expect(read(zap([]))).toMatchObject({ scanned: [], partly_scanned: [{ scanner: "zap", hosts: ["shop.example"] }] });
+  expect(read(zap([]))).toMatchObject({
+    scanned: [],
+    partly_scanned: [{ scanner: "zap", hosts: ["shop.example:443/tcp"] }],
+  });
   for (const site of [[], null, {}]) expect(read({ site }).failed_scanners).toEqual(["zap"]);
   expect(read({ ...samples.zap, stoppingInsight: { key: "auth" } })).toMatchObject({
     failed_scanners: ["zap"],

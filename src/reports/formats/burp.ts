@@ -1,5 +1,5 @@
 import type { DastFinding } from "../../contract/findings.js";
-import { fingerprintOf, hostAndPort, normaliseEndpoint } from "../../lib/fingerprint.js";
+import { fingerprintOf, normaliseEndpoint, siteOf } from "../../lib/fingerprint.js";
 import { cweIn, defaultSeverity, idFields, idsIn, severityOfWord } from "../classify.js";
 import type { Reading, XmlFormat } from "../format.js";
 import { htmlToText, longText, paragraphs, references, shortText } from "../text.js";
@@ -53,7 +53,7 @@ function read(elements: Iterable<XmlElement>, { collector }: Reading): void {
     const finding = toFinding(issue);
     collector.count();
     collector.dastFindings.push(finding);
-    hosts.add(longText(hostAndPort(finding.endpoint).host));
+    hosts.add(longText(siteOf(finding.endpoint)));
   }
   if (hosts.size === 0 && collector.emptyIsClean) return collector.ran(scanner);
   // An export names a host only in its issues.

@@ -2,7 +2,7 @@
 // where that quotes a request or a response.
 import type { DastFinding, Severity } from "../../contract/findings.js";
 import type { SparedPlaces } from "../../contract/result.js";
-import { fingerprintOf, hostAndPort, normaliseEndpoint, portEndpoint } from "../../lib/fingerprint.js";
+import { fingerprintOf, normaliseEndpoint, portEndpoint, siteOf } from "../../lib/fingerprint.js";
 import { cweOfIds, defaultSeverity, idFields, idsIn } from "../classify.js";
 import { webEvidence } from "../evidence/web.js";
 import type { Reading, XmlFormat } from "../format.js";
@@ -97,7 +97,7 @@ class Host {
 
   constructor(name: string) {
     this.name = name;
-    this.names = new Set([name, hostAndPort(name).host]);
+    this.names = new Set([siteOf(name)]);
   }
 
   read(element: XmlElement, collector: Collector): void {
@@ -117,7 +117,7 @@ class Host {
       // The first keeps the plugin's own fingerprint, under which a finding for all its addresses may be stored.
       if (!this.#firstPlaces.has(finding.fingerprint)) this.#firstPlaces.set(finding.fingerprint, key);
       Object.assign(finding, place, this.#firstPlaces.get(finding.fingerprint) !== key && { fingerprint: key });
-      this.names.add(shortText(hostAndPort(place.endpoint).host));
+      this.names.add(shortText(siteOf(place.endpoint)));
     }
     collector.count(this.name);
     collector.dastFindings.push(finding);

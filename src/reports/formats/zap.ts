@@ -1,6 +1,6 @@
 // Each instance of an alert is a finding. Risk codes 0 to 3 are `info` to `high`, and confidence 0 is a false positive.
 import type { Severity } from "../../contract/findings.js";
-import { fingerprintOf, hostAndPort, normaliseEndpoint } from "../../lib/fingerprint.js";
+import { fingerprintOf, normaliseEndpoint, siteOf } from "../../lib/fingerprint.js";
 import { cweOfIds, defaultSeverity, idFields, idsIn } from "../classify.js";
 import { webEvidence, withoutBuildHashes } from "../evidence/web.js";
 import type { JsonFile, JsonFormat, Reading } from "../format.js";
@@ -83,7 +83,7 @@ function read({ document }: JsonFile, { collector }: Reading): void {
   }
   // A site that was down is missing from the report, whereas a clean one is there with no alerts.
   const places = [...reached, ...collector.dastFindings.slice(known).map(({ endpoint }) => endpoint)];
-  const hosts = new Set(places.map((place) => shortText(hostAndPort(place).host)));
+  const hosts = new Set(places.map((place) => shortText(siteOf(place))));
   if (hosts.size > 0) collector.ran(scanner, { hosts: [...hosts] });
 }
 

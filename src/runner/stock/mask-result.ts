@@ -1,7 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
+import { readEvidence, writeEvidence } from "../../contract/evidence.js";
+import type { DastFinding } from "../../contract/findings.js";
 import { isPlainObject, member } from "../../contract/json.js";
 import type { Result } from "../../contract/result.js";
-import { dastFingerprint } from "../../lib/fingerprint.js";
+import { dastFingerprint, hashOfHost, siteOf } from "../../lib/fingerprint.js";
+import { webEvidence } from "../../reports/evidence/web.js";
 import { Masker } from "./mask.js";
 
 const findingTexts = ["title", "description", "remediation"] as const;
@@ -52,9 +55,16 @@ export function maskResult(result: Result, secrets: readonly string[]): Result {
   /** Findings are stored under their masked endpoints, and would close unless those were spared too. */
   const withMasked = (endpoints?: readonly string[] | null): string[] | null | undefined =>
     endpoints && [...new Set([...endpoints, ...endpoints.map(mask)])];
-  /** A secret such as a site's URL takes the whole host out of an endpoint, which then may be any host's. */
-  const withHidden = (hosts?: readonly string[] | null): string[] | null | undefined =>
-    withMasked(hosts?.length ? [...hosts, "***"] : hosts);
+
+  /** Masked sites all look alike, so the evidence tells the server which one a later scan must reach. */
+  function matchOf(finding: DastFinding): DastFinding["match"] {
+    const { endpoint, match } = finding;
+    if (siteOf(mask(endpoint)) === siteOf(endpoint)) return match;
+    const evidence = readEvidence(match ?? webEvidence([dastFingerprint(finding)]));
+    // In `shop:80/token`, a path passes for the protocol.
+    const site = siteOf(endpoint, hashOfHost).replace(/\/.*/, mask);
+    return evidence?.kind === "web" ? writeEvidence({ ...evidence, site }) : match;
+  }
 
   return {
     ...maskFields(result, ["error"]),
@@ -64,17 +74,14 @@ export function maskResult(result: Result, secrets: readonly string[]): Result {
     partly_scanned: result.partly_scanned?.map((part) => ({
       ...part,
       spared_endpoints: withMasked(part.spared_endpoints),
-      spared_places: part.spared_places?.map((place) => ({
-        ...place,
-        hosts: withHidden(place.hosts),
-        endpoints: withMasked(place.endpoints),
-      })),
+      spared_places: part.spared_places?.map((place) => ({ ...place, endpoints: withMasked(place.endpoints) })),
     })),
     findings: result.findings?.map((finding) => maskFields(finding, findingTexts)),
     dast_findings: result.dast_findings?.map((finding) => ({
       ...maskFields(finding, dastTexts),
       // The server would compute a missing one from the masked text.
       fingerprint: dastFingerprint(finding),
+      match: matchOf(finding),
     })),
   };
 }

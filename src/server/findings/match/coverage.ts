@@ -6,7 +6,7 @@ import { scannerFamily } from "./names.js";
 import { installedPackages, packageKey } from "./package-list.js";
 import { groupBy } from "./pairs.js";
 import { baseName, foldersOf, isAbsolute } from "../../../lib/paths.js";
-import { inSparedPlace, placesSparedBy, wasNotReached } from "./places.js";
+import { inSparedPlace, placesSparedBy, siteFinder, wasNotReached } from "./places.js";
 import type { Described, Scan, Stored } from "./types.js";
 
 type Part = NonNullable<Scan["partly_scanned"]>[number];
@@ -79,7 +79,7 @@ export function coverageOf(
   const limits = new Map<string, [Test, Limit][]>();
   for (const [family, parts] of partial) {
     const [isSbomOnly, isDiff] = [parts.some((part) => part.sbom_only), parts.some((part) => part.diff_only)];
-    const places = parts.flatMap(placesSparedBy);
+    const [places, findSite] = [parts.flatMap(placesSparedBy), siteFinder(parts)];
     const byKind = groupBy(places, (place) => "only" in place || "except" in place);
     limits.set(family, [
       [() => isDiff, outside("that may lie outside the diff that it scanned")],
@@ -87,9 +87,12 @@ export function coverageOf(
         inSparedFile(parts, storedBy.get(family) ?? [], reportedBy.get(family) ?? []),
         blind("in files that it could not read"),
       ],
-      [inSparedPlace(byKind.get(false) ?? []), blind("on hosts or at endpoints where it had trouble")],
-      [wasNotReached(parts), outside("on hosts or ports that it did not reach")],
-      [inSparedPlace(byKind.get(true) ?? []), blind("from checks that failed, did not run or could not decide")],
+      [inSparedPlace(byKind.get(false) ?? [], findSite), blind("on hosts or at endpoints where it had trouble")],
+      [wasNotReached(parts, findSite), outside("on hosts or ports that it did not reach")],
+      [
+        inSparedPlace(byKind.get(true) ?? [], findSite),
+        blind("from checks that failed, did not run or could not decide"),
+      ],
       // A scanner that was given the wrong folder writes an empty SBOM, which does not show that any package has left.
       [() => isSbomOnly && !scan.sbom?.length, blind("of packages, because its SBOM is empty")],
       [(row) => isSbomOnly && isInstalled(row), blind("in packages that its SBOM still lists")],

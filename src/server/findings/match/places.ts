@@ -1,12 +1,15 @@
 // Which hosts and ports a scan covered, and where some kinds of its checks gave no answer.
 import { readEvidence } from "../../../contract/evidence.js";
 import type { PartialScan, SparedPlaces } from "../../../contract/result.js";
-import { hostAndPort } from "../../../lib/fingerprint.js";
+import { hashOfHost, hostAndPort, siteOf } from "../../../lib/fingerprint.js";
 import { baseName } from "../../../lib/paths.js";
 import { groupBy, keyOf } from "./pairs.js";
 import type { Stored } from "./types.js";
+import { maskedSiteOf } from "./web.js";
 
 type Test = (row: Stored) => boolean;
+
+const hostOf = (site: string): string => hostAndPort(site).host;
 
 /** Whether a port lies in one of some ranges, such as `1-1024/tcp`. */
 function portTest(ports: readonly string[]): (port: number, protocol: string) => boolean {
@@ -26,22 +29,34 @@ function portTest(ports: readonly string[]): (port: number, protocol: string) =>
   };
 }
 
-export function wasNotReached(parts: readonly PartialScan[]): Test {
+type FindSite = (row: Stored) => string;
+
+/** A finding's endpoint, or if that is masked, its site: by name if the scan names its host, and otherwise by hash. */
+export function siteFinder(parts: readonly PartialScan[]): FindSite {
+  let byHash: Map<string, string> | undefined;
+  const named = (): string[] => [...parts, ...parts.flatMap(placesSparedBy)].flatMap(({ hosts }) => hosts ?? []);
+  return (row) => {
+    const masked = maskedSiteOf(row);
+    if (!masked) return row.endpoint ?? "";
+    byHash ??= new Map(named().map((site) => [hashOfHost(hostOf(site)), hostOf(site)]));
+    return siteOf(masked, (hash) => byHash?.get(hash) ?? hash);
+  };
+}
+
+export function wasNotReached(parts: readonly PartialScan[], findSite: FindSite): Test {
   const limited = parts.filter((part) => part.hosts != null);
   if (limited.length === 0) return () => false;
   const visits = limited.flatMap(({ hosts, ports }) => {
     const hasPort = ports ? portTest(ports) : undefined;
-    return (hosts ?? []).map((host) => ({ host: host.toLowerCase(), hasPort }));
+    return (hosts ?? []).map((host) => ({ ...hostAndPort(host), hasPort }));
   });
   const byHost = groupBy(visits, ({ host }) => host);
-  return ({ endpoint, scanner }) => {
-    // The stock runner has masked the site's URL, so ZAP's list of hosts could never show it.
-    if (scanner === "zap" && endpoint?.startsWith("***")) return false;
-    const { host, port, protocol } = hostAndPort(endpoint ?? "");
-    const isOfHost = host === endpoint;
-    return !byHost
-      .get(host)
-      ?.some(({ hasPort }) => !hasPort || isOfHost || (port !== undefined && hasPort(port, protocol)));
+  return (row) => {
+    const { host, port, protocol } = hostAndPort(findSite(row));
+    return !byHost.get(host)?.some((visit) => {
+      if (visit.port !== undefined) return visit.port === port && visit.protocol === protocol;
+      return port === undefined || (visit.hasPort?.(port, protocol) ?? true);
+    });
   };
 }
 
@@ -71,21 +86,21 @@ export function placesSparedBy(part: PartialScan): SparedPlaces[] {
   return [{ endpoints: part.spared_endpoints }, ...(part.spared_places ?? [])];
 }
 
-export function inSparedPlace(places: readonly SparedPlaces[]): Test {
+export function inSparedPlace(places: readonly SparedPlaces[], findSite: FindSite): Test {
   const entries = places.flatMap((place) => {
     const spares = checkTest(place);
-    const hosts = (place.hosts ?? []).map((host) => keyOf("host", host.toLowerCase()));
+    // A masked endpoint that was stored without its site may be on any host.
+    const hosts = (place.hosts?.length ? [...place.hosts, "***"] : []).map((host) => keyOf("host", hostOf(host)));
     const files = (place.files ?? []).map((file) => keyOf("file", baseName(file)));
     return [...hosts, ...files, ...(place.endpoints ?? [])].map((at) => ({ at, spares }));
   });
   if (entries.length === 0) return () => false;
   const byPlace = groupBy(entries, ({ at }) => at);
   return (row) => {
-    const endpoint = row.endpoint ?? "";
-    // The stock runner masks a URL that is among its secrets, and then names the host so.
-    const host = endpoint.startsWith("***") ? "***" : hostAndPort(endpoint).host;
+    const site = findSite(row);
+    const host = hostOf(site).includes("***") ? "***" : hostOf(site);
     const files = [".", baseName(row.file_path ?? ".")].map((name) => keyOf("file", name));
-    const here = [endpoint, keyOf("host", host), ...files].flatMap((at) => byPlace.get(at) ?? []);
+    const here = [row.endpoint ?? "", site, keyOf("host", host), ...files].flatMap((at) => byPlace.get(at) ?? []);
     const check = here.length > 0 ? checkOf(row) : "";
     return here.some(({ spares }) => spares(check));
   };

@@ -1,5 +1,5 @@
 // A result at an address is what was found and where. ZAP lists only a sample of the endpoints of a frequent alert.
-import type { Evidence, WebEvidence } from "../../../contract/evidence.js";
+import { type Evidence, readEvidence, type WebEvidence } from "../../../contract/evidence.js";
 import {
   type Current,
   type Earlier,
@@ -16,9 +16,14 @@ import type { Described } from "./types.js";
 
 export const isSample = (evidence: Evidence | undefined): boolean => evidence?.kind === "web" && evidence.sample !== "";
 
+export function maskedSiteOf({ endpoint, match }: Described): string | undefined {
+  const evidence = endpoint?.includes("***") ? readEvidence(match) : undefined;
+  return evidence?.kind === "web" ? evidence.site : undefined;
+}
+
 /** The alert on its site that a finding is an instance of. */
-export function alertOf({ scanner, rule_id, title, endpoint }: Described): string {
-  return keyOf(scanner, rule_id, title, URL.parse(endpoint ?? "")?.origin);
+export function alertOf(item: Described): string {
+  return keyOf(item.scanner, item.rule_id, item.title, maskedSiteOf(item) ?? URL.parse(item.endpoint ?? "")?.origin);
 }
 
 function pairInOrder(groups: Iterable<[Earlier[], Current[]]>): void {

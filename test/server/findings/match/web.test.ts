@@ -1,4 +1,15 @@
 import { describe, expect, test } from "vitest";
+import { maskResult } from "../../../../src/runner/stock/mask-result.js";
+import {
+  burp,
+  burpIssue,
+  nessus,
+  nessusItem,
+  nmap,
+  nmapHost,
+  nmapPort,
+  vulners,
+} from "../../../reports/native-samples.js";
 import { zap } from "../../../reports/samples.js";
 import { Ledger, resultOf, withoutEvidence } from "./ledger.js";
 
@@ -13,11 +24,62 @@ const alert = (paths, fields = {}) => ({
 const pages = (from, count) => Array.from({ length: count }, (_, index) => `/${from + index}`);
 const sample = (paths, fields = {}) => zap([alert(paths, { systemic: true, ...fields })]);
 
-test("a report closes nothing on a site that it lacks, but does on one whose URL the runner masks", () => {
-  const alertAt = (uri) => alert([], { instances: [{ uri }] });
-  const others = { "@name": "https://api.example", alerts: [alertAt("https://api.example/a"), alertAt("***/b")] };
-  const ledger = new Ledger().scan({ site: [...zap([alert(["/c"])]).site, others] }).scan(zap([]));
-  expect(ledger.show("endpoint").sort()).toEqual(["fixed ***/b", `fixed ${site}/c`, "open https://api.example/a"]);
+describe("a report closes findings only on the sites and hosts that it has", () => {
+  /** Each makes a report on some places, with the flaw of this number on each. */
+  const zapOn = (places, id) => ({
+    site: places.map((name) => ({
+      "@name": name,
+      alerts: [alert([], { pluginid: `${id}`, instances: [{ uri: `${name}/app/a` }] })],
+    })),
+  });
+  const burpOn = (places, id) => burp(...places.map((host) => burpIssue({ host, path: `/app/${id}` })));
+  const nessusOn = (places, pluginID) => nessus(Object.fromEntries(places.map((at) => [at, nessusItem({ pluginID })])));
+  const nmapOn = (places, port) => nmap(places.map((host) => nmapHost(host, nmapPort(port))));
+  const statuses = (ledger, count) =>
+    ledger
+      .list()
+      .slice(0, count)
+      .map(({ status }) => status);
+
+  const sites = [site, "http://shop.example", `${site}:8443`, "https://api.example"];
+  const hosts = ["db.example", "web.example", "2001:db8::1"];
+  const masks = (places) => [[], places, ["example"], ["8443", "https"], places.map((one) => `${one}/app`)];
+  test.each(
+    [
+      ["ZAP", zapOn, sites],
+      ["Burp", burpOn, sites],
+      ["a web scan by Nessus", nessusOn, sites],
+      ["Nessus", nessusOn, hosts],
+      ["Nmap", nmapOn, hosts],
+    ].flatMap(([name, on, places]) => masks(places).map((secrets) => [name, secrets, on, places])),
+  )("for %s, with the secrets %j", (_, secrets, on, places) => {
+    for (const scanned of places) {
+      const ledger = new Ledger();
+      for (const report of [on(places, 1), on([scanned], 2)]) ledger.store(maskResult(resultOf(report), secrets));
+      expect(statuses(ledger, places.length)).toEqual(places.map((one) => (one === scanned ? "fixed" : "open")));
+      expect(ledger.show("match").join()).not.toMatch(/example|db8/);
+    }
+  });
+
+  test("and a script's finding only where it ran, even once its host is no secret any more", () => {
+    const on = (scripts, args) => resultOf(nmap([nmapHost("db.example", nmapPort(22, scripts))], { args }));
+    const ledger = new Ledger().store(maskResult(on(vulners), ["db.example"]));
+    const before = ledger.show();
+    expect(ledger.store(on("", "nmap")).show()).toEqual(before);
+    expect(ledger.store(on("", "nmap --script vulners")).show()).toContain("fixed");
+  });
+
+  test("so none at a masked endpoint whose site was not recorded", () => {
+    const stored = { dast_findings: [{ scanner: "zap", title: "Old", severity: "low", endpoint: "***/a" }] };
+    const troubled = { partly_scanned: [{ scanner: "zap", spared_places: [{ hosts: ["shop.example"] }] }] };
+    expect(new Ledger().store(stored).scan(zap([])).store(troubled).show()).toEqual(["open"]);
+  });
+
+  test("among them one that is stored with a web scan's URL as its host", () => {
+    const endpoint = `[${site}]:443/tcp`;
+    const stored = { dast_findings: [{ scanner: "nessus", title: "Old", severity: "low", endpoint }] };
+    expect(statuses(new Ledger().store(stored).scan(nessusOn([site], 1)), 1)).toEqual(["fixed"]);
+  });
 });
 
 describe("a sampled alert", () => {
@@ -69,6 +131,15 @@ describe("a sampled alert", () => {
           .show(),
       ).toEqual(["fixed", "open"]);
     }
+  });
+
+  test("takes over no finding of another site that is masked alike", () => {
+    const [ledger, sites] = [new Ledger(), [site, "https://other.example"]];
+    for (const name of sites) {
+      const alerts = [alert([], { systemic: true, instances: [{ uri: `${name}/a` }] })];
+      ledger.store(maskResult(resultOf({ site: [{ "@name": name, alerts }] }), sites));
+    }
+    expect(ledger.show("endpoint")).toEqual(["open ***/a", "open ***/a"]);
   });
 
   test("spares findings that have no evidence, and is spared by results that have none", () => {
