@@ -2,12 +2,15 @@
 // monitor, filters, a way to fetch. So git only lists files and compares commits here, and never filters or fetches.
 import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
+import { existsSync } from "node:fs";
 import { lstat, readdir, readFile, realpath } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { dirname, join, relative, resolve, sep } from "node:path";
 import { isDeepStrictEqual, promisify } from "node:util";
 import type { Behind } from "../contract/finding-queries.js";
+import type { FileHash } from "../contract/source-hashes.js";
 import { listLfsFiles, unfetchedAmong } from "../lib/lfs.js";
 import { addTo } from "../lib/values.js";
+import { SourceFolder } from "../reports/evidence/source-folder.js";
 
 const maxFileBytes = 32 * 2 ** 20;
 
@@ -29,9 +32,32 @@ export async function commitOf(folder: string): Promise<string | undefined> {
   return (await git(folder, "rev-parse", "HEAD", "HEAD:./"))?.split("\n")[0];
 }
 
-/** The way to this folder from the top of its repository, such as `api/`, if it is committed there. */
-export async function subfolderOf(folder: string): Promise<string | undefined> {
-  return (await git(folder, "rev-parse", "--show-prefix", "HEAD:./"))?.split("\n")[0];
+/** Whether a flagged file's path starts at `top`, and not in `source`. A bare name may be there by chance, so its hash must agree. */
+function startsAt(top: SourceFolder, source: SourceFolder, { path, hash }: FileHash): boolean {
+  if (!existsSync(join(top.root, path)) || top.resolve(path) !== path) return false;
+  const hasFile = (folder: SourceFolder): boolean => {
+    const file = folder.read(path);
+    return typeof file === "object" && file.hash === hash;
+  };
+  return source.resolve(path) === path ? !hasFile(source) && hasFile(top) : path.includes("/") || hasFile(top);
+}
+
+/**
+ * The way to this folder from the top of its checkout, such as `api/`. If git does not have the folder, the top is one
+ * above it that another system manages, or from which the paths of the `flagged` files start.
+ */
+export async function subfolderOf(folder: string, flagged: readonly FileHash[]): Promise<string | undefined> {
+  const prefix = await git(folder, "rev-parse", "--show-prefix", "HEAD:./");
+  if (prefix !== undefined) return prefix.split("\n")[0];
+  const marks = [".hg", ".svn", ...((await git(folder, "rev-parse")) === undefined ? [".git"] : [])];
+  const source = new SourceFolder(folder);
+  // The machine's root would have the paths of any unpacked image.
+  for (let at = source.root; at !== dirname(at); at = dirname(at)) {
+    const [top, way] = [new SourceFolder(at), relative(at, source.root).replaceAll(sep, "/")];
+    const isMarked = marks.some((mark) => existsSync(join(at, mark)));
+    if (isMarked || (way && flagged.some((file) => startsAt(top, source, file)))) return way && `${way}/`;
+  }
+  return undefined;
 }
 
 /** The submodules that `.gitmodules` names, and whose folders are empty. */

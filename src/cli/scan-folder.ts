@@ -112,7 +112,7 @@ async function scanIn(dir: string, scan: LocalScan, signal: AbortSignal): Promis
   const problems: string[] = [];
   const content = await readFile(join(dir, scanner.report)).catch(() => undefined);
   const reading = readingOf(scanner, { dir, source: folder.path }, trouble);
-  const subfolder = await subfolderOf(folder.path);
+  const subfolder = await subfolderOf(folder.path, flaggedFiles);
   const files = content?.length ? [{ ...reading, content, flaggedFiles, subfolder }] : [];
   if (files.length === 0 && !ended.problem) problems.push(`${scanner.name} wrote no report`);
   const reports = parseReadable(files, (error) => problems.push(messageOf(error)));

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { chmodSync, mkdirSync, readdirSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { missingFromCheckout } from "../../src/cli/git.js";
+import { missingFromCheckout, subfolderOf } from "../../src/cli/git.js";
 import { uploadPath } from "../../src/cli/upload.js";
 import { failedWith, sarif, useQueue, write } from "../runner/stock/harness.js";
 import { folderOf, stateOf } from "../server/findings/folder.js";
@@ -229,3 +229,27 @@ test.each(["from a repository", "of which git knows nothing"])(
     expect(await states()).toEqual(["open?"]);
   },
 );
+
+test.each([
+  ["a file at the top", "a.py", "eval(x)\n"],
+  ["a changed file in another folder", "web/a.py", "\neval(x)\n"],
+])("without git, a scan of a subfolder does not close a finding in %s", async (_, uri, later) => {
+  const { scan, states } = newTarget();
+  const folder = folderOf({ [uri]: "eval(x)\n", "api/a.py": "int(x)\n" });
+  const clean = `echo '${sarif([], { tool: "Bandit" })}' >out/bandit.sarif`;
+  await scan(folder, `echo '${sarif(["B307"], { tool: "Bandit", uri })}' >out/bandit.sarif`);
+  writeFileSync(join(folder, uri), later);
+  expect(await scan(join(folder, "api"), clean)).toMatchObject(ends(0, "outside the folder that it scanned"));
+  expect(await states()).toEqual(["open?"]);
+  writeFileSync(join(folder, uri), "int(x)\n");
+  await scan(folder, clean);
+  expect(await states()).toEqual(["fixed"]);
+});
+
+test("where git cannot say, the top of a checkout is still known, and a namesake above it does not count", async () => {
+  for (const mark of [".git", ".hg", ".svn"])
+    expect(await subfolderOf(join(folderOf({ [`${mark}/x`]: "", "a/b/c": "" }), "a/b"), [])).toBe("a/b/");
+  const flagged = ["a.py", "lib/b.py"].map((path) => ({ path, hash: "other" }));
+  const folder = folderOf({ ...python, "lib/b.py": "", "shop/lib/b.py": "" });
+  expect(await subfolderOf(join(folder, "shop"), flagged)).toBeUndefined();
+});

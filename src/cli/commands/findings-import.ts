@@ -91,7 +91,7 @@ async function importReports(paths: string[], options: ImportOptions & ReportFla
   await callServer(options, async (remote) => {
     if (source !== undefined) {
       const flaggedFiles = await withoutUnfetched(await flaggedFilesOf(remote, options), source);
-      const subfolder = await subfolderOf(source);
+      const subfolder = await subfolderOf(source, flaggedFiles);
       for (const file of files) Object.assign(file, { flaggedFiles, subfolder });
     }
     const record = await storeImport(remote, { ...options, revision }, parseReports(files), files);
