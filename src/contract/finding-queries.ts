@@ -12,7 +12,7 @@ import {
 import { importedResult } from "./imported-result.js";
 import { jobTypeSchema } from "./job.js";
 import { limits } from "./limits.js";
-import { anyOf, pageInput } from "./lists.js";
+import { anyOf, noneEmpty, pageInput } from "./lists.js";
 import { strictObject } from "./strict-object.js";
 import { ownerFilters } from "./targets.js";
 import { fitsBytes } from "./text.js";
@@ -124,7 +124,7 @@ export const previewTriagesInput = pageInput.extend({ target_id: key.nullish() }
 
 export const triageManyInput = strictObject({
   tenant,
-  where: findingsWhere,
+  where: findingsWhere.check(noneEmpty("search", "scanner", "severity", "status")),
   ...verdict,
   /** How many the caller saw. If another number match, nothing changes. */
   expected_count: z.int32().min(0).nullish(),

@@ -36,6 +36,16 @@ export function anyOf<Value extends string>(
   return z.preprocess(asList, boundedList(value, 20));
 }
 
+/** A list takes these filters for none if they are empty. In a change, an unset variable must not reach everything. */
+export function noneEmpty<Name extends string>(
+  ...names: Name[]
+): z.core.$ZodCheck<Partial<Record<Name, ArrayLike<string> | null>>> {
+  return z.superRefine((filters, context) => {
+    for (const name of names.filter((one) => filters[one]?.length === 0))
+      context.addIssue({ code: "custom", path: [name], message: "must not be empty" });
+  });
+}
+
 export const jobRef = strictObject({ tenant: tenantName.nullish(), job_id: key });
 export type JobRef = z.output<typeof jobRef>;
 
@@ -68,7 +78,7 @@ export const jobsListInput = pageInput.extend({
 
 export const waitInput = strictObject({ ...jobRef.shape, wait_secs: waitSecs.nullish() });
 
-export const cancelManyInput = strictObject({ tenant: tenantName.nullish(), where });
+export const cancelManyInput = strictObject({ tenant: tenantName.nullish(), where: where.check(noneEmpty("status")) });
 
 /** What to do about a need that did not succeed. */
 const unmetNeeds = { with_needs: z.boolean().nullish(), ignore_needs: z.boolean().nullish() };

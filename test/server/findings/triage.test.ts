@@ -144,3 +144,19 @@ test("scans, imports and triages are recorded as events under their caller, and 
   ]);
   expect(new Set(events.map(({ actor_id }) => actor_id))).toEqual(new Set(["static:admin"]));
 });
+
+test("a change in bulk refuses an empty filter, which a list takes for none", async () => {
+  const [target, { admin }] = [newTarget(), server()];
+  const { tenant, target_id } = target;
+  await target.scan({ findings: [finding("a")] });
+  const refusal = (name) => ({ data: { httpStatus: 400 }, message: `where.${name}: must not be empty` });
+  for (const filter of [{ search: "" }, { search: " \t" }, { scanner: "" }, { severity: [] }, { status: [] }]) {
+    const triage = admin.findings.triageMany.mutate({ tenant, where: { target_id, ...filter }, status: "fixed" });
+    await expect(triage).rejects.toMatchObject(refusal(Object.keys(filter)[0]));
+    expect(await target.statuses(filter)).toEqual({ a: "open" });
+  }
+  for (const change of [admin.jobs.cancelMany, admin.jobs.retryMany]) {
+    await expect(change.mutate({ tenant, where: { target_id, status: [] } })).rejects.toMatchObject(refusal("status"));
+    expect(await change.mutate({ tenant, where: { ids: [] } })).toMatchObject({ count: 0 });
+  }
+});
