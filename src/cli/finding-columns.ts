@@ -14,6 +14,7 @@ interface Place {
 /** What stored findings and those in a report have in common. */
 interface Shown extends Place {
   severity: Severity;
+  reported_severity?: Severity;
   title: string;
 }
 
@@ -23,7 +24,7 @@ export function placeOf({ endpoint, method, file_path, line_number, component }:
 }
 
 export const findingColumns: Columns<Shown> = {
-  SEVERITY: (finding) => finding.severity,
+  SEVERITY: (finding) => finding.reported_severity ?? finding.severity,
   TITLE: (finding) => brief(finding.title),
   WHERE: (finding) => brief(placeOf(finding)),
 };

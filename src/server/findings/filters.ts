@@ -16,6 +16,9 @@ import { isInPackage, type KindTable, sightingsOf, triageColumns } from "./table
 /** What every query of findings calls the row that it looks at. */
 export const f = sql`f`;
 
+/** The severity by which the row `f` is filtered, counted and ordered. In a job's list it is the one that the job gave. */
+export const severityIn = ({ job_id }: FindingFilters): SQL => (job_id ? sql`f.reported_severity` : sql`f.severity`);
+
 const searched = {
   finding: sql`f.file_path, f.component, replace(replace(f.component, '%40', '@'), '%2B', '+'),
     case when f.locations <> '[]' then (select string_agg(place ->> 'file_path', chr(10)) from jsonb_array_elements(f.locations) place) end`,
@@ -183,7 +186,7 @@ export function allMatching(call: Call, filters: FindingFilters, tenants: Allowe
     inTenants(sql`f.tenant`, tenants),
     // The indexes for filters serve only queries that say this.
     sql`f.first_seen_at > '-infinity'`,
-    severity?.length && sql`f.severity = any(${textArrayParam(severity)})`,
+    severity?.length && sql`${severityIn(filters)} = any(${textArrayParam(severity)})`,
     status?.length && sql`f.status = any(${textArrayParam(status)})`,
     conditionsOf(call, filters, entry.kind),
   )}`;

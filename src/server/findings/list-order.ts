@@ -13,7 +13,7 @@ import {
   readCursor,
   toCursorTime,
 } from "../db/paging.js";
-import { allMatching, conditionsOf } from "./filters.js";
+import { allMatching, conditionsOf, severityIn } from "./filters.js";
 import type { KindTable } from "./tables.js";
 
 type ListInput = ParsedInputOf<"findings.list">;
@@ -28,13 +28,13 @@ type Cursor = z.infer<(typeof cursorKeys)[keyof typeof cursorKeys]>;
 
 /** What orders a row ahead of its age. These are the row's own columns, or constants for a range of an index. */
 interface Standing {
-  severity: SQL;
+  severity?: SQL;
   exploited: SQL;
   score: SQL;
 }
 
 const ownScore = sql`coalesce(f.epss, -1)`;
-const ofRow: Standing = { severity: sql`f.severity`, exploited: sql`f.known_exploited`, score: ownScore };
+const ofRow: Standing = { exploited: sql`f.known_exploited`, score: ownScore };
 const ofUnlisted: Standing = { severity: sql`wanted_severity`, exploited: sql`false`, score: sql`-1` };
 const ofListed: Standing = { severity: sql`wanted_severity`, exploited: sql`wanted_exploited`, score: ownScore };
 
@@ -43,9 +43,9 @@ const isListed = sql`(f.known_exploited or f.epss is not null)`;
 const newestFirst = sql`f.first_seen_at desc, f.target_id desc, f.fingerprint desc`;
 
 /** The lowest comes first. By risk, every severity of what is exploited comes before any other. */
-function rankOf({ order }: ListInput, { severity, exploited }: Standing): SQL {
+function rankOf(input: ListInput, { severity = severityIn(input), exploited }: Standing): SQL {
   const rank = sql`werkbank.severity_rank(${severity})`;
-  return order === "risk" ? sql`(${rank} + case when ${exploited} then 0 else 5 end)` : rank;
+  return input.order === "risk" ? sql`(${rank} + case when ${exploited} then 0 else 5 end)` : rank;
 }
 
 function leadingKeys(input: ListInput): SQL[] {

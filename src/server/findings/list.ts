@@ -7,7 +7,7 @@ import type { OutputOf, ParsedInputOf } from "../../contract/procedures.js";
 import { someTenants } from "../access/allowed.js";
 import { allOf, type Call, selectEach, stored } from "../db/call.js";
 import { pageSize, readCursor, selectPage } from "../db/paging.js";
-import { allMatching, f } from "./filters.js";
+import { allMatching, f, severityIn } from "./filters.js";
 import { candidates, cursorKeyOf, firstRows } from "./list-order.js";
 import { findingJson, locateFinding, rowJson, tablesOf } from "./tables.js";
 
@@ -16,7 +16,7 @@ type ListInput = ParsedInputOf<"findings.list">;
 export async function listFindings(call: Call, input: ListInput): Promise<OutputOf<"findings.list">> {
   const tenants = await someTenants(call, input.tenant);
   const firstOfEachKind = tablesOf(input.kind).map(
-    (entry) => sql`select first_seen_at, target_id, fingerprint, tenant, severity, known_exploited, epss,
+    (entry) => sql`select first_seen_at, target_id, fingerprint, tenant, ${severityIn(input)}, known_exploited, epss,
         ${entry.kind}::text as kind, ${findingJson(entry.kind, f)} as item
       from (select f.* ${candidates(call, input, tenants, entry)} ${firstRows(input)}) f`,
   );
@@ -34,7 +34,8 @@ const severityCount = z.object({ severity: z.enum(severities), count: z.number()
 export async function countFindings(call: Call, filters: FindingFilters): Promise<FindingCounts> {
   const tenants = await someTenants(call, filters.tenant);
   const ofEachKind = tablesOf(filters.kind).map(
-    (entry) => sql`select f.severity, count(*)::integer ${allMatching(call, filters, tenants, entry)} group by 1`,
+    (entry) =>
+      sql`select ${severityIn(filters)} as severity, count(*)::integer ${allMatching(call, filters, tenants, entry)} group by 1`,
   );
   const rows = await selectEach(call, severityCount, sql.join(ofEachKind, sql` union all `));
   const counts = { count: 0, severities: { critical: 0, high: 0, medium: 0, low: 0, info: 0 } };

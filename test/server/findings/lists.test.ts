@@ -136,3 +136,18 @@ describe("paging", () => {
     },
   );
 });
+
+test("a job's findings are counted, filtered and ordered by the severity that it gave them", async () => {
+  const target = newTarget();
+  const rated = (a, b) => ({
+    findings: [finding("a", { severity: a })],
+    dast_findings: [dastFinding("b", { severity: b })],
+  });
+  const job_id = await target.scan(rated("high", "low"));
+  await target.scan(rated("info", "critical"));
+  const { severities } = await server().admin.findings.count.query({ tenant: target.tenant, job_id });
+  expect(severities).toEqual({ critical: 0, high: 1, medium: 0, low: 1, info: 0 });
+  const names = async (filter) => (await target.findings({ job_id, ...filter })).map((item) => item.fingerprint);
+  expect(await names({ severity: "high" })).toEqual(["a"]);
+  for (const order of ["severity", "risk"]) expect(await names({ order, limit: 1 })).toEqual(["a", "b"]);
+});
