@@ -55,7 +55,7 @@ export function withFilters(command: Command): Command {
   return withOwner(withKind(command))
     .option("--target <id>", "only findings about this target")
     .option("--job <id>", "only what this job reported")
-    .option("--new", "with --job: only what the target lacked, or had as fixed")
+    .option("--new", "with --job: only what it found, or reopened after a fix or a verdict")
     .option("--unconfirmed", "only what scans, or with --job that job, left out with no sign of a repair")
     .option("--severity <severities>", severities.join(", "), listOf(oneOf(severities)))
     .option("--scanner <name>", "only findings of this scanner")

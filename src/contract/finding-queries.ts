@@ -65,7 +65,7 @@ const findingFilters = {
    * leave so, or for a preview the target's open findings that it would leave so.
    */
   unconfirmed: z.boolean().nullish(),
-  /** With `job_id`: whether that job found or reopened it, or for a preview whether the branch brings it. */
+  /** With `job_id`: whether that job found it, or reopened it after a fix or a verdict, or for a preview whether the branch brings it. */
   is_new: z.boolean().nullish(),
   /** With `job_id`: only what fails a gate at this severity. */
   fail_on: severitySchema.nullish(),

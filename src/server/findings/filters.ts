@@ -154,7 +154,7 @@ function reportedBy(call: Call, jobId: string, tenants: AllowedTenants, entry: K
       select k.*, (k.first_job_id = j.id) is true or exists(
           select from werkbank.finding_changes c
           where (c.tenant, c.target_id, c.kind, c.fingerprint) = (k.tenant, k.target_id, ${kind}::text, k.fingerprint)
-            and c.change = 'reopened' and c.job_id = j.id offset 0) as is_new
+            and (c.change = 'reopened' or c.change = 'triage_ended' and c.status = 'open') and c.job_id = j.id offset 0) as is_new
       from ${table} k where j.preview is null and (k.tenant, k.target_id, k.fingerprint) = (j.tenant, j.target_id, r.fingerprint)
       union all ${previewRow(entry, onlyNew)}
       offset 0) f`;

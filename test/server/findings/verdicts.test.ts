@@ -189,3 +189,14 @@ describe("a colleague's verdict", () => {
     expect(await alertsOf(target)).toEqual([["a medium taken_back"]]);
   });
 });
+
+test("a finding is new in the job whose rating ended its verdict", async () => {
+  const target = newTarget();
+  const rated = (severity) => saw(finding("excused", { severity }), finding("open", { severity }));
+  await target.import(rated("low"));
+  await target.triage("excused", "accepted_risk");
+  expect(await target.statuses({ job_id: await target.import(rated("high")), is_new: true })).toEqual({
+    excused: "open",
+  });
+  expect(await target.statuses({ job_id: await target.import(rated("high")), is_new: true })).toEqual({});
+});
