@@ -1,10 +1,12 @@
 // An empty answer must not look like an all-clear when a name was mistyped.
 import { allPages } from "../client/endpoint.js";
+import { scannerFamily } from "../server/findings/match/names.js";
 import type { Filters } from "./finding-filters.js";
+import { allItems } from "./follow.js";
 import type { Remote } from "./remote.js";
 import { Failure, say } from "./terminal.js";
 
-type Names = Pick<Filters, "target" | "job" | "scope" | "owner" | "tag" | "overdue">;
+type Names = Pick<Filters, "target" | "job" | "scope" | "scanner" | "owner" | "tag" | "overdue">;
 
 /** What is wrong with the target or the scope, if anything. A credential for several tenants may see a target in each. */
 async function faultOfTarget({ client, tenant }: Remote, { target, scope }: Names): Promise<string | undefined> {
@@ -30,6 +32,21 @@ async function faultOfJob({ client, tenant }: Remote, { job, target }: Names): P
     : undefined;
 }
 
+async function faultOfScanner({ client, tenant }: Remote, names: Names): Promise<string | undefined> {
+  const { scanner, scope, job, target: target_id } = names;
+  if (!scanner) return undefined;
+  const { items } = await client.findings.list.query({ tenant, target_id, job_id: job, scope, scanner, limit: 1 });
+  if (items.length > 0) return undefined;
+  // It may have looked and found nothing.
+  const known = job
+    ? (await client.jobs.list.query({ tenant, ids: [job] })).items.flatMap(({ result }) => result?.scanners ?? [])
+    : (await allItems((page) => client.targets.list.query({ tenant, target_id, ...page })))
+        .flatMap(({ scopes }) => scopes.filter((one) => !scope || one.scope === scope))
+        .flatMap(({ scanners }) => scanners.flatMap((one) => one.scanner ?? []));
+  if (known.some((name) => name.toLowerCase() === scannerFamily(scanner).toLowerCase())) return undefined;
+  return `scan by ${scanner} is known${known.length > 0 ? `, only by ${[...new Set(known)].join(", ")}` : ""}`;
+}
+
 async function faultOfOwner({ client, tenant }: Remote, { owner, tag }: Names): Promise<string | undefined> {
   if (!owner && !tag) return undefined;
   const { items } = await client.targets.list.query({ tenant, owner, tag, limit: 1 });
@@ -46,7 +63,7 @@ async function faultOfDeadlines({ client, tenant }: Remote, { overdue }: Names):
 }
 
 export async function noteUnknownNames(remote: Remote, names: Names): Promise<void> {
-  for (const faultOf of [faultOfTarget, faultOfJob, faultOfOwner, faultOfDeadlines]) {
+  for (const faultOf of [faultOfTarget, faultOfJob, faultOfScanner, faultOfOwner, faultOfDeadlines]) {
     const fault = await faultOf(remote, names);
     if (fault) say(`No ${fault}.`);
   }
@@ -55,6 +72,8 @@ export async function noteUnknownNames(remote: Remote, names: Names): Promise<vo
 /** For an export, since an empty file passes for a clean target, and closes all of a code host's alerts. */
 export async function refuseUnknownNames(remote: Remote, names: Names): Promise<void> {
   // A preview has findings even if its target has never been scanned.
-  const fault = (await (names.job ? faultOfJob : faultOfTarget)(remote, names)) ?? (await faultOfOwner(remote, names));
-  if (fault) throw new Failure(1, `no ${fault}`);
+  for (const faultOf of [names.job ? faultOfJob : faultOfTarget, faultOfScanner, faultOfOwner]) {
+    const fault = await faultOf(remote, names);
+    if (fault) throw new Failure(1, `no ${fault}`);
+  }
 }

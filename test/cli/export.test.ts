@@ -58,6 +58,8 @@ test.each([
   ["findings export --format csv --target shop --scope nigthly", "shop in the scope nigthly"],
   ["findings export --format sarif --scope nigthly", "no scan in the scope nigthly"],
   ["findings export --job scan --target shpo", "no job scan of target shpo"],
+  ["findings export --format code-scanning --target shop --scanner lnit", "no scan by lnit is known"],
+  ["findings export --job scan --scanner lnit", "no scan by lnit is known"],
   ["sbom export --target shpo", "no scan of target shpo is known"],
 ])("%s is an error, and no empty file", async (command, message) => {
   expect(await cli(...command.split(" "))).toMatchObject({
@@ -107,4 +109,18 @@ test.each(["--search", "--scanner"])("triage-many refuses an empty %s, which wou
     code: 2,
     stderr: `error: ${filter} must not be empty\n`,
   });
+});
+
+test("a mistyped scanner is pointed out, and one that found nothing or has editions is known", async () => {
+  const findings = [{ fingerprint: "a", scanner: "Semgrep OSS", title: "Flaw", severity: "low" } as const];
+  const result = { findings, scanned: ["Clean Pro"] };
+  const { id } = await server().admin.findings.import.mutate({ tenant: "acme", target_id: "web", result });
+  const exported = async (...flags: string[]) => JSON.parse((await cli("findings", "export", ...flags)).stdout);
+  expect(await exported("--target", "web", "--scanner", "semgrep")).toHaveLength(1);
+  expect(await exported("--target", "web", "--scanner", "clean")).toEqual([]);
+  expect(await exported("--job", id, "--scanner", "Clean Pro")).toEqual([]);
+  for (const command of [["list"], ["triage-many", "--status", "fixed"]]) {
+    const { stderr } = await cli("findings", ...command, "--target", "web", "--scanner", "lint");
+    expect(stderr).toContain("No scan by lint is known, only by Clean, semgrep.");
+  }
 });

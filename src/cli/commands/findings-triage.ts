@@ -14,6 +14,7 @@ import { type ListOptions, printList, tenantColumn, withPaging } from "../listin
 import { oneOf, timeAhead, wholeNumber } from "../options.js";
 import { onServer, type Remote, type RemoteOptions, tenantCommand } from "../remote.js";
 import { counted, Failure, printOutcome, say } from "../terminal.js";
+import { noteUnknownNames } from "../unknown-names.js";
 
 interface Verdict {
   status: FindingStatus;
@@ -75,7 +76,8 @@ async function confirm(): Promise<void> {
   if (!/^y(es)?$/i.test(answer.trim())) throw new Failure(1, "nothing was changed");
 }
 
-async function triageMany({ client, tenant }: Remote, options: ManyOptions): Promise<void> {
+async function triageMany(remote: Remote, options: ManyOptions): Promise<void> {
+  const { client, tenant } = remote;
   const { status, note, until, justification } = options;
   // An unset shell variable must not put the verdict on every finding.
   for (const filter of ["search", "scanner"] as const) {
@@ -83,6 +85,7 @@ async function triageMany({ client, tenant }: Remote, options: ManyOptions): Pro
   }
   const where = filterOf(tenant, options, options.currentStatus ?? ["open"]);
   const counts = await client.findings.count.query(where);
+  if (counts.count === 0) await noteUnknownNames(remote, options);
   if (counts.count === 0) return printOutcome(options, { count: 0 }, "No findings match.");
   say(`This marks ${countsText(counts, "finding")} as ${status}.`);
   const triaged = options.untriaged ? 0 : (await client.findings.count.query({ ...where, triaged: true })).count;

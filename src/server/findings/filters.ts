@@ -6,7 +6,7 @@ import { anyCase, contains, matches } from "../db/any-case.js";
 import { allOf, type Call, nowParam, type AllowedTenants, textArrayParam, inTenants } from "../db/call.js";
 import { eachTenant } from "../db/paging.js";
 import { isOverdue } from "./deadlines.js";
-import { scannerFamily } from "./match/index.js";
+import { edition, scannerFamily } from "./match/names.js";
 import { storedFingerprint } from "./merge.js";
 import { ofChosenTargets } from "./owners.js";
 import { packagePattern } from "./package-pattern.js";
@@ -52,8 +52,9 @@ export function conditionsOf(call: Call, filters: FindingFilters, kind: FindingK
   if (job_id == null && (is_new ?? fail_on) != null) {
     throw new WerkbankError("invalid", `${is_new == null ? "fail_on" : "is_new"}: needs a job_id`);
   }
+  const anyEdition = scanner && `^${anyCase(scannerFamily(scanner))}(?:$|${edition.source})`;
   const hasSource = (row: SQL): SQL =>
-    allOf(scanner && matches(sql`${row}.scanner`, `^${anyCase(scanner)}$`), scope && sql`${row}.scope = ${scope}`);
+    allOf(anyEdition && matches(sql`${row}.scanner`, anyEdition), scope && sql`${row}.scope = ${scope}`);
   const pattern = filters.package && packagePattern(filters.package);
   return allOf(
     ofChosenTargets(call, f, filters),

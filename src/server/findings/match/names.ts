@@ -3,7 +3,7 @@ import { isCve, type PackageEvidence } from "../../../contract/evidence.js";
 import { fullName } from "../../../lib/component-key.js";
 import type { Described } from "./types.js";
 
-const edition = /[ _-]\(?(?:oss|pro|professional|ce|ee|community|enterprise|free)(?: edition)?\)?$/i;
+export const edition = /[ _-]\(?(?:oss|pro|professional|ce|ee|community|enterprise|free)(?: edition)?\)?$/i;
 
 /**
  * A scanner's name without its edition. Letter case counts, because Trivy is `Trivy` in SARIF and `trivy` in CycloneDX,
