@@ -95,6 +95,8 @@ export const knownResult = z.object({
   dast_findings: longList(dastFindingSchema, limits.resultItems).nullish(),
   sbom: longList(sbomEntrySchema, limits.resultItems).nullish(),
   sbom_file: sbomFileSchema.nullish(),
+  /** `sbom` may lack packages, so it replaces none, and does not show that any has left. */
+  partial_sbom: z.boolean().nullish(),
   scanned: longList(scannerSchema, limits.batchItems).nullish(),
   suppressed: longList(fingerprintSchema, limits.resultItems).nullish(),
   partly_scanned: longList(partialScanSchema, limits.batchItems).nullish(),

@@ -5,6 +5,7 @@ import type { Result } from "../../contract/result.js";
 import type { FileHash } from "../../contract/source-hashes.js";
 import { foldersOf } from "../../lib/paths.js";
 import type { ReportFile } from "../../reports/index.js";
+import { withPartialSbom } from "../../runner/stock/result.js";
 import { type JobDetails, patiently } from "../follow.js";
 import { type GateOptions, judge, withGate } from "../gate.js";
 import { commitOf, missingFromCheckout, subfolderOf } from "../git.js";
@@ -42,8 +43,8 @@ export function flaggedFilesOf(
 }
 
 /** A file that the checkout has not fetched would look deleted. One that is not asked for counts as unchanged. */
-async function withoutUnfetched(flagged: FileHash[], source: string): Promise<FileHash[]> {
-  const missing = new Set((await missingFromCheckout(source)).map((path) => `${path}/`));
+function withoutUnfetched(flagged: FileHash[], unfetched: string[]): FileHash[] {
+  const missing = new Set(unfetched.map((path) => `${path}/`));
   return flagged.filter(({ path }) => !foldersOf(`${path}/`).some((place) => missing.has(place)));
 }
 
@@ -88,13 +89,15 @@ async function importReports(paths: string[], options: ImportOptions & ReportFla
   const files = await readFiles(paths, options);
   // Loaded here, since the readers would slow the start of every other `findings` command by a quarter.
   const { parseReports } = await import("../../reports/index.js");
+  const unfetched = source === undefined ? [] : await missingFromCheckout(source);
   await callServer(options, async (remote) => {
     if (source !== undefined) {
-      const flaggedFiles = await withoutUnfetched(await flaggedFilesOf(remote, options), source);
+      const flaggedFiles = withoutUnfetched(await flaggedFilesOf(remote, options), unfetched);
       const subfolder = await subfolderOf(source, flaggedFiles);
       for (const file of files) Object.assign(file, { flaggedFiles, subfolder });
     }
-    const record = await storeImport(remote, { ...options, revision }, parseReports(files), files);
+    const result = unfetched.length > 0 ? withPartialSbom(parseReports(files)) : parseReports(files);
+    const record = await storeImport(remote, { ...options, revision }, result, files);
     await judge(remote, [record], options);
   });
 }

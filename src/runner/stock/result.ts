@@ -49,6 +49,7 @@ export function buildResult(exit: Exit, successExitCodes: number[], { written, r
     includes_earlier: written.includes_earlier,
     ...listsOf(parts),
     sbom_file: written.sbom_file ?? reports.sbom_file,
+    partial_sbom: written.partial_sbom,
     scanned: closes ? parts.flatMap(({ scanned }) => scanned ?? []) : [],
     partly_scanned: closes ? parts.flatMap(({ partly_scanned }) => partly_scanned ?? []) : [],
     failed_scanners: parts.flatMap(({ failed_scanners }) => failed_scanners ?? []),
@@ -61,7 +62,14 @@ export function buildResult(exit: Exit, successExitCodes: number[], { written, r
   } satisfies Record<Exclude<keyof Result, "job_id">, unknown>;
 }
 
-const sbomLeftOut = "no SBOM file is stored, since the checkout is not whole: fetch what it lacks";
+const sbomIsPartial =
+  "no SBOM file is stored and no package is removed, since the checkout is not whole: fetch what it lacks";
+
+/** The packages in what a checkout lacks would look removed, now and to later scans of a stored file. */
+export function withPartialSbom(result: Result): Result {
+  if (!result.sbom?.length && !result.sbom_file) return result;
+  return { ...result, partial_sbom: true, sbom_file: undefined, warnings: [...(result.warnings ?? []), sbomIsPartial] };
+}
 
 /** A scanner cannot know what a checkout lacks, so each counts as unable to read those paths. */
 export function spareMissing(result: Result, checkouts: ReadonlyMap<string, Checkout>): Result {
@@ -73,9 +81,7 @@ export function spareMissing(result: Result, checkouts: ReadonlyMap<string, Chec
     ...(result.partly_scanned ?? []),
   ];
   return {
-    ...result,
-    // Later scans of a stored file would take the packages that it lacks for removed.
-    ...(result.sbom_file && { sbom_file: undefined, warnings: [...(result.warnings ?? []), sbomLeftOut] }),
+    ...withPartialSbom(result),
     scanned: [],
     partly_scanned: parts.map((part) => ({
       ...part,

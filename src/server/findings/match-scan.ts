@@ -129,8 +129,9 @@ export async function matchScan(
   // Many results have an empty list by default. It says that there are no packages only with a file that shows so.
   const sbom =
     result.sbom && (result.sbom.length > 0 || result.sbom_file) ? jsonParam(mergeSbom(result.sbom)) : sql`null::json`;
+  const isPart = survey.isPart || result.partial_sbom;
   const value = sql`row(${listValue(lists.finding)}, ${listValue(lists.dast)}, ${sbom}, ${textArrayParam([...sources])},
     ${textArrayParam([...complete])}, ${result.status === "succeeded"}::boolean, ${Boolean(result.incomplete?.length)}::boolean,
-    ${digest}::text, ${jsonParam(survey)}::jsonb)::werkbank.matched_scan`;
+    ${digest}::text, ${jsonParam({ ...survey, isPart })}::jsonb)::werkbank.matched_scan`;
   return { value, sources, warnings };
 }

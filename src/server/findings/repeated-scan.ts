@@ -33,7 +33,9 @@ export function digestsOf(listed: Record<FindingKind, Listed[]>, result: ParsedR
   ]);
   return {
     reported,
-    withFiles: hash.update(JSON.stringify([packages, result.vulnerability_scan, files])).digest("base64"),
+    withFiles: hash
+      .update(JSON.stringify([packages, result.partial_sbom, result.vulnerability_scan, files]))
+      .digest("base64"),
   };
 }
 

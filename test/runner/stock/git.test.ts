@@ -157,7 +157,10 @@ test("findings in a submodule or an LFS file that was not fetched stay open, and
     profiles: { dast: { command: sh("cp inputs/a/file out/bom.json"), reports: ["out/bom.json"] } },
     allow_input_hosts: [repository.host],
   });
-  const listed = await lister.run({ ...repository.at("public"), type: "dast" });
+  const [{ admin }, of] = [queue.server(), { tenant: "acme", target_id: "listed" }];
+  await admin.findings.import.mutate({ ...of, scope: "dast", result: { sbom: [{ name: "in-submodule" }] } });
+  const listed = await lister.run({ ...repository.at("public"), type: "dast", target_id: of.target_id });
+  expect((await admin.sbom.list.query(of)).items.map(({ name }) => name).sort()).toEqual(["a", "in-submodule"]);
   expect(listed.result.warnings).toContainEqual(expect.stringContaining("no SBOM file is stored"));
 });
 

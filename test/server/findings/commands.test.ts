@@ -3,7 +3,8 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, expect, test } from "vitest";
 import { useServer } from "../../cli/remote.js";
-import { at, sarif } from "../../reports/samples.js";
+import { at, cycloneDx, sarif } from "../../reports/samples.js";
+import { folderOf, stateOf } from "./folder.js";
 
 const { cli, json, server } = useServer();
 const folder = mkdtempSync(join(tmpdir(), "werkbank-findings-"));
@@ -173,3 +174,25 @@ test("the manual's query gives the time from each finding or return to its fix",
     { tenant: "globex", severity: "critical", fixes: "2", median_days: "4.0" },
   ]);
 });
+
+test("the packages of a checkout that lacks a submodule replace none, and close no vulnerability", async () => {
+  const source = folderOf({ ".gitmodules": "path = lib\n", "lib/x": "" });
+  const importing = (...names) => {
+    const components = names.map((name) => ({ "bom-ref": name, name, version: "1", purl: `pkg:npm/${name}@1` }));
+    const vulnerabilities = names.includes("inner") ? [{ id: "CVE-2031-1", affects: [{ ref: "inner" }] }] : [];
+    const file = reportFile("bom.json", cycloneDx({ components, vulnerabilities }));
+    return cli("findings", "import", file, "--target", "parts", "--source", source, "--vulnerability-scan");
+  };
+  const stored = async () => {
+    const [{ admin }, of] = [server(), { tenant: "acme", target_id: "parts" }];
+    const names = (await admin.sbom.list.query(of)).items.map(({ name }) => name).sort();
+    return [...names, ...(await admin.findings.list.query(of)).items.map(stateOf)];
+  };
+  await importing("outer", "inner");
+  rmSync(join(source, "lib/x"));
+  expect((await importing("outer", "added")).stderr).toContain("the checkout is not whole");
+  expect(await stored()).toEqual(["added", "inner", "outer", "open?"]);
+  writeFileSync(join(source, "lib/x"), "");
+  await importing("outer", "added");
+  expect(await stored()).toEqual(["added", "outer", "fixed"]);
+}, 120_000);

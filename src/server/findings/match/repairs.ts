@@ -32,6 +32,7 @@ const doubts = {
     reason: "in files outside the folder that it scanned; give each folder a scope of its own",
   },
   syntaxError: { as: "unconfirmed", held: false, reason: "in files for which it reports a syntax error" },
+  partialList: { as: "unconfirmed", held: false, reason: "in packages that may be in what the checkout lacks" },
   listed: {
     as: "unconfirmed",
     held: false,
@@ -188,6 +189,9 @@ export function doubtsOn(lost: readonly Earlier[], news: readonly Current[], sca
   const listing = listedTest(scan, news);
   for (const one of lost) {
     const [listed, each] = [basisOf(one) && listing(one), cases.get(one)];
+    // Only its own lock file can show that a package has left, and is not just missing from the list.
+    if (scan.partial_sbom && one.item.component && each?.file !== "changed" && each?.file !== "gone")
+      found.set(one, doubts.partialList);
     const isPinned = each?.basis.code !== undefined;
     if (listed === undefined) {
       if (!source && one.item.held) found.set(one, doubts.noSource);

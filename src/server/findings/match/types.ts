@@ -36,7 +36,14 @@ export interface Stored extends Described {
 /** What a result says beside its findings. */
 export type Scan = Pick<
   ParsedResult,
-  "scanned" | "partly_scanned" | "suppressed" | "suppressed_results" | "sbom" | "source_hashes" | "vulnerability_scan"
+  | "scanned"
+  | "partly_scanned"
+  | "suppressed"
+  | "suppressed_results"
+  | "sbom"
+  | "partial_sbom"
+  | "source_hashes"
+  | "vulnerability_scan"
 >;
 
 /** The finding that one reported result is. */
