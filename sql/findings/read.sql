@@ -3,23 +3,24 @@
 create function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
 :index_scans :plan_once as $$
 declare
-  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+  v_described json;
 begin
-  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
-  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
-    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
-    'shares_scope', werkbank.shares_scope(p_tenant, p_id),
-    'resumes', (select l.first_checkpoint_in < l.attempts from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id) is true,
-    'sbom_scopes', case when (
-        select j.details @? '$.inputs.*.sbom ? (@ == true)' from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id) then array(
-      select f.scope from werkbank.sbom_files f where f.tenant = p_tenant and f.target_id = v_scan.target_id and not f.derived
+  select json_build_object('tenant', j.tenant, 'target_id', j.target_id, 'scope', j.scope, 'preview', j.preview is true,
+    'version', werkbank.target_version(j.tenant, j.target_id), 'urls', coalesce(werkbank.urls_of(j.details), '[]'),
+    'shares_scope', werkbank.shares_scope(j), 'resumes', (l.first_checkpoint_in < l.attempts) is true,
+    'sbom_scopes', case when j.details @? '$.inputs.*.sbom ? (@ == true)' then array(
+      select f.scope from werkbank.sbom_files f where f.tenant = j.tenant and f.target_id = j.target_id and not f.derived
       order by f.scope limit 5) else '{}' end,
     'overtaken', array(
       select s.source from werkbank.sources s
-      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
+      where s.tenant = j.tenant and s.target_id = j.target_id and s.scope = j.scope and s.last_began_at > l.leased_at))
+  into v_described from werkbank.live_jobs l
+  cross join lateral (select * from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0) j
+  where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token;
+  return coalesce(v_described, to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)));
 end $$;
 comment on function werkbank.describe_scan is
-  'Internal. What matching must know of a lease: its target, the sources that have a newer scan, and the scopes of the SBOM files that its input could be. Or else a refusal.';
+  'Internal. What matching must know of a lease: its target, its job''s URLs, the sources that have a newer scan, and the scopes of the SBOM files that its input could be. Or else a refusal.';
 
 create function werkbank.repeated_lists(p_tenant text, p_target_id text, p_scope text, p_version uuid, p_digests text[], p_sources integer)
 returns json language plpgsql stable

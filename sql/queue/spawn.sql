@@ -112,16 +112,14 @@ end $$;
 comment on function werkbank.complete_job is
   'Internal. Records one result with the jobs that it spawns, if any. Answers as complete_one does, or as spawn_jobs refuses.';
 
-create function werkbank.shares_scope(p_tenant text, p_id text) returns boolean language plpgsql stable as $$
-declare
-  v_job werkbank.jobs := (select j from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id);
+create function werkbank.shares_scope(p_job werkbank.jobs) returns boolean language plpgsql stable as $$
 begin
-  if v_job.spawn_root is null then return false; end if;
-  return (select (j.target_id, j.scope) = (v_job.target_id, v_job.scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_job.spawn_root) is true
+  if p_job.spawn_root is null then return false; end if;
+  return (select (j.target_id, j.scope) = (p_job.target_id, p_job.scope) from werkbank.jobs j where j.tenant = p_job.tenant and j.id = p_job.spawn_root) is true
     -- One of the two may be the job itself, or the one that it repeats. Only jobs_by_root supplies this order.
     or (select true from werkbank.jobs j
-      where j.spawn_root between v_job.spawn_root and v_job.spawn_root and j.retry_of is null
-        and (j.tenant, j.target_id, j.scope) = (p_tenant, v_job.target_id, v_job.scope)
+      where j.spawn_root between p_job.spawn_root and p_job.spawn_root and j.retry_of is null
+        and (j.tenant, j.target_id, j.scope) = (p_job.tenant, p_job.target_id, p_job.scope)
       order by j.spawn_root, j.tenant, j.target_id, j.scope, j.seq offset 1 limit 1) is true;
 end $$;
 comment on function werkbank.shares_scope is 'Internal. Whether a spawned job has the target and scope of another that descends from the same submitted job, or of that one.';

@@ -10,7 +10,10 @@ import { LogEnd } from "./log-end.js";
 const chunkChars = limits.bodyBytes / 8;
 /** A writer that awaits is held while more than this is unsent. One that does not is bounded by the log's limit. */
 const roomChars = 4 * chunkChars;
-/** Lines are gathered for this long, so that a chatty job does not cost a row for each. */
+/**
+ * Lines are gathered until the clock's next tenth of a second. So a chatty job does not cost a row for each, and the logs
+ * of a fleet reach the server together, where they share a statement.
+ */
 const gatherMs = 100;
 /** The end of a log is where its error is. So much of the limit is kept for it, less room for the mark of the cut. */
 const endBytes = 2 ** 20;
@@ -130,7 +133,7 @@ export class JobLog {
     while (this.#unsent !== "") {
       if (!this.#flushing && this.#unsent.length < chunkChars) {
         this.#gathering = new AbortController();
-        await this.#calls.pause(gatherMs, this.#gathering.signal);
+        await this.#calls.pause(gatherMs - (Date.now() % gatherMs), this.#gathering.signal);
         if (this.#unsent === "") break;
       }
       const { progress } = attempt;

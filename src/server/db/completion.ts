@@ -35,3 +35,6 @@ export interface Spawn {
 /** Why they were not stored, and the result was not either. With `may_pass`, the tenant only lacked room. */
 export const spawnRefusal = z.object({ refusal: z.string(), may_pass: z.boolean().optional() });
 export type SpawnRefusal = z.infer<typeof spawnRefusal>;
+
+/** What `urls_of` gives: the URLs of a job whose secrets only its runner may see. */
+export const jobUrls = z.array(z.string()).transform((texts) => texts.flatMap((text) => URL.parse(text) ?? []));

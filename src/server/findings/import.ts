@@ -11,7 +11,7 @@ import { matchScan } from "./match-scan.js";
 import type { Reported } from "./merge.js";
 import { keptOf } from "./store.js";
 import { surveyOf } from "./survey.js";
-import { hideUrlSecrets } from "./url-secrets.js";
+import { hideInFindings, hideInSummary } from "./url-secrets.js";
 
 const importAnswer = z.object({ id: z.string() }).or(z.literal("target_busy"));
 
@@ -41,7 +41,7 @@ export async function importFindings(
   const type = input.type ?? "x-import";
   const scope = input.scope ?? type;
   const status = input.result.status ?? "succeeded";
-  const shown = hideUrlSecrets(input.result);
+  const shown = hideInFindings(hideInSummary(input.result));
   const result = { ...(isSubmitter(call) ? withoutStatuses(shown, preview) : shown), status };
 
   const version = await selectValue(

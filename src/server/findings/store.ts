@@ -6,6 +6,7 @@ import {
   type CompletionAnswer,
   completionAnswer,
   type CompletionRow,
+  jobUrls,
   leaseRefusal,
   type Spawn,
   type SpawnRefusal,
@@ -15,18 +16,22 @@ import { asActor } from "../events/record.js";
 import { matchScan } from "./match-scan.js";
 import { scanSubject } from "./sightings.js";
 import { type Survey, surveyOf } from "./survey.js";
+import { hideInFindings } from "./url-secrets.js";
 
 export type ScanAnswer = CompletionAnswer | "target_busy";
 
-const describedScan = scanSubject
-  .extend({
-    overtaken: z.array(z.string()),
-    shares_scope: z.boolean(),
-    resumes: z.boolean(),
-    sbom_scopes: z.array(z.string()),
-  })
-  .or(leaseRefusal);
-const scanAnswer = completionAnswer.or(spawnRefusal).or(z.literal("target_busy"));
+const describedScan = z.compile(
+  scanSubject
+    .extend({
+      urls: jobUrls,
+      overtaken: z.array(z.string()),
+      shares_scope: z.boolean(),
+      resumes: z.boolean(),
+      sbom_scopes: z.array(z.string()),
+    })
+    .or(leaseRefusal),
+);
+const scanAnswer = z.compile(completionAnswer.or(spawnRefusal).or(z.literal("target_busy")));
 
 const sharedScopeWarning =
   "it closes no findings, since another job of its family has the same target and scope: give each a scope of its own";
@@ -77,12 +82,14 @@ export function completeWithFindings(
 export async function completeWithFindings(
   call: Call,
   row: CompletionRow,
-  result: ParsedResult,
+  given: ParsedResult,
   spawn?: Spawn,
 ): Promise<ScanAnswer | SpawnRefusal> {
   const lease = sql`${row.tenant}::text, ${row.id}::text, ${row.token}::text::bytea`;
-  const subject = await selectValue(call, describedScan, sql`werkbank.describe_scan(${lease})`);
-  if (typeof subject === "string") return subject;
+  const described = await selectValue(call, describedScan, sql`werkbank.describe_scan(${lease})`);
+  if (typeof described === "string") return described;
+  const { urls, ...subject } = described;
+  const result = hideInFindings(given, urls);
 
   const survey = await surveyOf(call, subject, result);
   if (survey.refusal) {

@@ -19,14 +19,21 @@ function hideFields<Item extends object>(item: Item, fields: readonly (keyof Ite
   return shown;
 }
 
-/** The result without the login of any URL, and without the parameters of its job's `urls`. */
-export function hideUrlSecrets(result: ParsedResult, urls: readonly URL[] = []): ParsedResult {
-  const hide = hiderOf(urls);
+/** What a job's record keeps of the result, without the login of any URL and the parameters of the job's `urls`. */
+export function hideInSummary(result: ParsedResult, urls: readonly URL[] = []): ParsedResult {
   const [hideLogins, hideParameters] = [hiderOfLogins(urls), hiderOfParameters(urls)];
   return {
-    ...hideFields(result, ["error", "warnings", "incomplete"], hide),
+    ...hideFields(result, ["error", "warnings", "incomplete"], hiderOf(urls)),
     // Any other login may be meant for the next step.
     output: mapTexts(result.output, (text) => hideParameters(hideLogins(text))),
+  };
+}
+
+/** As `hideInSummary`, for all that matching reads. */
+export function hideInFindings(result: ParsedResult, urls: readonly URL[] = []): ParsedResult {
+  const hide = hiderOf(urls);
+  return {
+    ...result,
     findings: result.findings?.map((finding) => hideFields(finding, codeTexts, hide)),
     suppressed_results: result.suppressed_results?.map((suppressed) => hideFields(suppressed, ["file_path"], hide)),
     dast_findings: result.dast_findings?.map((finding) => {

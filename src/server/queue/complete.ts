@@ -9,7 +9,7 @@ import { hiderOf, mayHoldSecret } from "../access/url-secrets.js";
 import { arrayText, type Call, nowParam, selectValue } from "../db/call.js";
 import { type CompletionAnswer, type CompletionRow, leaseRefusal } from "../db/completion.js";
 import { completeWithFindings, concernsFindings, keptOf } from "../findings/store.js";
-import { hideUrlSecrets } from "../findings/url-secrets.js";
+import { hideInSummary } from "../findings/url-secrets.js";
 import { answerEach, askForTarget, askUntilFree, busyItem, checkItems, onlyReply } from "./answers.js";
 import { hideJobUrls } from "./job-urls.js";
 import { readLeaseRef, tokensText } from "./lease-token.js";
@@ -127,17 +127,16 @@ export interface Pending {
   answer: CompletionAnswer;
 }
 
-function mayRepeatUrl({ result, progress }: Completion): boolean {
-  const { error, output, warnings } = result;
-  if (concernsFindings(result)) return true;
+/** Findings are left to `completeWithFindings`, which reads their job anyway. */
+function mayRepeatUrl({ result: { error, output, warnings, incomplete }, progress }: Completion): boolean {
   return (
-    (error ?? output ?? warnings ?? progress) != null &&
-    mayHoldSecret(JSON.stringify([error, output, warnings, progress]))
+    (error ?? output ?? warnings ?? incomplete ?? progress) != null &&
+    mayHoldSecret(JSON.stringify([error, output, warnings, incomplete, progress]))
   );
 }
 
 function withoutUrls(item: Completion, urls: URL[]): Completion {
-  return { ...item, result: hideUrlSecrets(item.result, urls), progress: mapTexts(item.progress, hiderOf(urls)) };
+  return { ...item, result: hideInSummary(item.result, urls), progress: mapTexts(item.progress, hiderOf(urls)) };
 }
 
 export async function toPending(call: QueueCall, given: Completion[]): Promise<Pending[]> {
