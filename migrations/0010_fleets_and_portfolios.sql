@@ -1046,23 +1046,24 @@ end $$;
 create or replace function werkbank.describe_scan(p_tenant text, p_id text, p_token bytea) returns json language plpgsql stable
 set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan as $$
 declare
-  v_scan werkbank.scan := werkbank.held_scan(p_tenant, p_id, p_token);
+  v_described json;
 begin
-  if v_scan.job_id is null then return to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)); end if;
-  return json_build_object('tenant', p_tenant, 'target_id', v_scan.target_id, 'scope', v_scan.scope,
-    'preview', werkbank.is_preview(v_scan), 'version', werkbank.target_version(p_tenant, v_scan.target_id),
-    'shares_scope', werkbank.shares_scope(p_tenant, p_id),
-    'resumes', (select l.first_checkpoint_in < l.attempts from werkbank.live_jobs l where l.tenant = p_tenant and l.id = p_id) is true,
-    'sbom_scopes', case when (
-        select j.details @? '$.inputs.*.sbom ? (@ == true)' from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id) then array(
-      select f.scope from werkbank.sbom_files f where f.tenant = p_tenant and f.target_id = v_scan.target_id and not f.derived
+  select json_build_object('tenant', j.tenant, 'target_id', j.target_id, 'scope', j.scope, 'preview', j.preview is true,
+    'version', werkbank.target_version(j.tenant, j.target_id), 'urls', coalesce(werkbank.urls_of(j.details), '[]'),
+    'shares_scope', werkbank.shares_scope(j), 'resumes', (l.first_checkpoint_in < l.attempts) is true,
+    'sbom_scopes', case when j.details @? '$.inputs.*.sbom ? (@ == true)' then array(
+      select f.scope from werkbank.sbom_files f where f.tenant = j.tenant and f.target_id = j.target_id and not f.derived
       order by f.scope limit 5) else '{}' end,
     'overtaken', array(
       select s.source from werkbank.sources s
-      where s.tenant = p_tenant and s.target_id = v_scan.target_id and s.scope = v_scan.scope and s.last_began_at > v_scan.started_at));
+      where s.tenant = j.tenant and s.target_id = j.target_id and s.scope = j.scope and s.last_began_at > l.leased_at))
+  into v_described from werkbank.live_jobs l
+  cross join lateral (select * from werkbank.jobs j where j.tenant = l.tenant and j.id = l.id offset 0) j
+  where l.tenant = p_tenant and l.id = p_id and l.lease_token = p_token;
+  return coalesce(v_described, to_json(werkbank.lease_refusal(p_tenant, p_id, p_token)));
 end $$;
 comment on function werkbank.describe_scan is
-  'Internal. What matching must know of a lease: its target, the sources that have a newer scan, and the scopes of the SBOM files that its input could be. Or else a refusal.';
+  'Internal. What matching must know of a lease: its target, its job''s URLs, the sources that have a newer scan, and the scopes of the SBOM files that its input could be. Or else a refusal.';
 
 create or replace function werkbank.repeated_lists(p_tenant text, p_target_id text, p_scope text, p_version uuid, p_digests text[], p_sources integer)
 returns json language plpgsql stable
@@ -2692,6 +2693,24 @@ begin
   end loop;
 end $$;
 
+-- ==== sql/queue/job-urls.sql
+
+create or replace function werkbank.urls_of(p_details jsonb) returns jsonb language sql immutable as $$
+  select jsonb_path_query_array(jsonb_path_query_array(p_details, '$.collect.dast.url') || jsonb_path_query_array(p_details, '$.inputs.*.url'),
+    '$[*] ? (@.type() == "string")')
+$$;
+comment on function werkbank.urls_of is 'Internal. The URLs in a job''s details whose secrets only its runner may see.';
+
+create or replace function werkbank.job_urls(p_tenants text[], p_ids text[]) returns json language plpgsql
+set search_path = pg_catalog, pg_temp set jit = off set enable_seqscan = off set enable_bitmapscan = off set enable_hashjoin = off set enable_mergejoin = off set enable_memoize = off set plan_cache_mode = force_generic_plan set lock_timeout = '1s' set enable_sort = off as $$
+begin
+  return (
+    select json_agg(coalesce(
+      (select werkbank.urls_of(j.details) from werkbank.jobs j where j.tenant = asked.tenant and j.id = asked.id), '[]') order by asked.nth)
+    from unnest(p_tenants, p_ids) with ordinality asked (tenant, id, nth));
+end $$;
+comment on function werkbank.job_urls is 'Internal. As urls_of, for each of these jobs.';
+
 -- ==== sql/queue/lanes.sql
 
 create or replace function werkbank.base_lane_of(p_job werkbank.jobs) returns bigint language sql stable as $$
@@ -3961,16 +3980,14 @@ end $$;
 comment on function werkbank.complete_job is
   'Internal. Records one result with the jobs that it spawns, if any. Answers as complete_one does, or as spawn_jobs refuses.';
 
-create or replace function werkbank.shares_scope(p_tenant text, p_id text) returns boolean language plpgsql stable as $$
-declare
-  v_job werkbank.jobs := (select j from werkbank.jobs j where j.tenant = p_tenant and j.id = p_id);
+create or replace function werkbank.shares_scope(p_job werkbank.jobs) returns boolean language plpgsql stable as $$
 begin
-  if v_job.spawn_root is null then return false; end if;
-  return (select (j.target_id, j.scope) = (v_job.target_id, v_job.scope) from werkbank.jobs j where j.tenant = p_tenant and j.id = v_job.spawn_root) is true
+  if p_job.spawn_root is null then return false; end if;
+  return (select (j.target_id, j.scope) = (p_job.target_id, p_job.scope) from werkbank.jobs j where j.tenant = p_job.tenant and j.id = p_job.spawn_root) is true
     -- One of the two may be the job itself, or the one that it repeats. Only jobs_by_root supplies this order.
     or (select true from werkbank.jobs j
-      where j.spawn_root between v_job.spawn_root and v_job.spawn_root and j.retry_of is null
-        and (j.tenant, j.target_id, j.scope) = (p_tenant, v_job.target_id, v_job.scope)
+      where j.spawn_root between p_job.spawn_root and p_job.spawn_root and j.retry_of is null
+        and (j.tenant, j.target_id, j.scope) = (p_job.tenant, p_job.target_id, p_job.scope)
       order by j.spawn_root, j.tenant, j.target_id, j.scope, j.seq offset 1 limit 1) is true;
 end $$;
 comment on function werkbank.shares_scope is 'Internal. Whether a spawned job has the target and scope of another that descends from the same submitted job, or of that one.';

@@ -19,6 +19,7 @@ export interface CompletionRow extends LeaseRef {
 
 /** Why the holder of a lease could not have its job's row. Only `busy` is worth another try. */
 export const leaseRefusal = z.enum(["busy", "duplicate", "lease_lost"]);
+export type LeaseRefusal = z.infer<typeof leaseRefusal>;
 
 /** A result that was recorded is answered with how long its attempt ran, and the type of its job. */
 export const completionAnswer = z.union([z.object({ ran_ms: z.number(), type: z.string() }), leaseRefusal]);

@@ -1,16 +1,14 @@
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import { fewNotes, type ParsedResult } from "../../contract/result.js";
 import { type Call, nowParam, selectValue } from "../db/call.js";
 import {
-  type CompletionAnswer,
   completionAnswer,
   type CompletionRow,
   jobUrls,
+  type LeaseRefusal,
   leaseRefusal,
   type Spawn,
-  type SpawnRefusal,
-  spawnRefusal,
 } from "../db/completion.js";
 import { asActor } from "../events/record.js";
 import { matchScan } from "./match-scan.js";
@@ -18,7 +16,9 @@ import { scanSubject } from "./sightings.js";
 import { type Survey, surveyOf } from "./survey.js";
 import { hideInFindings } from "./url-secrets.js";
 
-export type ScanAnswer = CompletionAnswer | "target_busy";
+/** `target_busy` means that another result has the target, or changed it during the matching, and that all should be repeated. */
+export const scanAnswer = z.compile(completionAnswer.or(z.literal("target_busy")));
+export type ScanAnswer = z.infer<typeof scanAnswer>;
 
 const describedScan = z.compile(
   scanSubject
@@ -31,7 +31,6 @@ const describedScan = z.compile(
     })
     .or(leaseRefusal),
 );
-const scanAnswer = z.compile(completionAnswer.or(spawnRefusal).or(z.literal("target_busy")));
 
 const sharedScopeWarning =
   "it closes no findings, since another job of its family has the same target and scope: give each a scope of its own";
@@ -69,22 +68,15 @@ function summaryOf(row: CompletionRow, result: ParsedResult, survey: Survey, add
 }
 
 /**
- * Ends the attempt and stores its findings in one transaction. `target_busy` means that another result has the target,
- * or changed it during the matching, and that the call should be repeated.
+ * Matches a result, and gives the expression that ends the attempt and stores its findings. Its value is `scanAnswer`,
+ * or with `spawn` perhaps a `spawnRefusal`.
  */
-export function completeWithFindings(call: Call, row: CompletionRow, result: ParsedResult): Promise<ScanAnswer>;
-export function completeWithFindings(
-  call: Call,
-  row: CompletionRow,
-  result: ParsedResult,
-  spawn?: Spawn,
-): Promise<ScanAnswer | SpawnRefusal>;
-export async function completeWithFindings(
+export async function scanStatement(
   call: Call,
   row: CompletionRow,
   given: ParsedResult,
   spawn?: Spawn,
-): Promise<ScanAnswer | SpawnRefusal> {
+): Promise<SQL | LeaseRefusal> {
   const lease = sql`${row.tenant}::text, ${row.id}::text, ${row.token}::text::bytea`;
   const described = await selectValue(call, describedScan, sql`werkbank.describe_scan(${lease})`);
   if (typeof described === "string") return described;
@@ -95,7 +87,7 @@ export async function completeWithFindings(
   if (survey.refusal) {
     // Another attempt would be refused too.
     const refused = { ...row, status: "failed", error: survey.refusal, result: '{"retry":false}' } as const;
-    return completeWithFindings(call, refused, { status: "failed" });
+    return scanStatement(call, refused, { status: "failed" });
   }
   const succeeded = result.status === "succeeded";
   const sharesScope = succeeded && (subject.shares_scope || Boolean(spawn?.sharesScope));
@@ -116,5 +108,5 @@ export async function completeWithFindings(
   const completion = spawn
     ? sql`coalesce(werkbank.spawn_before_scan(${lease}, ${subject.version}::text::uuid, ${spawn.groups}, ${nowParam(call)}), ${scan})`
     : scan;
-  return selectValue(call, scanAnswer, asActor(call, completion));
+  return asActor(call, completion);
 }

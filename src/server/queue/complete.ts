@@ -8,7 +8,7 @@ import { spawns } from "../../contract/spawn.js";
 import { hiderOf, mayHoldSecret } from "../access/url-secrets.js";
 import { arrayText, type Call, nowParam, selectValue } from "../db/call.js";
 import { type CompletionAnswer, type CompletionRow, leaseRefusal } from "../db/completion.js";
-import { completeWithFindings, concernsFindings, keptOf } from "../findings/store.js";
+import { concernsFindings, keptOf, type ScanAnswer, scanAnswer, scanStatement } from "../findings/store.js";
 import { hideInSummary } from "../findings/url-secrets.js";
 import { answerEach, askForTarget, askUntilFree, busyItem, checkItems, onlyReply } from "./answers.js";
 import { hideJobUrls } from "./job-urls.js";
@@ -94,13 +94,23 @@ function sendWithoutFindings(call: QueueCall, rows: readonly CompletionRow[]): P
   return sharedResults(call, call.allowedTenants, rows);
 }
 
+/** Runs what `scanStatement` gave. */
+export type SendScan = (statement: SQL) => Promise<ScanAnswer>;
+
 /** In a transaction of its own, so that a large result holds no lock on the other jobs of its batch. */
-async function sendWithFindings(call: QueueCall, row: CompletionRow, result: ParsedResult): Promise<CompletionAnswer> {
+async function sendWithFindings(
+  call: QueueCall,
+  { row, result }: Pending,
+  sendScan?: SendScan,
+): Promise<CompletionAnswer> {
+  async function send(): Promise<ScanAnswer> {
+    if (spawns(result)) return completeWithSpawn(call, row, result);
+    const statement = await scanStatement(call, row, result);
+    if (typeof statement === "string") return statement;
+    return sendScan ? sendScan(statement) : selectValue(call, scanAnswer, statement);
+  }
   const answer = await askUntilFree(
-    () =>
-      askForTarget(call, () =>
-        spawns(result) ? completeWithSpawn(call, row, result) : completeWithFindings(call, row, result),
-      ),
+    () => askForTarget(call, send),
     (given) => given === "busy",
   );
   if (answer !== "lease_lost" && answer !== "duplicate") return answer === "target_busy" ? "busy" : answer;
@@ -127,7 +137,7 @@ export interface Pending {
   answer: CompletionAnswer;
 }
 
-/** Findings are left to `completeWithFindings`, which reads their job anyway. */
+/** Findings are left to `scanStatement`, which reads their job anyway. */
 function mayRepeatUrl({ result: { error, output, warnings, incomplete }, progress }: Completion): boolean {
   return (
     (error ?? output ?? warnings ?? incomplete ?? progress) != null &&
@@ -155,13 +165,13 @@ export function noteAnswers(all: Pending[], answers: CompletionAnswer[]): void {
   all.forEach((pending, index) => (pending.answer = answers[index] ?? "busy"));
 }
 
-export async function record(call: QueueCall, all: Pending[]): Promise<void> {
+export async function record(call: QueueCall, all: Pending[], sendScan?: SendScan): Promise<void> {
   const together = all.filter(({ goesAlone }) => !goesAlone);
   const rows = together.map(({ row }) => row);
   if (rows.length > 0) noteAnswers(together, await answerEach(rows, (asked) => sendWithoutFindings(call, asked)));
   const locked = new Set(together.filter(({ answer }) => answer === "busy").map(({ row }) => row.token));
   for (const pending of all.filter(({ goesAlone }) => goesAlone)) {
-    if (!locked.has(pending.row.token)) pending.answer = await sendWithFindings(call, pending.row, pending.result);
+    if (!locked.has(pending.row.token)) pending.answer = await sendWithFindings(call, pending, sendScan);
     if (pending.answer === "busy") locked.add(pending.row.token);
   }
 }

@@ -7,6 +7,7 @@ import type { LeaseRequest } from "../../contract/leases.js";
 import { hasEnded, whileValid } from "../access/still-valid.js";
 import { type AllowedTenants, arrayText, jsonParam, nowParam, selectValue } from "../db/call.js";
 import type { CompletionAnswer, CompletionRow } from "../db/completion.js";
+import { type ScanAnswer, scanAnswer } from "../findings/store.js";
 import { completeStatement, completionAnswers, weightOfResults } from "./complete.js";
 import { type LeasedBatch, leasedBatch, type LeasedRow, toLeasedRows } from "./job-row.js";
 import { newSecrets } from "./lease-token.js";
@@ -128,4 +129,18 @@ const withoutResults = shared({ share: "leases", ...sharable });
 /** Records results that have no findings, and then leases, in one statement. */
 export function completeAndLease(results: readonly CompletionRow[], asker: Asker): Promise<Exchanged> {
   return (results.length > 0 ? withResults : withoutResults)(asker.call, asker.filterKey, { results, asker });
+}
+
+const scannedAndLeased = z.compile(z.object({ answer: scanAnswer, leased: leasedBatch }));
+
+/** Runs what `scanStatement` gave, and leases in the same statement if that stored the scan. */
+export async function storeScanAndLease(scan: SQL, asker: Asker): Promise<{ answer: ScanAnswer; granted?: Granted }> {
+  const lease = leaseStatement([asker]);
+  const { answer, leased } = await selectValue(
+    asker.call,
+    scannedAndLeased,
+    sql`select json_build_object('answer', answer, 'leased', case json_typeof(answer) when 'object' then ${lease.expression} end)
+      from (select ${scan} as answer offset 0) stored`,
+  );
+  return typeof answer === "string" ? { answer } : { answer, granted: lease.read(leased)[0] };
 }

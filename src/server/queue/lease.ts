@@ -12,13 +12,23 @@ import {
   completionAnswers,
   completionSchema,
   noteAnswers,
+  type Pending,
   record,
+  type SendScan,
   toPending,
   toReply,
 } from "./complete.js";
 import { releaseJob } from "./held-leases.js";
 import { fromJobRow, type LeasedRow } from "./job-row.js";
-import { type Asker, completeAndLease, type Granted, leaseStatement, toAsker, ttlSecsOf } from "./lease-statement.js";
+import {
+  type Asker,
+  completeAndLease,
+  type Granted,
+  leaseStatement,
+  storeScanAndLease,
+  toAsker,
+  ttlSecsOf,
+} from "./lease-statement.js";
 import { formatLeaseToken, storedToken } from "./lease-token.js";
 import type { QueueCall } from "./state.js";
 import type { LeaseQuery } from "./waiters.js";
@@ -63,17 +73,16 @@ function leaseQuery(asker: Asker): LeaseQuery {
   };
 }
 
-/** For a caller that has gone. Each of its jobs would otherwise lose an attempt. */
-async function giveBack({ call, request }: Asker, leases: Lease[]): Promise<Lease[]> {
+/** Gives back the jobs of a caller that has gone. Each would otherwise lose an attempt. */
+async function unlessGone({ call, request }: Asker, leases: Lease[]): Promise<Lease[]> {
   // A caller that gave a request id may be repeating it on another server at this moment, and so still want these.
-  if (request.request_id != null) return leases;
+  if (!call.signal?.aborted || request.request_id != null) return leases;
   for (const { job, lease_token } of leases) await releaseJob(call, { job_id: job.id, lease_token });
   return [];
 }
 
 async function tryLease(asker: Asker, leased?: Lease[]): Promise<Lease[]> {
-  const leases = leased ?? (await leaseNow(asker));
-  return asker.call.signal?.aborted ? giveBack(asker, leases) : leases;
+  return unlessGone(asker, leased ?? (await leaseNow(asker)));
 }
 
 export async function leaseJobs(call: QueueCall, request: LeaseRequest): Promise<Lease[]> {
@@ -105,6 +114,33 @@ export async function leaseJob(call: QueueCall, request: ParsedInputOf<"jobs.lea
   return lease;
 }
 
+/** Any result may free a key, a dependent job or room under `max_active`, so the lease comes last. */
+async function recordAndLease(all: Pending[], asker: Asker): Promise<Lease[]> {
+  const { call } = asker;
+  if (all.some(({ goesAlone }) => goesAlone)) {
+    let granted: Granted | undefined;
+    const withLease: SendScan = async (scan) => {
+      const both = await storeScanAndLease(scan, asker);
+      ({ granted } = both);
+      return both.answer;
+    };
+    await record(call, all, all.length === 1 ? withLease : undefined);
+    return granted ? accept(asker, granted) : leaseNow(asker);
+  }
+  const { answers, granted } = await completeAndLease(
+    all.map(({ row }) => row),
+    asker,
+  );
+  noteAnswers(all, answers);
+  const leases = await accept(asker, granted);
+  if (answers.includes("busy"))
+    await record(
+      call,
+      all.filter(({ answer }) => answer === "busy"),
+    );
+  return leases;
+}
+
 /** Completes and leases in one statement. It waits for jobs only if it has no results to acknowledge. */
 export async function exchangeJobs(
   call: QueueCall,
@@ -115,20 +151,6 @@ export async function exchangeJobs(
   const asker = toAsker(call, lease, await someTenants(call, lease.tenant));
   const { good, inPlaces } = checkItems(call.allowedTenants, { items }, completionSchema);
   const all = await toPending(call, good);
-  // Any result may free a key, a dependent job or room under `max_active`, so the lease comes last.
-  const withLease = all.some(({ goesAlone }) => goesAlone) ? [] : all;
-  if (withLease !== all) await record(call, all);
-  const { answers, granted } = await completeAndLease(
-    withLease.map(({ row }) => row),
-    asker,
-  );
-  noteAnswers(withLease, answers);
-  const leases = await accept(asker, granted);
-  if (answers.includes("busy"))
-    await record(
-      call,
-      all.filter(({ answer }) => answer === "busy"),
-    );
-  const replies = inPlaces(all.map((pending) => toReply(call, pending)));
-  return { items: replies, leases: call.signal?.aborted ? await giveBack(asker, leases) : leases };
+  const leases = await recordAndLease(all, asker);
+  return { items: inPlaces(all.map((pending) => toReply(call, pending))), leases: await unlessGone(asker, leases) };
 }

@@ -4,15 +4,8 @@ import type { JobSpec } from "../../contract/job.js";
 import type { ParsedResult } from "../../contract/result.js";
 import { readSpawn, withoutInputs } from "../../contract/spawn.js";
 import { type Call, jsonParam, nowParam, selectValue, stored } from "../db/call.js";
-import {
-  completionAnswer,
-  type CompletionRow,
-  leaseRefusal,
-  type Spawn,
-  type SpawnRefusal,
-  spawnRefusal,
-} from "../db/completion.js";
-import { completeWithFindings, concernsFindings, type ScanAnswer } from "../findings/store.js";
+import { type CompletionRow, leaseRefusal, type Spawn, type SpawnRefusal, spawnRefusal } from "../db/completion.js";
+import { concernsFindings, type ScanAnswer, scanAnswer, scanStatement } from "../findings/store.js";
 import { toRows } from "./enqueue.js";
 import { toGroups } from "./insert.js";
 import { fromJobRow, type JobRow, toJobRow } from "./job-row.js";
@@ -21,7 +14,7 @@ import { leaseRefParams } from "./lease-token.js";
 type Parent = JobRow & { spawn_root: string | null };
 
 const describedParent = z.object({ row: stored<Parent>(), depth: z.number() }).or(leaseRefusal);
-const spawnAnswer = completionAnswer.or(spawnRefusal);
+const spawnAnswer = scanAnswer.or(spawnRefusal);
 
 function toSpawn(jobs: readonly JobSpec[], parent: Parent): Spawn {
   const { tenant, id, submitted_by, trace } = parent;
@@ -39,19 +32,17 @@ function toSpawn(jobs: readonly JobSpec[], parent: Parent): Spawn {
   };
 }
 
-function record(
+async function record(
   call: Call,
   row: CompletionRow,
   result: ParsedResult,
   spawn?: Spawn,
 ): Promise<ScanAnswer | SpawnRefusal> {
-  if (concernsFindings(result)) return completeWithFindings(call, row, result, spawn);
-  return selectValue(
-    call,
-    spawnAnswer,
-    sql`werkbank.complete_job(${leaseRefParams(row)}, ${row.status}::text, ${row.error ?? null}::text,
-      ${row.result ?? null}::text::jsonb, ${spawn?.groups ?? sql`null::json`}, ${nowParam(call)})`,
-  );
+  const statement = concernsFindings(result)
+    ? await scanStatement(call, row, result, spawn)
+    : sql`werkbank.complete_job(${leaseRefParams(row)}, ${row.status}::text, ${row.error ?? null}::text,
+      ${row.result ?? null}::text::jsonb, ${spawn?.groups ?? sql`null::json`}, ${nowParam(call)})`;
+  return typeof statement === "string" ? statement : selectValue(call, spawnAnswer, statement);
 }
 
 /** Stores a successful result with the jobs that it spawns. A list that is refused makes it a failure, with its findings. */

@@ -3,7 +3,7 @@ import { exchangeJobs } from "../../../src/server/queue/lease.js";
 import { createQueueState } from "../../../src/server/queue/state.js";
 import { at, held, idsOf, lost, runner, scan, useJobs } from "./harness.js";
 
-const { world, enqueue, fill, start, leaseMany, statusOf, setTenant, get, replica, hasLooked } = useJobs();
+const { world, enqueue, fill, start, leaseMany, statusOf, setTenant, get, replica, hasLooked, begin } = useJobs();
 const exchange = (items, lease = {}) =>
   world.queue.exchange({ items, lease: { ...runner, max: 2, ...lease } }, { now: at(1) });
 const findings = [{ fingerprint: "f1", scanner: "s", title: "t", severity: "low" }];
@@ -27,6 +27,26 @@ describe.each([
     const first = await start("first", { concurrency_key: "k" });
     await enqueue("next", { concurrency_key: "k", needs: ["first"] });
     expect(idsOf((await exchange([done(first)])).leases)).toEqual(["next"]);
+  });
+
+  test("records it in the transaction that leases the next job", async () => {
+    const first = await start("first");
+    await enqueue("next");
+    await exchange([done(first)]);
+    const writers =
+      await world.sql`select xmin::text from werkbank.finished_jobs union select xmin::text from werkbank.live_jobs`;
+    expect(writers).toHaveLength(1);
+  });
+
+  test("leases once, however often a locked job makes it try", async () => {
+    const first = await start("first");
+    await fill(6);
+    const { tx } = await begin();
+    await tx`select from werkbank.live_jobs where id = 'first' for update`;
+    const { items, leases } = await exchange([done(first)]);
+    expect(items).toMatchObject([{ error: { code: "busy" } }]);
+    expect(idsOf(leases)).toEqual(["j0", "j1"]);
+    expect(await statusOf("j2")).toBe("queued");
   });
 
   test("can be repeated: the result is a duplicate, and the leases are the same", async () => {
