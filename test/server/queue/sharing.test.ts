@@ -21,13 +21,19 @@ const leaseEach = (count, fieldsOf: (index: number) => object = () => ({})) =>
     range(count).map((n) => world.queue.leaseMany({ ...runner, runner_id: `r${n}`, max: 1, ...fieldsOf(n) })),
   );
 
+/** A queue that has just looked the tenant up, so that its next enqueues need not, and arrive together. */
+async function warmQueue() {
+  const queue = replica();
+  await queue.enqueue({ ...scan, id: "old", run_at: at(1e9).toISOString() });
+  return queue;
+}
+
 describe("calls that arrive together", () => {
   // A queue's first lease asks a question beforehand, and first leases would arrive one by one.
   beforeAll(() => world.queue.lease(runner));
 
   test("take one commit for each kind of work", async () => {
-    const { queue } = world;
-    await queue.enqueue({ ...scan, run_at: at(1e9).toISOString() });
+    const queue = await warmQueue();
     await Promise.all(range(40).map((n) => queue.enqueue({ ...scan, id: `j${n}` })));
     expect(await writersOf("jobs")).toBe(2);
     const leases = (await leaseEach(40)).flat();
@@ -120,11 +126,10 @@ describe("calls that arrive together", () => {
   });
 
   test("each enqueue hears of its own duplicate or conflict", async () => {
-    await jobs.enqueue("old");
-    const { queue } = world;
+    const queue = await warmQueue();
     const replies = await Promise.all([
       queue.enqueueMany({ jobs: ["a", "b"].map((id) => ({ ...scan, id })) }),
-      queue.enqueueMany({ jobs: ["c", "old"].map((id) => ({ ...scan, id })) }),
+      queue.enqueueMany({ jobs: ["c", "old"].map((id) => ({ ...scan, id, run_at: at(1e9).toISOString() })) }),
       queue.enqueueMany({ jobs: [{ ...scan, id: "a", priority: 5 }] }),
     ]);
     expect(
@@ -153,7 +158,7 @@ describe("calls that arrive together", () => {
   test("enqueues that wait behind an open transaction fail no neighbour, and hold up no later one", async () => {
     const open = await begin();
     await world.queue.enqueue({ ...scan, id: "taken" }, open.options);
-    const queue = replica();
+    const queue = await warmQueue();
     const send = (id) => codeOf(queue.enqueue({ ...scan, id }));
     const waitsFor = (count) =>
       eventually(async () =>
@@ -170,8 +175,8 @@ describe("calls that arrive together", () => {
   });
 
   test("separate submissions on one key do not become a chain", async () => {
-    await jobs.enqueue("warm", { run_at: at(1e9).toISOString() });
-    await Promise.all(["a", "b"].map((id) => world.queue.enqueue({ ...scan, id, concurrency_key: "plc" })));
+    const queue = await warmQueue();
+    await Promise.all(["a", "b"].map((id) => queue.enqueue({ ...scan, id, concurrency_key: "plc" })));
     expect(await writersOf("jobs")).toBe(2);
     for (const _ of range(2)) await world.queue.complete(succeeded(await world.queue.lease(runner)));
     await world.queue.retry({ tenant: "acme", job_id: "a" });
