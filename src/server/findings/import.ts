@@ -9,10 +9,12 @@ import { type Call, jsonParam, nowParam, selectValue } from "../db/call.js";
 import { asActor } from "../events/record.js";
 import { matchScan } from "./match-scan.js";
 import type { Reported } from "./merge.js";
+import { lastScan, lastScanParams } from "./repeated-scan.js";
 import { keptOf } from "./store.js";
 import { surveyOf } from "./survey.js";
 import { hideInFindings, hideInSummary } from "./url-secrets.js";
 
+const describedTarget = z.object({ version: z.string().nullable(), last_scan: lastScan });
 const importAnswer = z.object({ id: z.string() }).or(z.literal("target_busy"));
 
 /** A status in a report dismisses a finding as a triage does, and a submitter may not triage. */
@@ -44,12 +46,14 @@ export async function importFindings(
   const shown = hideInFindings(hideInSummary(input.result));
   const result = { ...(isSubmitter(call) ? withoutStatuses(shown, preview) : shown), status };
 
-  const version = await selectValue(
+  const target = sql`${tenant}::text, ${target_id}::text`;
+  const { version, last_scan } = await selectValue(
     call,
-    z.string().nullable(),
-    sql`werkbank.target_version(${tenant}::text, ${target_id}::text)`,
+    describedTarget,
+    sql`json_build_object('version', werkbank.target_version(${target}),
+      'last_scan', case when not ${preview}::boolean then werkbank.last_scan(${target}, ${scope}::text, ${lastScanParams(result)}) end)`,
   );
-  const subject = { tenant, target_id, scope, preview, version };
+  const subject = { tenant, target_id, scope, preview, version, last_scan };
   const survey = await surveyOf(call, subject, result, input.behind ?? []);
   if (survey.refusal) throw new WerkbankError("invalid", survey.refusal);
   const matched = await matchScan(call, subject, result, survey);

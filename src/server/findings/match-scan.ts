@@ -11,7 +11,7 @@ import { type Listed, type ListTexts, listValue, matchedList, noList } from "./m
 import { mergeSbom, type Reported, storedFingerprint } from "./merge.js";
 import { countPlaces } from "./package-places.js";
 import { findPreviewTriages, readPreviewTriages } from "./preview-triage-match.js";
-import { digestsOf, repeatedLists } from "./repeated-scan.js";
+import { digestsOf, type LastScan, repeatedLists } from "./repeated-scan.js";
 import { OutOfRoom, Room } from "./room.js";
 import { type ScanSubject, sourceOf } from "./sightings.js";
 import type { Survey } from "./survey.js";
@@ -26,7 +26,7 @@ export interface MatchedScan {
 
 /** What is to be matched. Like the answer, it is plain data, so that another thread can do the work. */
 export interface MatchTask {
-  subject: ScanSubject;
+  subject: ScanSubject & { last_scan: LastScan };
   result: ParsedResult;
   survey: Survey;
 }
@@ -96,7 +96,7 @@ async function matchIn(room: Room, call: Call, { subject, result, survey }: Matc
 
   const isWhole = complete.size === sources.size && !result.failed_scanners?.length;
   const digests = scanners.size > 0 && isWhole ? digestsOf(listed, result) : null;
-  const repeated = digests ? await repeatedLists(call, subject, digests, sources.size) : undefined;
+  const repeated = digests ? repeatedLists(subject.last_scan, digests) : undefined;
   const { finding, dast } = repeated ?? { finding: await matchKind("finding"), dast: await matchKind("dast") };
   // When one source drops a finding that another still reports, the next scan must bring the other's text.
   const owesText = sources.size > 1 && (finding.restated ?? dast.restated) !== null;
@@ -121,7 +121,7 @@ export async function runMatch(call: Call & { matchOnThread?: MatchOnThread }, t
 /** Matches a result against its target's findings as they are now. It changes nothing. */
 export async function matchScan(
   call: Call,
-  subject: ScanSubject,
+  subject: MatchTask["subject"],
   result: ParsedResult,
   survey: Survey,
 ): Promise<MatchedScan> {

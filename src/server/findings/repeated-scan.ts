@@ -1,13 +1,13 @@
 // Most rescans report exactly what the last one did. If the target has not changed since, matching would pair every
 // result as it did then, so the list of that job is used again and no finding is read.
 import { createHash } from "node:crypto";
-import { sql } from "drizzle-orm";
+import { type SQL, sql } from "drizzle-orm";
 import { z } from "zod";
 import type { FindingKind } from "../../contract/findings.js";
 import type { ParsedResult } from "../../contract/result.js";
-import { type Call, selectValue, textArrayParam } from "../db/call.js";
+import { textArrayParam } from "../db/call.js";
 import { type Listed, type ListTexts, noList } from "./matched-list.js";
-import type { ScanSubject } from "./sightings.js";
+import { sourceOf } from "./sightings.js";
 
 interface Digests {
   /** Is enough after a scan that closed all that it left out. */
@@ -46,25 +46,25 @@ const reportedList = z.object({
   statuses: z.string(),
   warnings: z.array(z.string()),
 });
-const reportedLists = z
+
+/** What the SQL function `last_scan` gives: what a result may be the repeat of. */
+export const lastScan = z
   .object({ digest: z.string(), lists: z.partialRecord(z.enum(["finding", "dast"]), reportedList) })
   .nullable();
+export type LastScan = z.infer<typeof lastScan>;
 
-/** What the last scan reported, if it had one of these digests and is still the last word of all its sources. */
-export async function repeatedLists(
-  call: Call,
-  { tenant, target_id, scope, version }: ScanSubject,
+/** The arguments that tell `last_scan` of a result. */
+export function lastScanParams({ scanned, findings, dast_findings }: ParsedResult): SQL {
+  const size = (findings?.length ?? 0) + (dast_findings?.length ?? 0);
+  return sql`${textArrayParam([...new Set(scanned?.map(sourceOf))])}, ${size}::integer`;
+}
+
+/** What the last scan reported, if it had one of these digests. */
+export function repeatedLists(
+  last: LastScan,
   { reported, withFiles }: Digests,
-  sourceCount: number,
-): Promise<(Record<FindingKind, ListTexts> & { digest: string }) | undefined> {
-  if (version === null) return undefined;
-  const earlier = await selectValue(
-    call,
-    reportedLists,
-    sql`werkbank.repeated_lists(${tenant}::text, ${target_id}::text, ${scope}::text, ${version}::text::uuid,
-      ${textArrayParam([reported, withFiles])}, ${sourceCount}::integer)`,
-  );
-  if (!earlier) return undefined;
-  const { digest, lists } = earlier;
+): (Record<FindingKind, ListTexts> & { digest: string }) | undefined {
+  if (last?.digest !== reported && last?.digest !== withFiles) return undefined;
+  const { digest, lists } = last;
   return { digest, finding: { ...noList, ...lists.finding }, dast: { ...noList, ...lists.dast } };
 }

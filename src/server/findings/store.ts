@@ -12,6 +12,7 @@ import {
 } from "../db/completion.js";
 import { asActor } from "../events/record.js";
 import { matchScan } from "./match-scan.js";
+import { lastScan, lastScanParams } from "./repeated-scan.js";
 import { scanSubject } from "./sightings.js";
 import { type Survey, surveyOf } from "./survey.js";
 import { hideInFindings } from "./url-secrets.js";
@@ -24,6 +25,7 @@ const describedScan = z.compile(
   scanSubject
     .extend({
       urls: jobUrls,
+      last_scan: lastScan,
       overtaken: z.array(z.string()),
       shares_scope: z.boolean(),
       resumes: z.boolean(),
@@ -78,7 +80,11 @@ export async function scanStatement(
   spawn?: Spawn,
 ): Promise<SQL | LeaseRefusal> {
   const lease = sql`${row.tenant}::text, ${row.id}::text, ${row.token}::text::bytea`;
-  const described = await selectValue(call, describedScan, sql`werkbank.describe_scan(${lease})`);
+  const described = await selectValue(
+    call,
+    describedScan,
+    sql`werkbank.describe_scan(${lease}, ${lastScanParams(given)})`,
+  );
   if (typeof described === "string") return described;
   const { urls, ...subject } = described;
   const result = hideInFindings(given, urls);
