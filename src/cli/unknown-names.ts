@@ -1,6 +1,6 @@
 // An empty answer must not look like an all-clear when a name was mistyped.
 import { allPages } from "../client/endpoint.js";
-import { scannerFamily } from "../server/findings/match/names.js";
+import { scannerFamily } from "../lib/fingerprint.js";
 import type { Filters } from "./finding-filters.js";
 import { allItems } from "./follow.js";
 import type { Remote } from "./remote.js";

@@ -16,6 +16,17 @@ export function dastFingerprint(finding: DastFinding): string {
   return fingerprintOf(parts.map((part) => part ?? undefined));
 }
 
+export const edition = /[ _-]\(?(?:oss|pro|professional|ce|ee|community|enterprise|free)(?: edition)?\)?$/i;
+
+/**
+ * A scanner's name without its edition. Letter case counts, because Trivy is `Trivy` in SARIF and `trivy` in CycloneDX,
+ * which holds no secrets or misconfigurations and so must not close them. Semgrep changed its case between releases.
+ */
+export function scannerFamily(scanner: string): string {
+  const name = scanner.replace(edition, "");
+  return name === "Semgrep" ? "semgrep" : name;
+}
+
 /** What stays the same about an address from one scan to the next. Text that is no URL stays as written. */
 export function normaliseEndpoint(endpoint: string): string {
   // `example.com:22` parses as a URL too, so the slashes decide.

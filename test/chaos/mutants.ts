@@ -12,7 +12,7 @@ const inFunction = (within: string, find: Edit["find"], put: string): Edit => ({
 export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
   "token-check": {
     refutes: "tokens",
-    edits: ["lock_lease", "complete_batch", "held_scan"].map((name) =>
+    edits: ["lock_lease", "complete_batch", "describe_scan", "held_scan"].map((name) =>
       inFunction(name, /\bl\.lease_token = (p_token|item\.token)/g, "l.lease_token is not null"),
     ),
   },
@@ -83,12 +83,11 @@ export const mutants: Record<string, { refutes: Claim; edits: Edit[] }> = {
         "create table public.later (token bytea primary key, scan werkbank.scan, matched werkbank.matched_scan);\ncreate ",
       ),
       {
-        file: "dist/server/findings/store.js",
-        find: "return selectValue(call, scanAnswer, asActor(call, completion));",
-        put: `const answer = await selectValue(call, scanAnswer, asActor(call, completion));
-          const second = sql\`select werkbank.store_scan(scan, matched) from public.later where token = \${row.token}::text::bytea\`;
+        file: "dist/server/queue/complete.js",
+        find: 'if (answer !== "lease_lost" && answer !== "duplicate")',
+        put: `const second = sql\`select werkbank.store_scan(scan, matched) from public.later where token = \${row.token}::text::bytea\`;
           if (typeof answer === "object") await call.db.rows(second);
-          return answer;`,
+          $&`,
       },
     ],
   },

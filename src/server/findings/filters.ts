@@ -6,7 +6,7 @@ import { anyCase, contains, matches } from "../db/any-case.js";
 import { allOf, type Call, nowParam, type AllowedTenants, textArrayParam, inTenants } from "../db/call.js";
 import { eachTenant } from "../db/paging.js";
 import { isOverdue } from "./deadlines.js";
-import { edition, scannerFamily } from "./match/names.js";
+import { edition, scannerFamily } from "../../lib/fingerprint.js";
 import { storedFingerprint } from "./merge.js";
 import { ofChosenTargets } from "./owners.js";
 import { packagePattern } from "./package-pattern.js";

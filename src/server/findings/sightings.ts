@@ -3,7 +3,7 @@ import { sql } from "drizzle-orm";
 import { z } from "zod";
 import { type FindingKind, findingStatuses } from "../../contract/findings.js";
 import { type Call, selectEach, textArrayParam } from "../db/call.js";
-import { scannerFamily } from "./match/index.js";
+import { scannerFamily } from "../../lib/fingerprint.js";
 
 /** What a scan is of, and the version that its target had before its findings were read. */
 export const scanSubject = z.object({

@@ -1,7 +1,8 @@
 // A result in code is its scanner, rule and file, and its place among the look-alikes there.
 import { placeChars } from "../../../contract/evidence.js";
 import { matchInFile } from "./in-file.js";
-import { ruleOf, scannerFamily } from "./names.js";
+import { scannerFamily } from "../../../lib/fingerprint.js";
+import { ruleOf } from "./names.js";
 import type { New, Old, One } from "./neighbours.js";
 import { findNewRoots } from "./new-roots.js";
 import { groupBy, isFree, keyOf, oneRowEach, pair, sharedGroups, uniquePairs } from "./pairs.js";

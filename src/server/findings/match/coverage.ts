@@ -2,7 +2,7 @@
 import { readEvidence } from "../../../contract/evidence.js";
 import type { ParsedResult } from "../../../contract/result.js";
 import { packageOf } from "../../../lib/component-key.js";
-import { scannerFamily } from "./names.js";
+import { scannerFamily } from "../../../lib/fingerprint.js";
 import { installedPackages, packageKey } from "./package-list.js";
 import { groupBy } from "./pairs.js";
 import { baseName, foldersOf, isAbsolute } from "../../../lib/paths.js";

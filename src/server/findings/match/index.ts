@@ -13,7 +13,6 @@ import { hasGainedLocation } from "./similar.js";
 import type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
 import { matchWeb } from "./web.js";
 
-export { scannerFamily } from "./names.js";
 export type { Described, Matching, Pairing, Scan, Stored } from "./types.js";
 
 type OfKind<One, Kind> = One & { evidence: Extract<Evidence, { kind: Kind }> };

@@ -1,5 +1,5 @@
 import type { Verdict } from "./coverage.js";
-import { scannerFamily } from "./names.js";
+import { scannerFamily } from "../../../lib/fingerprint.js";
 import { type Current, type Earlier, groupBy, keyOf } from "./pairs.js";
 import { doubtsOn } from "./repairs.js";
 import type { Kept, Matching, Scan, Stored } from "./types.js";

@@ -1,18 +1,7 @@
-// Scanners spell one thing in several ways: their own name, a rule, a package, or a flaw.
+// Scanners spell one thing in several ways: a rule, a package, or a flaw.
 import { isCve, type PackageEvidence } from "../../../contract/evidence.js";
 import { fullName } from "../../../lib/component-key.js";
 import type { Described } from "./types.js";
-
-export const edition = /[ _-]\(?(?:oss|pro|professional|ce|ee|community|enterprise|free)(?: edition)?\)?$/i;
-
-/**
- * A scanner's name without its edition. Letter case counts, because Trivy is `Trivy` in SARIF and `trivy` in CycloneDX,
- * which holds no secrets or misconfigurations and so must not close them. Semgrep changed its case between releases.
- */
-export function scannerFamily(scanner: string): string {
-  const name = scanner.replace(edition, "");
-  return name === "Semgrep" ? "semgrep" : name;
-}
 
 /** A rule's id whatever its letter case, separators and leading zeros: Trivy's `DS002`, `AVD-DS-0002` and `DS-0002` are one. */
 export function ruleOf({ rule_id }: Pick<Described, "rule_id">): string {

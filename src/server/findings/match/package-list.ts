@@ -1,5 +1,6 @@
 import { packageOf, plainVersion } from "../../../lib/component-key.js";
-import { scannerFamily, shortName } from "./names.js";
+import { scannerFamily } from "../../../lib/fingerprint.js";
+import { shortName } from "./names.js";
 import { type Current, type Earlier, groupBy, keyOf } from "./pairs.js";
 import type { Scan } from "./types.js";
 

@@ -3,7 +3,8 @@
 // passes through here, and what cannot be seen closes on the scan's word.
 import type { Basis } from "../../../contract/evidence.js";
 import type { FileHash } from "../../../contract/source-hashes.js";
-import { ruleOf, scannerFamily } from "./names.js";
+import { scannerFamily } from "../../../lib/fingerprint.js";
+import { ruleOf } from "./names.js";
 import { listedTest } from "./package-list.js";
 import { type Current, type Earlier, groupBy, keyOf } from "./pairs.js";
 import { type CodeState, type FileState, findCode, Source } from "./source.js";

@@ -1,7 +1,8 @@
 import { resultSchema } from "../../../../src/contract/result.js";
 import { dastFingerprint } from "../../../../src/lib/fingerprint.js";
 import { parseReports } from "../../../../src/reports/index.js";
-import { matchFindings, scannerFamily } from "../../../../src/server/findings/match/index.js";
+import { scannerFamily } from "../../../../src/lib/fingerprint.js";
+import { matchFindings } from "../../../../src/server/findings/match/index.js";
 
 export function resultOf(documents, options = {}) {
   const contentOf = (document) => (typeof document === "string" ? document : JSON.stringify(document));
