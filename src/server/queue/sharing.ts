@@ -8,8 +8,11 @@ import { wasRolledBack } from "../db/errors.js";
 import { type Share, withinShare } from "../db/pool-shares.js";
 import type { QueueCall, QueueState } from "./state.js";
 
-/** One statement is at work in Postgres while the server deals with the other's callers. */
-const statementsAtOnce = 2;
+/**
+ * A statement with one caller takes half of its line, so that a runner which fetches ahead can have two calls under way.
+ * Any other takes all of it: in paired rounds of the `fleet` row, two at once were slower and cost Postgres a quarter more.
+ */
+const partOfLine = { alone: 0.5, shared: 1, none: 0 };
 /** A statement that takes this long waits for a lock or a dead connection, and its line goes on without it. */
 const stalledMs = 250;
 /** Of one statement. A call with more than half of this has little to gain, and goes alone. */
@@ -64,9 +67,8 @@ class Line<Part, Answer> {
   readonly #kind: Sharable<Part, Answer>;
   readonly #onIdle: () => void;
   #waiting: Caller<Part, Answer>[] = [];
-  #statements = 0;
-  /** Whether a statement has yet to choose its callers, and so will see any who join now. */
-  #isBoarding = false;
+  /** The sum of its statements' `partOfLine`. */
+  #taken = 0;
 
   constructor(kind: Sharable<Part, Answer>, onIdle: () => void) {
     this.#kind = kind;
@@ -79,9 +81,9 @@ class Line<Part, Answer> {
   }
 
   #advance(): void {
-    const first = this.#isBoarding || this.#statements === statementsAtOnce ? undefined : this.#waiting.shift();
+    const first = this.#taken < 1 ? this.#waiting.shift() : undefined;
     if (first) void this.#serve(first);
-    else if (this.#statements === 0) this.#onIdle();
+    else if (this.#taken === 0) this.#onIdle();
   }
 
   /** Takes out of the line those who fit beside `first`. */
@@ -105,24 +107,23 @@ class Line<Part, Answer> {
   async #serve(first: Caller<Part, Answer>): Promise<void> {
     let company: Caller<Part, Answer>[] | undefined;
     let stall: NodeJS.Timeout | undefined;
-    let isCounted = true;
-    const makeRoom = (): void => {
-      if (!isCounted) return;
-      isCounted = false;
-      this.#statements--;
+    let own = partOfLine.none;
+    const take = (part: number): void => {
+      if (part === own) return;
+      this.#taken += part - own;
+      own = part;
       this.#advance();
     };
 
-    this.#statements++;
-    this.#isBoarding = true;
+    // Until it has chosen its callers, it will see any who join.
+    take(partOfLine.shared);
     try {
       // The requests that were read together with this one have not joined yet.
       await endOfTurn();
       const answers = await withinShare(first.call, this.#kind.share, () => {
-        stall = setTimeout(makeRoom, stalledMs);
+        stall = setTimeout(take, stalledMs, partOfLine.none);
         company = this.#companyFor(first);
-        this.#isBoarding = false;
-        this.#advance();
+        if (company.length === 1) take(partOfLine.alone);
         const parts = company.map(({ part }) => part);
         return this.#kind.run(first.call, parts);
       });
@@ -130,7 +131,6 @@ class Line<Part, Answer> {
     } catch (error) {
       // With no company, no connection came free, and the rest of the line has waited for one too.
       const failed = company ?? [first, ...this.#waiting.splice(0)];
-      if (!company) this.#isBoarding = false;
       // Any one part may be the cause, so each tries alone. That is safe only if nothing was committed.
       const triesAlone = failed.length > 1 && wasRolledBack(error);
       for (const { call, part, resolve, reject } of failed) {
@@ -139,7 +139,7 @@ class Line<Part, Answer> {
       }
     } finally {
       clearTimeout(stall);
-      makeRoom();
+      take(partOfLine.none);
     }
   }
 }
