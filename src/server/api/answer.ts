@@ -39,24 +39,8 @@ async function callThroughAdapter(ctx: ApiCall, req: Request): Promise<Answer> {
   return { status: response.status, body: await response.text() };
 }
 
-/** Each field is named, since V8 is slow to add fields to a copy of an object. */
 function contextOf(services: Services, actor: Credential, signal?: AbortSignal, largeIntegers?: JsonPath[]): ApiCall {
-  const { db, queue, logger, faults, blobs, webhooks, matchOnThread } = services;
-  const { allowedTenants } = actor;
-  return {
-    db,
-    queue,
-    logger,
-    faults,
-    blobs,
-    webhooks,
-    matchOnThread,
-    actor,
-    allowedTenants,
-    signal,
-    largeIntegers,
-    holdConnection: undefined,
-  };
+  return { ...services, actor, allowedTenants: actor.allowedTenants, signal, largeIntegers };
 }
 
 /** A subscription's server-sent events. An error is its last event, since that is where tRPC's clients look for one. */

@@ -83,15 +83,11 @@ export function createApiRoutes(services: Services, auth: Authenticator, largeCa
   /** Reads the body and answers, in a way that leaves the event loop free for heartbeats. */
   function answerWithBody(call: ApiRequest, rule: BodyRule, { request, signal }: Incoming): Promise<Reply> {
     const startedAt = performance.now();
-    return budget.withBody(request, rule, requesterOf(call.actor), (pieces, bytes) => {
-      const answerNow = (): Promise<Reply> => answer(services, call, decodeBody(pieces, rule.badText), signal);
-      const isLate = performance.now() - startedAt > recheckAfterMs;
-      if (!isLate && bytes <= slowBodyBytes) return answerNow();
-      const checked = isLate ? assertTokenValid({ ...services, actor: call.actor }) : Promise.resolve();
-      return checked.then((): Promise<Reply> => {
-        if (largeCalls && bytes > limits.bodyBytes) return largeCalls.answer(call, pieces, rule.badText, signal);
-        return bytes > slowBodyBytes && rule.share !== "heartbeats" ? paceSlowBody().then(answerNow) : answerNow();
-      });
+    return budget.withBody(request, rule, requesterOf(call.actor), async (pieces, bytes) => {
+      if (performance.now() - startedAt > recheckAfterMs) await assertTokenValid({ ...services, actor: call.actor });
+      if (largeCalls && bytes > limits.bodyBytes) return largeCalls.answer(call, pieces, rule.badText, signal);
+      if (bytes > slowBodyBytes && rule.share !== "heartbeats") await paceSlowBody();
+      return answer(services, call, decodeBody(pieces, rule.badText), signal);
     });
   }
 

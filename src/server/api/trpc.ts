@@ -102,31 +102,25 @@ function procedureOf(
     return { ...ctx, db, holdConnection };
   }
 
-  /** Only a credential that is limited to targets may have to wait for the database first. */
-  function checkAndRun<Output>(
-    call: ApiCall,
-    input: unknown,
-    run: (call: ApiCall, input: unknown) => Promise<Output>,
-  ): Promise<Output> {
+  async function check(call: ApiCall, input: unknown): Promise<unknown> {
     const parsed = parse(schema, input ?? undefined);
-    return call.actor.targets ? assertWithinTargets(call, parsed).then(() => run(call, parsed)) : run(call, parsed);
+    if (call.actor.targets) await assertWithinTargets(call, parsed);
+    return parsed;
   }
 
   if (type === "subscription") {
     return procedure.subscription(async function* ({ ctx, input }) {
       if (!ctx.isStreamed)
         throw new WerkbankError("invalid", `a subscription is a GET of ${trpcRoot}${name}, in no batch`);
-      const { events } = await checkAndRun(callOf(ctx, input), input, async (...given) => ({
-        events: handler(...given),
-      }));
-      for await (const { id, data } of events) yield tracked(id, data);
+      const call = callOf(ctx, input);
+      for await (const { id, data } of handler(call, await check(call, input))) yield tracked(id, data);
     });
   }
   const resolve: Resolver = (ctx, input, batchIndex) => {
     const call = callOf(ctx, input);
     if (takeJobs.has(name)) refuseLargeIntegers(ctx, batchIndex);
-    if (type === "mutation") return checkAndRun(call, input, handler);
-    const run = (): Promise<unknown> => checkAndRun(call, input, handler);
+    const run = async (): Promise<unknown> => handler(call, await check(call, input));
+    if (type === "mutation") return run();
     // A query holds one connection throughout, so that few large answers are built at once. One that sleeps holds none.
     return name === "jobs.wait" ? readIfWanted(call, run) : withinShare(call, "reads", () => readIfWanted(call, run));
   };
