@@ -5,8 +5,8 @@ import { unescape } from "node:querystring";
 
 export type Hide = (text: string) => string;
 
-/** JSON may escape the slashes. An image such as `docker://alpine:3@sha256:…` has no login. */
-const login = /(https?)?(:\\?\/\\?\/)([^/\\?#\s"<>]+)@(?!sha\d+:)/gi;
+/** JSON may escape the slashes, and JSON around that their escapes. An image such as `docker://alpine:3@sha256:…` has no login. */
+const login = /(https?)?(:\\*\/\\*\/)([^/\\?#\s"<>]+)@(?!sha\d+:)/gi;
 /** `name=value` in a query or a fragment, or a value alone. HTML writes `&amp;`, and Go's JSON `\u0026`. */
 const parameter = /([?&#;]|\\u0026)(([^?&#;=\\\s"<>]*=)?[^?&#;\\\s"<>]+)/g;
 
