@@ -93,15 +93,18 @@ test("an error loses the secrets of its own job's URLs, also in a batch", async 
   expect(jobs.map((job) => job.error)).toEqual([error.replace("one", "***"), error, error.replace("two", "***")]);
 });
 
-test.each([[[]], [["web"]]])("a login is hidden where JSON has escaped its slashes, with scanned %j", async (scanned) => {
-  const tenant = await newTenant();
-  const url = "https://me:own@shop.example/";
-  const quoted = url.replaceAll("/", "\\/");
-  const job_id = await run(tenant, { scanned, warnings: [quoted], output: { quoted } }, scanning(url));
-  const hidden = quoted.replace("me:own", "***");
-  const { result } = await server.admin.jobs.get.query({ tenant, job_id });
-  expect(result).toMatchObject({ warnings: [hidden], output: { quoted: hidden } });
-});
+test.each([[[]], [["web"]]])(
+  "a login is hidden where JSON has escaped its slashes, with scanned %j",
+  async (scanned) => {
+    const tenant = await newTenant();
+    const url = "https://me:own@shop.example/";
+    const quoted = url.replaceAll("/", "\\/");
+    const job_id = await run(tenant, { scanned, warnings: [quoted], output: { quoted } }, scanning(url));
+    const hidden = quoted.replace("me:own", "***");
+    const { result } = await server.admin.jobs.get.query({ tenant, job_id });
+    expect(result).toMatchObject({ warnings: [hidden], output: { quoted: hidden } });
+  },
+);
 
 test("what is no secret stays, and so does a login that an output hands on", async () => {
   const tenant = await newTenant();

@@ -59,6 +59,23 @@ test("a long endpoint is still spared by its whole text", async () => {
   expect(await target.statuses()).toEqual({ a: "open", b: "fixed" });
 });
 
+test.each(["scan", "import"] as const)(
+  "each %s that repeats the last is not matched, and any other is",
+  async (send) => {
+    const target = newTarget();
+    const [{ sql }, findings] = [server(), [finding("a"), finding("a"), finding("b", { scanner: "Audit Pro" })]];
+    const result = { findings, dast_findings: [dastFinding("c")], scanned: ["lint", "Audit Pro", "Audit", "clean"] };
+    await target[send](result);
+    // Matching would take these sightings for changed, and write them anew.
+    await sql`update werkbank.sightings set digest = 'stale' where target_id = ${target.target_id}`;
+    const stale = () => sql`select from werkbank.sightings where target_id = ${target.target_id} and digest = 'stale'`;
+    for (const _ of [1, 2]) expect(await target.findings({ job_id: await target[send](result) })).toHaveLength(3);
+    expect(await stale()).toHaveLength(3);
+    await target[send]({ ...result, findings: findings.with(2, { ...findings[2], severity: "high" }) });
+    expect(await stale()).toHaveLength(0);
+  },
+);
+
 test("a finding takes the text of the scanner that still reports it, although the next scan repeats the last", async () => {
   const target = newTarget();
   const [first, second] = ["lint", "audit"].map((scanner) => finding("a", { scanner, title: `Says ${scanner}` }));
