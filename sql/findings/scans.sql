@@ -122,10 +122,12 @@ begin
 
   v_findings := werkbank.store_matched(p_scan, 'finding', p_matched.findings);
   v_dast := werkbank.store_matched(p_scan, 'dast', p_matched.dast_findings);
-  perform werkbank.record_findings_event(p_scan.tenant, 'findings.found', p_scan.job_id, p_scan.target_id, v_findings.opened || v_dast.opened);
-  perform werkbank.record_findings_event(p_scan.tenant, 'findings.fixed', p_scan.job_id, p_scan.target_id, v_findings.fixed || v_dast.fixed);
-  perform werkbank.record_findings_event(p_scan.tenant, 'findings.unconfirmed', p_scan.job_id, p_scan.target_id,
-    v_findings.unconfirmed || v_dast.unconfirmed);
+  perform werkbank.record_findings_event(p_scan.tenant, type, p_scan.job_id, p_scan.target_id, findings)
+  from (values
+    ('findings.found', v_findings.opened || v_dast.opened),
+    ('findings.fixed', v_findings.fixed || v_dast.fixed),
+    ('findings.unconfirmed', v_findings.unconfirmed || v_dast.unconfirmed)) events (type, findings)
+  where findings <> '[]';
   if p_matched.sbom is not null then
     perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded and not p_matched.survey @> '{"isPart": true}',
       p_matched.survey -> 'sbom_file');

@@ -22,7 +22,8 @@ create function werkbank.text_columns(p_kind text) returns text language sql imm
 $$;
 comment on function werkbank.text_columns is 'Internal. The columns that a finding takes from one of its sources.';
 
-create function werkbank.overruled_sources(p_scan werkbank.scan) returns jsonb language plpgsql stable as $$
+create function werkbank.overruled_sources(p_scan werkbank.scan) returns jsonb language plpgsql stable
+:plan_once as $$
 begin
   return (
     select coalesce(jsonb_object_agg(s.source, s.complete_job_id), '{}') from werkbank.sources s
@@ -64,7 +65,8 @@ begin
 end $$;
 comment on function werkbank.store_seen is 'Internal. Notes that a scan reported these findings, unless a newer one of its scope has.';
 
-create function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json, out opened jsonb, out overruled text[])
+create function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json,
+  out added integer, out opened jsonb, out overruled text[])
 language plpgsql as $$
 begin
   -- What only an overruled scan reported is stored too, since its job's gate must see it. It is then settled as fixed.
@@ -85,12 +87,12 @@ begin
         case when overruled_by is null then digest end, overruled_by, :as_reported
       from given
     )
-    select jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
+    select count(*), jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
         filter (where overruled_by is null and said <> 'fixed'),
       array_agg(fingerprint) filter (where overruled_by is not null)
     from given
   $found$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind))
-  into opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
+  into added, opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
 end $$;
 comment on function werkbank.store_found is 'Internal. Adds new findings, each with its first sighting.';
 
@@ -198,27 +200,29 @@ declare
   v_unsettled text[];
   v_gained text[];
   v_raised jsonb := '[]';
+  v_known integer := cardinality(p_list.fingerprints);
   v_step record;
 begin
   opened := '[]';
   fixed := '[]';
   unconfirmed := '[]';
-  if cardinality(p_list.fingerprints) > 0 and werkbank.has_triages_to_review(p_scan) then
+  if v_known > 0 and werkbank.has_triages_to_review(p_scan) then
     opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
   elsif coalesce(p_list.found, p_list.changed, p_list.restated) is null then
-    if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
+    if v_known > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
     return;
   end if;
   if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
   if p_list.found is not null then
     v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
+    v_known := v_known - v_step.added;
     opened := opened || coalesce(v_step.opened, '[]');
     v_unsettled := v_unsettled || v_step.overruled;
   end if;
   if p_list.changed is not null then
     select v_unsettled || c.unsettled, c.gained into v_unsettled, v_gained from werkbank.store_changed(p_scan, p_kind, p_list.changed) c;
   end if;
-  if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
+  if v_known > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
 
   if v_unsettled is not null or p_list.found is not null or p_list.changed is not null then
     perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id);

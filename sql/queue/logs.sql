@@ -26,7 +26,7 @@ end $$;
 comment on function werkbank.trim_released_logs is
   'Internal. Deletes the logs of a job''s released attempts, but for those of the last 20 that together fit in p_max_bytes.';
 
-create function werkbank.append_log(p_row tid, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
+create function werkbank.append_log(p_row tid, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text, p_fits boolean)
 returns integer language plpgsql as $$
 declare
   v_bytes bytea := convert_to(p_text, 'UTF8');
@@ -42,7 +42,7 @@ begin
   if v_job.log_bytes is null and v_job.releases > 1 then perform werkbank.trim_released_logs(v_job.tenant, v_job.id, p_max_bytes); end if;
 
   v_log_bytes := coalesce(v_job.log_bytes, 0) + length(v_bytes);
-  if werkbank.storage_refusal(v_job.tenant, v_job.preview, least(length(v_bytes), v_room)) is not null then
+  if not p_fits and werkbank.storage_refusal(v_job.tenant, v_job.preview, least(length(v_bytes), v_room)) is not null then
     p_text := p_cut_mark || E'The tenant has no room for the rest of this log (max_storage_mb).\n';
     v_log_bytes := p_max_bytes + 1;
   elsif length(v_bytes) > v_room then
@@ -56,7 +56,7 @@ begin
   return case when found then v_log_bytes end;
 end $$;
 comment on function werkbank.append_log is
-  'Internal. Adds to the log of a locked lease, or ends it with a mark if it or its tenant is full. Answers its new log_bytes, or null if it added nothing.';
+  'Internal. Adds to the log of a locked lease, or ends it with a mark if it or its tenant is full. p_fits says that the tenant is known to have room. Answers its new log_bytes, or null if it added nothing.';
 
 create function werkbank.append_logs(p_entries json, p_max_bytes integer, p_cut_mark text, p_now timestamptz)
 returns json language plpgsql
@@ -70,13 +70,19 @@ declare
   v_answers json[] := '{}';
 begin
   for v_entry in
-    select * from json_to_recordset(p_entries)
-      as (tenant text, id text, token bytea, seq integer, text text, renews boolean, ttl_secs integer, progress jsonb)
+    with entries as (
+      select * from json_to_recordset(p_entries)
+        as (tenant text, id text, token bytea, seq integer, text text, renews boolean, ttl_secs integer, progress jsonb)
+    )
+    -- A tenant that has room for all of its entries, as count_logs counts them, is not asked again for each.
+    select *, tenant = any(array(
+      select tenant from entries group by tenant having werkbank.storage_refusal(tenant, true, sum(octet_length(text) + 192)) is null)) as fits
+    from entries
   loop
     v_lock := werkbank.lock_lease(v_entry.tenant, v_entry.id, v_entry.token);
     v_cancelled := null;
     if v_lock.refusal is null then
-      v_log_bytes := werkbank.append_log(v_lock.row_id, v_entry.seq, v_entry.text, p_max_bytes, p_cut_mark);
+      v_log_bytes := werkbank.append_log(v_lock.row_id, v_entry.seq, v_entry.text, p_max_bytes, p_cut_mark, v_entry.fits);
       if v_entry.renews then
         v_cancelled := werkbank.renew_lease(v_lock.row_id, v_entry.ttl_secs, v_entry.progress, v_log_bytes, v_now);
       elsif v_log_bytes is not null then

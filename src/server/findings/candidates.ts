@@ -15,8 +15,14 @@ import { readSightings, type ScanSubject, type Sighting } from "./sightings.js";
 const weight = z.object({ bytes: z.number(), has_any: z.boolean() });
 const weights = z.compile(z.object({ finding: weight, dast: weight }));
 export type Weight = z.infer<typeof weight>;
+const weightless: Weight = { bytes: 0, has_any: false };
 
-export function weighTarget(call: Call, { tenant, target_id }: ScanSubject): Promise<Record<FindingKind, Weight>> {
+export async function weighTarget(
+  call: Call,
+  { tenant, target_id, version }: ScanSubject,
+): Promise<Record<FindingKind, Weight>> {
+  // A target gets its version with its first finding.
+  if (version === null) return { finding: weightless, dast: weightless };
   return selectValue(
     call,
     weights,
