@@ -75,6 +75,7 @@ drop function werkbank.lock_lane;
 drop function werkbank.split_shares;
 drop function werkbank.compact_lanes;
 drop function werkbank.needed_jobs;
+drop function werkbank.store_found;
 drop function werkbank.describe_scan;
 drop function werkbank.complete_batch;
 drop function werkbank.jobs_of_chain;
@@ -1309,10 +1310,12 @@ begin
 
   v_findings := werkbank.store_matched(p_scan, 'finding', p_matched.findings);
   v_dast := werkbank.store_matched(p_scan, 'dast', p_matched.dast_findings);
-  perform werkbank.record_findings_event(p_scan.tenant, 'findings.found', p_scan.job_id, p_scan.target_id, v_findings.opened || v_dast.opened);
-  perform werkbank.record_findings_event(p_scan.tenant, 'findings.fixed', p_scan.job_id, p_scan.target_id, v_findings.fixed || v_dast.fixed);
-  perform werkbank.record_findings_event(p_scan.tenant, 'findings.unconfirmed', p_scan.job_id, p_scan.target_id,
-    v_findings.unconfirmed || v_dast.unconfirmed);
+  perform werkbank.record_findings_event(p_scan.tenant, type, p_scan.job_id, p_scan.target_id, findings)
+  from (values
+    ('findings.found', v_findings.opened || v_dast.opened),
+    ('findings.fixed', v_findings.fixed || v_dast.fixed),
+    ('findings.unconfirmed', v_findings.unconfirmed || v_dast.unconfirmed)) events (type, findings)
+  where findings <> '[]';
   if p_matched.sbom is not null then
     perform werkbank.store_sbom(p_scan, p_matched.sbom, p_matched.succeeded and not p_matched.survey @> '{"isPart": true}',
       p_matched.survey -> 'sbom_file');
@@ -1455,6 +1458,15 @@ end $$;
 
 -- ==== sql/findings/store.sql
 
+create or replace function werkbank.overruled_sources(p_scan werkbank.scan) returns jsonb language plpgsql stable
+set plan_cache_mode = force_generic_plan as $$
+begin
+  return (
+    select coalesce(jsonb_object_agg(s.source, s.complete_job_id), '{}') from werkbank.sources s
+    where s.tenant = p_scan.tenant and s.target_id = p_scan.target_id and s.scope = p_scan.scope
+      and s.complete_began_at > p_scan.started_at);
+end $$;
+
 create or replace function werkbank.store_seen(p_scan werkbank.scan, p_kind text, p_fingerprints text[]) returns void language plpgsql
 set plan_cache_mode = force_generic_plan as $$
 declare
@@ -1487,7 +1499,8 @@ begin
   end if;
 end $$;
 
-create or replace function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json, out opened jsonb, out overruled text[])
+create or replace function werkbank.store_found(p_scan werkbank.scan, p_kind text, p_results json,
+  out added integer, out opened jsonb, out overruled text[])
 language plpgsql as $$
 begin
   -- What only an overruled scan reported is stored too, since its job's gate must see it. It is then settled as fixed.
@@ -1508,13 +1521,14 @@ begin
         case when overruled_by is null then digest end, overruled_by, fingerprint, source, scanner, severity, reported_as, match, rule_id, cve, aliases, file_path, line_number, component, places, analysis_state, endpoint, parameter, files
       from given
     )
-    select jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
+    select count(*), jsonb_agg(jsonb_build_object('kind', $2, 'fingerprint', fingerprint, 'title', title, 'severity', severity))
         filter (where overruled_by is null and said <> 'fixed'),
       array_agg(fingerprint) filter (where overruled_by is not null)
     from given
   $found$, werkbank.findings_table(p_kind), werkbank.text_columns(p_kind))
-  into opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
+  into added, opened, overruled using p_scan, p_kind, p_results, werkbank.overruled_sources(p_scan);
 end $$;
+comment on function werkbank.store_found is 'Internal. Adds new findings, each with its first sighting.';
 
 create or replace function werkbank.store_changed(p_scan werkbank.scan, p_kind text, p_results json, out unsettled text[], out gained text[])
 language plpgsql as $$
@@ -1587,27 +1601,29 @@ declare
   v_unsettled text[];
   v_gained text[];
   v_raised jsonb := '[]';
+  v_known integer := cardinality(p_list.fingerprints);
   v_step record;
 begin
   opened := '[]';
   fixed := '[]';
   unconfirmed := '[]';
-  if cardinality(p_list.fingerprints) > 0 and werkbank.has_triages_to_review(p_scan) then
+  if v_known > 0 and werkbank.has_triages_to_review(p_scan) then
     opened := werkbank.end_triages_as_fixed(p_scan, p_kind, p_list.fingerprints, p_list.statuses);
   elsif coalesce(p_list.found, p_list.changed, p_list.restated) is null then
-    if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
+    if v_known > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
     return;
   end if;
   if p_list.restated is not null then v_unsettled := werkbank.store_restated(p_scan, p_kind, p_list.restated); end if;
   if p_list.found is not null then
     v_step := werkbank.store_found(p_scan, p_kind, p_list.found);
+    v_known := v_known - v_step.added;
     opened := opened || coalesce(v_step.opened, '[]');
     v_unsettled := v_unsettled || v_step.overruled;
   end if;
   if p_list.changed is not null then
     select v_unsettled || c.unsettled, c.gained into v_unsettled, v_gained from werkbank.store_changed(p_scan, p_kind, p_list.changed) c;
   end if;
-  if cardinality(p_list.fingerprints) > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
+  if v_known > 0 then perform werkbank.store_seen(p_scan, p_kind, p_list.fingerprints); end if;
 
   if v_unsettled is not null or p_list.found is not null or p_list.changed is not null then
     perform werkbank.change_target_version(p_scan.tenant, p_scan.target_id);
@@ -3239,7 +3255,7 @@ comment on function werkbank.renew_request is 'Internal. Renews and gives the li
 
 -- ==== sql/queue/logs.sql
 
-create or replace function werkbank.append_log(p_row tid, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text)
+create or replace function werkbank.append_log(p_row tid, p_seq integer, p_text text, p_max_bytes integer, p_cut_mark text, p_fits boolean)
 returns integer language plpgsql as $$
 declare
   v_bytes bytea := convert_to(p_text, 'UTF8');
@@ -3255,7 +3271,7 @@ begin
   if v_job.log_bytes is null and v_job.releases > 1 then perform werkbank.trim_released_logs(v_job.tenant, v_job.id, p_max_bytes); end if;
 
   v_log_bytes := coalesce(v_job.log_bytes, 0) + length(v_bytes);
-  if werkbank.storage_refusal(v_job.tenant, v_job.preview, least(length(v_bytes), v_room)) is not null then
+  if not p_fits and werkbank.storage_refusal(v_job.tenant, v_job.preview, least(length(v_bytes), v_room)) is not null then
     p_text := p_cut_mark || E'The tenant has no room for the rest of this log (max_storage_mb).\n';
     v_log_bytes := p_max_bytes + 1;
   elsif length(v_bytes) > v_room then
@@ -3269,7 +3285,7 @@ begin
   return case when found then v_log_bytes end;
 end $$;
 comment on function werkbank.append_log is
-  'Internal. Adds to the log of a locked lease, or ends it with a mark if it or its tenant is full. Answers its new log_bytes, or null if it added nothing.';
+  'Internal. Adds to the log of a locked lease, or ends it with a mark if it or its tenant is full. p_fits says that the tenant is known to have room. Answers its new log_bytes, or null if it added nothing.';
 
 create or replace function werkbank.append_logs(p_entries json, p_max_bytes integer, p_cut_mark text, p_now timestamptz)
 returns json language plpgsql
@@ -3283,13 +3299,19 @@ declare
   v_answers json[] := '{}';
 begin
   for v_entry in
-    select * from json_to_recordset(p_entries)
-      as (tenant text, id text, token bytea, seq integer, text text, renews boolean, ttl_secs integer, progress jsonb)
+    with entries as (
+      select * from json_to_recordset(p_entries)
+        as (tenant text, id text, token bytea, seq integer, text text, renews boolean, ttl_secs integer, progress jsonb)
+    )
+    -- A tenant that has room for all of its entries, as count_logs counts them, is not asked again for each.
+    select *, tenant = any(array(
+      select tenant from entries group by tenant having werkbank.storage_refusal(tenant, true, sum(octet_length(text) + 192)) is null)) as fits
+    from entries
   loop
     v_lock := werkbank.lock_lease(v_entry.tenant, v_entry.id, v_entry.token);
     v_cancelled := null;
     if v_lock.refusal is null then
-      v_log_bytes := werkbank.append_log(v_lock.row_id, v_entry.seq, v_entry.text, p_max_bytes, p_cut_mark);
+      v_log_bytes := werkbank.append_log(v_lock.row_id, v_entry.seq, v_entry.text, p_max_bytes, p_cut_mark, v_entry.fits);
       if v_entry.renews then
         v_cancelled := werkbank.renew_lease(v_lock.row_id, v_entry.ttl_secs, v_entry.progress, v_log_bytes, v_now);
       elsif v_log_bytes is not null then

@@ -154,3 +154,13 @@ test("the migration counts what is there, gives twice that, and sets no end for 
     { removed: 0 },
   ]);
 });
+
+test("logs that share a statement are cut where their tenant's room ends", async () => {
+  await setTenant("acme", { max_storage_mb: 1 });
+  const leases = [await start("a"), await start("b"), await start("c")];
+  await append(leases[0], 0, "x".repeat(800_000));
+  await Promise.all(leases.map((lease) => append(lease, 1, "x".repeat(100_000))));
+  const pieces =
+    await world.sql`select text like '%max_storage_mb%' as is_cut, xmin::text from werkbank.job_logs where seq = 1 order by job_id`;
+  expect(pieces).toEqual([false, false, true].map((is_cut) => ({ is_cut, xmin: pieces[0].xmin })));
+});
