@@ -59,7 +59,11 @@ export class Submissions {
   }
 
   enqueue(given: Spec[]) {
-    const before = { jobs: this.jobs.map((job) => ({ familyCancelled: false, ...job })), newest: new Map(this.#newest) };
+    // A refused batch is undone by assigning these, so they name the one field that it may add.
+    const before = {
+      jobs: this.jobs.map((job) => ({ familyCancelled: false, ...job })),
+      newest: new Map(this.#newest),
+    };
     const { standIns, replaced, follows } = this.#dedupe(given);
     const answers: object[] = [];
     const [chain, submission]: Job[][] = [[], []];
